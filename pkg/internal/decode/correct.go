@@ -1,0 +1,69 @@
+package decode
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/util/validation"
+)
+
+// writtenByServer has the fields of `kubectl get -o yaml` that describe one stored object, not a desired one.
+var writtenByServer = map[string]bool{
+	"status":                              true,
+	"metadata.uid":                        true,
+	"metadata.resourceVersion":            true,
+	"metadata.generation":                 true,
+	"metadata.generateName":               true,
+	"metadata.selfLink":                   true,
+	"metadata.creationTimestamp":          true,
+	"metadata.deletionTimestamp":          true,
+	"metadata.deletionGracePeriodSeconds": true,
+	"metadata.managedFields":              true,
+	"metadata.finalizers":                 true,
+	"metadata.ownerReferences":            true,
+}
+
+// writtenByOthers reports whether OLM or kubectl maintains a label or annotation.
+// Enforcing one would start a fight, or make OLM take the CSV for a copy.
+func writtenByOthers(key string) bool {
+	switch key {
+	case "olm.operatorGroup", "olm.operatorNamespace", "olm.targetNamespaces", "olm.managed", "olm.copiedFrom",
+		"operatorframework.io/properties", "kubectl.kubernetes.io/last-applied-configuration":
+		return true
+	}
+	return strings.HasPrefix(key, "olm.api.") || strings.HasPrefix(key, "olm.operatorframework.io/nonStatusCopyHash") ||
+		strings.HasPrefix(key, "olm.operatorframework.io/statusCopyHash")
+}
+
+func correct(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node, notes *notes) {
+	if csv.APIVersion != v1alpha1.ClusterServiceVersionAPIVersion {
+		notes.add(lineOf(root, "apiVersion"), "apiVersion",
+			fmt.Sprintf("is %q; corrected to %s", csv.APIVersion, v1alpha1.ClusterServiceVersionAPIVersion))
+	}
+	csv.APIVersion, csv.Kind = v1alpha1.ClusterServiceVersionAPIVersion, v1alpha1.ClusterServiceVersionKind
+
+	if csv.Namespace != "" && len(validation.IsDNS1123Label(csv.Namespace)) > 0 {
+		notes.add(lineOf(root, "metadata", "namespace"), "metadata.namespace", "is not a namespace name; psm's own namespace is used")
+		csv.Namespace = ""
+	}
+	if csv.Namespace == "placeholder" {
+		csv.Namespace = ""
+	}
+
+	drop := func(part string, keys map[string]string, unwanted func(string) bool) {
+		for _, key := range slices.Sorted(maps.Keys(keys)) {
+			if unwanted(key) {
+				notes.add(lineOf(root, "metadata", part), "metadata."+part+"."+key, "dropped, because OLM or kubectl writes it")
+				delete(keys, key)
+			}
+		}
+	}
+	drop("annotations", csv.Annotations, writtenByOthers)
+	drop("labels", csv.Labels, func(key string) bool {
+		return writtenByOthers(key) || strings.HasPrefix(key, "operators.coreos.com/")
+	})
+}

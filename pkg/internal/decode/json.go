@@ -1,0 +1,93 @@
+package decode
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// parseJSON builds YAML nodes from JSON, which YAML parsers only nearly
+// accept: they refuse surrogate pairs, and values that follow one another.
+func (c chunk) parseJSON() ([]*yaml.Node, *Problem) {
+	r := &jsonReader{content: c.content, decoder: json.NewDecoder(bytes.NewReader(c.content)), line: c.linesBefore + 1}
+	r.decoder.UseNumber()
+	var roots []*yaml.Node
+	for len(bytes.TrimSpace(c.content[r.offset:])) > 0 {
+		root, err := r.value(0)
+		if errors.Is(err, errTooDeep) {
+			return roots, tooDeep(r.line)
+		}
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return roots, &Problem{Line: r.line, Message: "ends in the middle of a JSON value; check that the file is complete"}
+		}
+		if err != nil {
+			return roots, &Problem{Line: r.line, Message: fmt.Sprintf("is not valid JSON: %v; check the commas and quotes there", err)}
+		}
+		roots = append(roots, root)
+	}
+	return roots, nil
+}
+
+var errTooDeep = errors.New("nested too deeply")
+
+type jsonReader struct {
+	content      []byte
+	decoder      *json.Decoder
+	offset, line int
+}
+
+func (r *jsonReader) token() (json.Token, error) {
+	token, err := r.decoder.Token()
+	offset := int(r.decoder.InputOffset())
+	r.line += bytes.Count(r.content[r.offset:offset], []byte("\n"))
+	r.offset = offset
+	return token, err
+}
+
+func (r *jsonReader) value(depth int) (*yaml.Node, error) {
+	if depth > maxDepth {
+		return nil, errTooDeep
+	}
+	token, err := r.token()
+	if err != nil {
+		return nil, err
+	}
+	n := &yaml.Node{Kind: yaml.ScalarNode, Line: r.line}
+	switch t := token.(type) {
+	case json.Delim:
+		return n, r.collection(n, t, depth)
+	case string:
+		n.Tag, n.Value, n.Style = tagString, t, yaml.DoubleQuotedStyle
+	case json.Number:
+		n.Tag, n.Value = tagInt, t.String()
+		if strings.ContainsAny(n.Value, ".eE") {
+			n.Tag = tagFloat
+		}
+	case bool:
+		n.Tag, n.Value = tagBool, fmt.Sprint(t)
+	default:
+		n.Tag, n.Value = tagNull, "null"
+	}
+	return n, nil
+}
+
+func (r *jsonReader) collection(n *yaml.Node, opening json.Delim, depth int) error {
+	n.Kind = yaml.SequenceNode
+	if opening == '{' {
+		n.Kind = yaml.MappingNode
+	}
+	for r.decoder.More() {
+		item, err := r.value(depth + 1)
+		if err != nil {
+			return err
+		}
+		n.Content = append(n.Content, item)
+	}
+	_, err := r.token()
+	return err
+}

@@ -1,0 +1,141 @@
+package decode
+
+import (
+	"fmt"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const (
+	tagString = "!!str"
+	tagInt    = "!!int"
+	tagFloat  = "!!float"
+	tagBool   = "!!bool"
+	tagNull   = "!!null"
+	tagMerge  = "!!merge"
+)
+
+// budget measures a file with its aliases expanded. Every other walk runs
+// after it, and so is bounded and free of cycles.
+type budget struct{ values, bytes int }
+
+func (b *budget) spend(n *yaml.Node, depth int) *Problem {
+	b.values++
+	b.bytes += len(n.Value)
+	switch {
+	case depth > maxDepth:
+		return tooDeep(n.Line)
+	case b.values > maxValues:
+		return tooManyValues(n.Line)
+	case b.bytes > MaxFileBytes:
+		return &Problem{Line: n.Line, Message: "with its aliases expanded, " + ErrTooLarge.Error()}
+	case n.Kind == yaml.AliasNode:
+		return b.spend(n.Alias, depth+1)
+	}
+	for _, c := range n.Content {
+		if problem := b.spend(c, depth+1); problem != nil {
+			return problem
+		}
+	}
+	return nil
+}
+
+func tooDeep(line int) *Problem {
+	return &Problem{Line: line, Message: fmt.Sprintf(
+		"is nested deeper than the limit of %d levels; look for an alias that contains itself", maxDepth)}
+}
+
+func tooManyValues(line int) *Problem {
+	return &Problem{Line: line, Message: fmt.Sprintf(
+		"has more than the limit of %d lines or values, aliases expanded; keep one CSV in each file and use fewer aliases", maxValues)}
+}
+
+func unalias(n *yaml.Node) *yaml.Node {
+	for n.Kind == yaml.AliasNode {
+		n = n.Alias
+	}
+	return n
+}
+
+func isNull(n *yaml.Node) bool {
+	return n.Kind == yaml.ScalarNode && n.ShortTag() == tagNull
+}
+
+type entry struct {
+	key   string
+	line  int
+	value *yaml.Node
+	// repeated is set when the mapping has the key more than once.
+	repeated bool
+}
+
+// entries lists a mapping's keys, each once: the last of repeated keys wins, and any key wins over a merged (<<) one.
+func entries(mapping *yaml.Node) []entry {
+	var own, merged []entry
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		key, value := unalias(pair[0]), unalias(pair[1])
+		if key.Tag == tagMerge {
+			merged = append(merged, mergedEntries(value)...)
+		} else {
+			own = append(own, entry{key: key.Value, line: key.Line, value: value})
+		}
+	}
+	result := make([]entry, 0, len(own)+len(merged))
+	position := make(map[string]int, cap(result))
+	for i, e := range append(own, merged...) {
+		at, seen := position[e.key]
+		switch {
+		case !seen:
+			position[e.key] = len(result)
+			result = append(result, e)
+		case i < len(own):
+			e.repeated = true
+			result[at] = e
+		}
+	}
+	return result
+}
+
+func mergedEntries(source *yaml.Node) []entry {
+	if source.Kind == yaml.MappingNode {
+		return entries(source)
+	}
+	var all []entry
+	for _, item := range source.Content {
+		all = append(all, mergedEntries(unalias(item))...)
+	}
+	return all
+}
+
+// child returns the value of a key, or nil if n is nil, is no mapping or lacks the key.
+func child(n *yaml.Node, key string) *yaml.Node {
+	if n == nil || n.Kind != yaml.MappingNode {
+		return nil
+	}
+	for _, e := range entries(n) {
+		if e.key == key {
+			return e.value
+		}
+	}
+	return nil
+}
+
+func scalarAt(n *yaml.Node, key string) string {
+	if c := child(n, key); c != nil && !isNull(c) {
+		return c.Value
+	}
+	return ""
+}
+
+// lineOf returns the line of the deepest of the nested keys that exists.
+func lineOf(n *yaml.Node, keys ...string) int {
+	for _, key := range keys {
+		next := child(n, key)
+		if next == nil {
+			break
+		}
+		n = next
+	}
+	return n.Line
+}

@@ -1,0 +1,127 @@
+package decode
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// parse returns the root of every well-formed document. It splits the stream
+// itself, because a YAML parser cannot go on after a syntax error.
+func parse(content []byte) (roots []*yaml.Node, problems []*Problem) {
+	const maxProblems = 20
+	marks := 0
+	for _, c := range split(content) {
+		if problem := tooDense(c, &marks); problem != nil {
+			return nil, []*Problem{problem}
+		}
+		parsed, problem := c.parse()
+		roots = append(roots, parsed...)
+		if problem != nil && len(problems) < maxProblems {
+			problems = append(problems, problem)
+		}
+	}
+	return roots, problems
+}
+
+// chunk is the text of one YAML document, or of a stream of JSON values.
+type chunk struct {
+	content     []byte
+	linesBefore int
+}
+
+func split(content []byte) []chunk {
+	var chunks []chunk
+	start, startLine, offset, lines := 0, 0, 0, 0
+	hasContent := false
+	for line := range bytes.Lines(content) {
+		trimmed := bytes.TrimSpace(line)
+		if hasContent && (startsDocument(line) || line[0] == '%') {
+			chunks = append(chunks, chunk{content[start:offset], startLine})
+			start, startLine, hasContent = offset, lines, false
+		}
+		if len(trimmed) > 0 && trimmed[0] != '#' && line[0] != '%' {
+			hasContent = true
+		}
+		offset += len(line)
+		lines++
+	}
+	return append(chunks, chunk{content[start:], startLine})
+}
+
+func startsDocument(line []byte) bool {
+	rest, found := bytes.CutPrefix(line, []byte("---"))
+	return found && (len(rest) == 0 || strings.ContainsRune(" \t\n", rune(rest[0])))
+}
+
+// tooDense refuses a file that is bound to exceed maxValues before the parser spends memory on it.
+func tooDense(c chunk, marks *int) *Problem {
+	*marks += bytes.Count(c.content, []byte(",")) + bytes.Count(c.content, []byte("\n"))
+	if *marks > maxValues {
+		return tooManyValues(0)
+	}
+	return nil
+}
+
+func (c chunk) parse() ([]*yaml.Node, *Problem) {
+	trimmed := bytes.TrimSpace(c.content)
+	if len(trimmed) == 0 || (trimmed[0] != '{' && trimmed[0] != '[') {
+		return c.parseYAML()
+	}
+	roots, problem := c.parseJSON()
+	if problem != nil {
+		if flowStyle, notYAML := c.parseYAML(); notYAML == nil {
+			return flowStyle, nil
+		}
+	}
+	return roots, problem
+}
+
+var yamlErrorPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
+
+func (c chunk) parseYAML() ([]*yaml.Node, *Problem) {
+	var roots []*yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(c.content)); ; {
+		var document yaml.Node
+		err := decoder.Decode(&document)
+		if errors.Is(err, io.EOF) {
+			return roots, nil
+		}
+		if err != nil {
+			return roots, c.yamlProblem(err)
+		}
+		shiftLines(&document, c.linesBefore)
+		roots = append(roots, document.Content...)
+	}
+}
+
+func (c chunk) yamlProblem(err error) *Problem {
+	problem := &Problem{Line: c.linesBefore + 1, Message: err.Error()}
+	if match := yamlErrorPrefix.FindStringSubmatch(problem.Message); match != nil {
+		problem.Message = problem.Message[len(match[0]):]
+		if line, err := strconv.Atoi(match[1]); err == nil {
+			problem.Line = c.linesBefore + line
+		}
+	}
+	advice := "check the indentation and quotes there, and that the file is complete"
+	if bytes.Contains(c.content, []byte("\n\t")) {
+		advice = "indent with spaces, not tabs"
+	}
+	problem.Message = "is not valid YAML: " + problem.Message + "; " + advice
+	return problem
+}
+
+func shiftLines(n *yaml.Node, by int) {
+	if by == 0 {
+		return
+	}
+	n.Line += by
+	for _, c := range n.Content {
+		shiftLines(c, by)
+	}
+}

@@ -1,0 +1,56 @@
+// Package text makes words that came from a cluster, a catalog or a file safe
+// to store and to print.
+package text
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+const ellipsis = "..."
+
+// Line returns s as a single line of at most limit bytes. Control characters,
+// and the marks that reorder text on a terminal, become spaces.
+func Line(s string, limit int) string {
+	s = strings.TrimSpace(strings.Map(func(r rune) rune {
+		if steersTerminal(r) {
+			return ' '
+		}
+		return r
+	}, s))
+	if len(s) <= limit {
+		return s
+	}
+	end := max(limit-len(ellipsis), 0)
+	for end > 0 && !utf8.RuneStart(s[end]) {
+		end--
+	}
+	return s[:end] + ellipsis
+}
+
+// Printable keeps the lines of s and replaces every other control character.
+func Printable(s string) string {
+	return strings.Map(func(r rune) rune {
+		if r != '\n' && steersTerminal(r) {
+			return ' '
+		}
+		return r
+	}, s)
+}
+
+func steersTerminal(r rune) bool {
+	if r >= ' ' && r <= '~' {
+		return false
+	}
+	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
+
+// List joins the first limit items with commas and counts the rest.
+func List(items []string, limit int) string {
+	if len(items) <= limit {
+		return strings.Join(items, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(items[:limit], ", "), len(items)-limit)
+}
