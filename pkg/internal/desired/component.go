@@ -1,0 +1,127 @@
+// Package desired holds what psm was asked to enforce, and builds each CSV from it for a given cluster.
+package desired
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/platform"
+)
+
+// Key is a CSV's namespace and name.
+type Key = types.NamespacedName
+
+// Component is one manifest with its place in the cluster. It is read-only once it is in a Set.
+type Component struct {
+	// Source is the file that it came from.
+	Source string
+	// CSV is the manifest, with a namespace.
+	CSV *v1alpha1.ClusterServiceVersion
+	// FollowsTopology has the cluster's topology set replicas, rolling update and anti-affinity.
+	FollowsTopology bool
+	// TLSFlagsFor is the container that is told the cluster's TLS profile, if any.
+	TLSFlagsFor *Container
+	// Prerequisites must exist before the CSV is written.
+	Prerequisites []Prerequisite
+	// Permanent keeps the CSV from ever being retired.
+	Permanent bool
+}
+
+// Container names a container of one of a CSV's deployments.
+type Container struct{ Deployment, Name string }
+
+// Prerequisite is a ServiceAccount, ClusterRole or ClusterRoleBinding.
+type Prerequisite struct{ Kind, Namespace, Name string }
+
+// New places a manifest, in defaultNamespace unless it has its own. It takes ownership of csv.
+func New(source string, csv *v1alpha1.ClusterServiceVersion, defaultNamespace string) (*Component, error) {
+	if csv.Namespace == "" {
+		csv.Namespace = defaultNamespace
+	}
+	topology, asks := csv.Labels[component.LabelTopology]
+	if asks && topology != component.TopologyFollow {
+		return nil, fmt.Errorf("%s: metadata.labels.%s: is %q; write %s, or remove the label",
+			source, component.LabelTopology, topology, component.TopologyFollow)
+	}
+	// An exported CSV carries the labels of the instance that enforced it.
+	for key := range (Owner{}).Labels() {
+		delete(csv.Labels, key)
+	}
+	return &Component{Source: source, CSV: csv, FollowsTopology: asks}, nil
+}
+
+// Key is where the CSV lives.
+func (c *Component) Key() Key { return Key{Namespace: c.CSV.Namespace, Name: c.CSV.Name} }
+
+// Deployments lists the manifest's deployments.
+func (c *Component) Deployments() []v1alpha1.StrategyDeploymentSpec {
+	return c.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs
+}
+
+// Platform gathers the facts that the component needs, and asks for no others. A topology that is not empty overrides the cluster's.
+func (c *Component) Platform(
+	topology component.Topology, readTopology func() (component.Topology, error), readTLS func() (platform.TLS, error),
+) (platform.Platform, error) {
+	p := platform.Platform{Topology: topology}
+	var topologyErr, tlsErr error
+	if c.FollowsTopology && topology == "" {
+		p.Topology, topologyErr = readTopology()
+	}
+	if c.TLSFlagsFor != nil {
+		p.TLS = &platform.TLS{}
+		*p.TLS, tlsErr = readTLS()
+	}
+	return p, cmp.Or(topologyErr, tlsErr)
+}
+
+// Build's errors for a fact that the component needs and the platform lacks.
+var (
+	ErrTopologyUnknown = errors.New("the cluster's topology is not known")
+	ErrTLSUnknown      = errors.New("the cluster's TLS profile is not known")
+)
+
+// Build returns a new CSV, shaped to the platform and carrying the given labels as well as its own.
+func (c *Component) Build(p platform.Platform, labels map[string]string) (*v1alpha1.ClusterServiceVersion, error) {
+	options, err := c.optionsFor(p)
+	if err != nil {
+		return nil, err
+	}
+	csv := c.CSV.DeepCopy()
+	for _, option := range options {
+		if err := option(csv); err != nil {
+			return nil, fmt.Errorf("%s: %w", c.Source, err)
+		}
+	}
+	if csv.Labels == nil {
+		csv.Labels = map[string]string{}
+	}
+	maps.Copy(csv.Labels, labels)
+	return csv, nil
+}
+
+func (c *Component) optionsFor(p platform.Platform) ([]component.Option, error) {
+	var options []component.Option
+	if c.FollowsTopology {
+		if p.Topology == "" {
+			return nil, ErrTopologyUnknown
+		}
+		options = append(options, component.WithTopology(p.Topology))
+	}
+	if target := c.TLSFlagsFor; target != nil {
+		if p.TLS == nil {
+			return nil, ErrTLSUnknown
+		}
+		if *p.TLS != (platform.TLS{}) {
+			options = append(options,
+				component.WithRunFlag(target.Deployment, target.Name, "--tls-min-version", p.TLS.MinVersion),
+				component.WithRunFlag(target.Deployment, target.Name, "--tls-cipher-suites", p.TLS.CipherSuites))
+		}
+	}
+	return options, nil
+}

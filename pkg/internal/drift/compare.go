@@ -1,0 +1,144 @@
+package drift
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+)
+
+// Change is one place where a live CSV differs.
+type Change struct {
+	// Path names list items where it can: spec.install.spec.deployments[web].spec.replicas.
+	Path string `json:"path"`
+	// Writer is the field manager that owns the live value, or UnknownWriter.
+	Writer string `json:"writer"`
+	// Time is that manager's last write to the CSV.
+	Time time.Time `json:"time,omitzero"`
+}
+
+// Report is the difference between a live CSV and what it should be.
+type Report struct {
+	Changes       []Change
+	Before, After Document
+}
+
+// Compare reports what differs between the live CSV and after, which is the same CSV once forced.
+func (l *Live) Compare(after *v1alpha1.ClusterServiceVersion) (*Report, error) {
+	before, err := l.document()
+	if err != nil {
+		return nil, err
+	}
+	report := &Report{Before: before}
+	if report.After, err = DocumentOf(after); err != nil {
+		return nil, err
+	}
+	owners := ownersOf(l.CSV.ManagedFields)
+	walk(nil, object(report.Before), object(report.After), func(p path) {
+		writer, at := owners.writerOf(p)
+		report.Changes = append(report.Changes, Change{Path: p.String(), Writer: writer, Time: at})
+	})
+	return report, nil
+}
+
+// Paths lists the changed paths.
+func (r *Report) Paths() []string {
+	paths := make([]string, len(r.Changes))
+	for i, c := range r.Changes {
+		paths[i] = c.Path
+	}
+	return paths
+}
+
+// Writers lists the known writers, each once, or else UnknownWriter.
+func (r *Report) Writers() []string {
+	var writers []string
+	for _, c := range r.Changes {
+		if c.Writer != UnknownWriter && !slices.Contains(writers, c.Writer) {
+			writers = append(writers, c.Writer)
+		}
+	}
+	if writers == nil {
+		return []string{UnknownWriter}
+	}
+	slices.Sort(writers)
+	return writers
+}
+
+type step struct {
+	name   string
+	inList bool
+}
+
+type path []step
+
+func (p path) String() string {
+	var b strings.Builder
+	for i, s := range p {
+		switch {
+		case s.inList || strings.ContainsAny(s.name, "./"):
+			b.WriteString("[" + s.name + "]")
+		case i > 0:
+			b.WriteString("." + s.name)
+		default:
+			b.WriteString(s.name)
+		}
+	}
+	return b.String()
+}
+
+// walk calls changed with the deepest paths at which a and b differ. The path is only valid during the call.
+func walk(at path, a, b any, changed func(path)) {
+	objectA, isObjectA := a.(object)
+	objectB, isObjectB := b.(object)
+	listA, isListA := a.(list)
+	listB, isListB := b.(list)
+	// Labels and annotations are enforced by key, so name the keys even when the whole map is gone.
+	byKey := len(at) == 2 && at[0].name == "metadata"
+	switch {
+	case isObjectA && isObjectB, byKey:
+		for _, key := range keysOf(objectA, objectB) {
+			walk(append(at, step{name: key}), objectA[key], objectB[key], changed)
+		}
+	case (isListA || a == nil) && (isListB || b == nil):
+		walkLists(at, listA, listB, changed)
+	case !reflect.DeepEqual(a, b):
+		changed(at)
+	}
+}
+
+func walkLists(at path, a, b list, changed func(path)) {
+	namesA, namedA := namesOf(a)
+	namesB, namedB := namesOf(b)
+	switch {
+	case namedA && namedB:
+		sharedA, sharedB := shared(namesA, namesB), shared(namesB, namesA)
+		if !slices.Equal(sharedA, sharedB) {
+			changed(at) // reordered
+		}
+		for _, name := range slices.Compact(slices.Sorted(slices.Values(append(namesA, namesB...)))) {
+			walk(append(at, step{name, true}), itemNamed(a, name), itemNamed(b, name), changed)
+		}
+	case len(a) == len(b):
+		for i := range a {
+			walk(append(at, step{strconv.Itoa(i), true}), a[i], b[i], changed)
+		}
+	default:
+		changed(at)
+	}
+}
+
+// shared returns the names that others has too, in their order.
+func shared(names, others []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(others, name) })
+}
+
+func keysOf(a, b object) []string {
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+	slices.Sort(keys)
+	return slices.Compact(keys)
+}

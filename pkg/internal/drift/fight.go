@@ -1,0 +1,82 @@
+package drift
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+const (
+	immediateRepairs = 15
+	fightWindow      = time.Minute
+	firstDelay       = time.Second
+	longestDelay     = 30 * time.Second
+)
+
+// Fights paces the repairs of one CSV, so that two controllers that disagree
+// do not roll its pods as fast as the API server lets them. The zero value is ready.
+type Fights struct{ rivals map[string]*rival }
+
+type rival struct {
+	// repairs has the times of the immediate repairs within fightWindow.
+	repairs []time.Time
+	last    time.Time
+	// delay is zero until the immediate repairs are used up.
+	delay time.Duration
+}
+
+// Wait returns how long to hold a repair of these writers' changes. One writer that is not fighting makes it zero.
+func (f *Fights) Wait(writers []string, now time.Time) time.Duration {
+	f.forget(now)
+	wait := longestDelay
+	for _, writer := range writers {
+		r := f.rivals[writer]
+		if r == nil {
+			return 0
+		}
+		if r.delay == 0 && len(r.repairs) >= immediateRepairs {
+			r.delay = firstDelay
+		}
+		wait = min(wait, r.last.Add(r.delay).Sub(now))
+	}
+	return max(wait, 0)
+}
+
+// Repaired records a repair of these writers' changes.
+func (f *Fights) Repaired(writers []string, now time.Time) {
+	if f.rivals == nil {
+		f.rivals = map[string]*rival{}
+	}
+	for _, writer := range writers {
+		if f.rivals[writer] == nil {
+			f.rivals[writer] = &rival{}
+		}
+		r := f.rivals[writer]
+		r.last = now
+		if r.delay == 0 {
+			r.repairs = append(r.repairs, now)
+		}
+		r.delay = min(2*r.delay, longestDelay)
+	}
+}
+
+// Rival returns the writer that psm is backing off from, if any, and when the fight ends if it stays quiet.
+func (f *Fights) Rival(now time.Time) (string, time.Time) {
+	f.forget(now)
+	for _, writer := range slices.Sorted(maps.Keys(f.rivals)) {
+		if r := f.rivals[writer]; r.delay > 0 {
+			return writer, r.last.Add(fightWindow)
+		}
+	}
+	return "", time.Time{}
+}
+
+func (f *Fights) forget(now time.Time) {
+	old := func(at time.Time) bool { return now.Sub(at) >= fightWindow }
+	for writer, r := range f.rivals {
+		r.repairs = slices.DeleteFunc(r.repairs, old)
+		if old(r.last) {
+			delete(f.rivals, writer)
+		}
+	}
+}

@@ -1,0 +1,93 @@
+// Package drift compares a live CSV with a desired one: whether they differ,
+// where, who did it, and whether that writer is fighting psm. It does no I/O.
+package drift
+
+import (
+	"encoding/json"
+	"maps"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// FieldManager is the name that psm writes under. The stock manager's binary
+// has the same name, so the keys that it set count as psm's.
+const FieldManager = "psm"
+
+// Live is a stored CSV, which may be one that the Go type cannot hold.
+type Live struct {
+	// CSV has an empty spec if the stored one does not decode. No desired spec equals that.
+	CSV         *v1alpha1.ClusterServiceVersion
+	stored      json.RawMessage
+	undecodable bool
+}
+
+// Decode makes a Live from what the API server sent.
+func Decode(meta metav1.ObjectMeta, spec json.RawMessage) *Live {
+	live := &Live{CSV: &v1alpha1.ClusterServiceVersion{ObjectMeta: meta}, stored: spec}
+	if err := json.Unmarshal(spec, &live.CSV.Spec); err != nil {
+		live.CSV.Spec, live.undecodable = v1alpha1.ClusterServiceVersionSpec{}, true
+	}
+	return live
+}
+
+// Force makes csv what desired says: the whole spec, and labels and annotations
+// by key. It removes the keys that only psm owns and desired lacks, and leaves
+// the rest of csv alone. The two share no memory afterwards.
+func Force(csv, desired *v1alpha1.ClusterServiceVersion) {
+	csv.Labels, csv.Annotations = forcedKeys(csv, desired)
+	csv.Spec = *desired.Spec.DeepCopy()
+}
+
+// Matches reports whether Force would change nothing.
+func (l *Live) Matches(desired *v1alpha1.ClusterServiceVersion) bool {
+	labels, annotations := forcedKeys(l.CSV, desired)
+	return maps.Equal(labels, l.CSV.Labels) && maps.Equal(annotations, l.CSV.Annotations) &&
+		equality.Semantic.DeepEqual(&l.CSV.Spec, &desired.Spec)
+}
+
+// Forced returns the live CSV as Force would leave it.
+func (l *Live) Forced(desired *v1alpha1.ClusterServiceVersion) *v1alpha1.ClusterServiceVersion {
+	csv := &v1alpha1.ClusterServiceVersion{ObjectMeta: l.CSV.ObjectMeta}
+	Force(csv, desired)
+	return csv
+}
+
+func forcedKeys(csv, desired *v1alpha1.ClusterServiceVersion) (labels, annotations map[string]string) {
+	owners := ownersOf(csv.ManagedFields)
+	force := func(part string, live, wanted map[string]string) map[string]string {
+		result := make(map[string]string, len(live)+len(wanted))
+		for key, value := range live {
+			if _, kept := wanted[key]; !kept && !owners.onlyPSMOwns(part, key) {
+				result[key] = value
+			}
+		}
+		maps.Copy(result, wanted)
+		return result
+	}
+	return force("labels", csv.Labels, desired.Labels), force("annotations", csv.Annotations, desired.Annotations)
+}
+
+// AsStored returns what the API server made of a desired CSV, given the object
+// that it stored: desired, after defaults, pruning and mutating webhooks.
+func AsStored(desired, stored *v1alpha1.ClusterServiceVersion) *v1alpha1.ClusterServiceVersion {
+	pick := func(sent, kept map[string]string) map[string]string {
+		result := maps.Clone(kept)
+		maps.DeleteFunc(result, func(key, _ string) bool {
+			_, ours := sent[key]
+			return !ours
+		})
+		return result
+	}
+	result := &v1alpha1.ClusterServiceVersion{TypeMeta: desired.TypeMeta, Spec: stored.Spec}
+	result.Namespace, result.Name = desired.Namespace, desired.Name
+	result.Labels, result.Annotations = pick(desired.Labels, stored.Labels), pick(desired.Annotations, stored.Annotations)
+	return result
+}
+
+// Same reports whether two desired CSVs ask for the same thing.
+func Same(a, b *v1alpha1.ClusterServiceVersion) bool {
+	return a == b || maps.Equal(a.Labels, b.Labels) && maps.Equal(a.Annotations, b.Annotations) &&
+		equality.Semantic.DeepEqual(&a.Spec, &b.Spec)
+}
