@@ -1,0 +1,114 @@
+package state
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/yaml"
+)
+
+var (
+	key = types.NamespacedName{Namespace: "olm", Name: "packageserver"}
+	now = time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC)
+)
+
+func format1(t *testing.T) (controller, status, pauses *corev1.ConfigMap) {
+	data, err := os.ReadFile("testdata/format-1.yaml")
+	require.NoError(t, err)
+	var all []*corev1.ConfigMap
+	require.NoError(t, yaml.Unmarshal(data, &all))
+	return all[0], all[1], all[2]
+}
+
+func TestFormat1OpensWhole(t *testing.T) {
+	controller, status, pauses := format1(t)
+	instances, problems := Read([]*corev1.ConfigMap{status, pauses, controller})
+	require.Empty(t, problems)
+	require.Len(t, instances, 1)
+	pause := PausesOf(pauses).Of(key, now)
+	require.NotNil(t, pause)
+	assert.Equal(t, "<incident>", pause.Reason)
+
+	// Writing back what was read gives the same bytes under the same names, so no field was lost.
+	controllerAgain, err := instances[0].ConfigMap()
+	require.NoError(t, err)
+	statusAgain, err := Shard("olm", "packageserver", ShardOf(key), instances[0].Components)
+	require.NoError(t, err)
+	pausesAgain := NoPauses("olm")
+	require.NoError(t, SetPause(pausesAgain, key, pause, now))
+	for stored, again := range map[*corev1.ConfigMap]*corev1.ConfigMap{controller: controllerAgain, status: statusAgain, pauses: pausesAgain} {
+		assert.Equal(t, stored.ObjectMeta, again.ObjectMeta)
+		assert.Equal(t, stored.Data, again.Data)
+	}
+}
+
+func TestDamageCostsTheRestNothing(t *testing.T) {
+	controller, status, _ := format1(t)
+	status.Data["0123"], controller.Data["format"] = "{", "2"
+	instances, problems := Read([]*corev1.ConfigMap{controller, status})
+	require.Len(t, problems, 2)
+	require.ErrorContains(t, problems[0], `has format "2"`)
+	require.ErrorContains(t, problems[1], "entry 0123")
+	assert.Len(t, instances[0].Components, 1)
+}
+
+func TestPauses(t *testing.T) {
+	with := func(key, value string) func(*corev1.ConfigMap) {
+		return func(cm *corev1.ConfigMap) { cm.Data[key] = value }
+	}
+	tests := map[string]struct {
+		change           func(*corev1.ConfigMap)
+		after            time.Duration
+		held, unreadable bool
+	}{
+		"before its end":          {after: time.Hour - 1, held: true},
+		"at its end":              {after: time.Hour},
+		"a damaged one holds":     {change: with(entryKey(key), "{"), after: 9 * time.Hour, held: true, unreadable: true},
+		"a later format holds":    {change: with("format", "2"), held: true, unreadable: true},
+		"another's damage is not": {change: with("0123", "{"), held: true},
+	}
+	for name, tc := range tests {
+		t.Run(name, func(t *testing.T) {
+			_, _, cm := format1(t)
+			if tc.change != nil {
+				tc.change(cm)
+			}
+			pause := PausesOf(cm).Of(key, now.Add(tc.after))
+			require.Equal(t, tc.held, pause != nil)
+			assert.Equal(t, tc.unreadable, tc.held && pause.Unreadable)
+
+			require.NoError(t, SetPause(cm, key, nil, now))
+			assert.Nil(t, PausesOf(cm).Of(key, now))
+		})
+	}
+}
+
+func TestAThousandOfTheLargestRecordsFit(t *testing.T) {
+	long := strings.Repeat("x", MaxMessage)
+	var shards [Shards][]Component
+	for i := range 1000 {
+		record := Component{
+			Namespace: long[:63], Name: fmt.Sprintf("%s%03d", long[:250], i), Source: long[:MaxMessage], ReplacedBy: long[:253],
+			Conditions: slices.Repeat([]metav1.Condition{{Type: long[:20], Reason: long[:30], Message: long[:MaxMessage]}}, 8),
+		}
+		for range maxRepairs + 1 {
+			record.AddRepair(metav1.Now(), long, slices.Repeat([]string{long}, 50))
+		}
+		shards[ShardOf(record.Key())] = append(shards[ShardOf(record.Key())], record)
+	}
+	for shard, records := range shards {
+		cm, err := Shard("olm", long[:63], shard, records)
+		require.NoError(t, err)
+		assert.Len(t, cm.Data, len(records)+1)
+		assert.Less(t, cm.Size(), corev1.MaxSecretSize)
+	}
+}
