@@ -1,0 +1,153 @@
+// Package dependency resolves a CSV's requirements against a live cluster: it
+// fetches what package resolve asks for, until that has its answer.
+package dependency
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/psm-project/psm/pkg/internal/catalog"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/resolve"
+	"github.com/psm-project/psm/pkg/internal/text"
+)
+
+// DefaultTimeout keeps a resolution with one hanging catalog within five seconds.
+const DefaultTimeout = 4 * time.Second
+
+// Cluster is what a resolution reads from the API server.
+type Cluster interface {
+	Catalogs(ctx context.Context, namespace, globalNamespace string) ([]resolve.Catalog, error)
+	Serves(ctx context.Context, api resolve.API) (bool, error)
+}
+
+// Resolver holds no connection and no catalog content between resolutions, so a deleted catalog leaves no trace.
+type Resolver struct {
+	Cluster         Cluster
+	GlobalNamespace string
+	// Timeout is how long a catalog has for one question.
+	Timeout time.Duration
+	// Addresses replaces the addresses of some catalogs.
+	Addresses map[resolve.CatalogKey]string
+}
+
+// Resolve finds providers for what a component requires. It fails only if the catalogs cannot be listed.
+func (r *Resolver) Resolve(ctx context.Context, c *desired.Component, neighbours []resolve.Neighbour) (resolve.Result, error) {
+	facts := &resolve.Facts{
+		Name: c.CSV.Name, Requires: resolve.Required(c.CSV), Neighbours: neighbours,
+		Serving: map[resolve.API]resolve.Serving{}, Answers: map[resolve.Question]resolve.Answer{}, Unreadable: map[resolve.CatalogKey]string{},
+	}
+	if result, missing := resolve.Resolve(facts); missing.None() {
+		return result, nil // no catalog can change the outcome
+	}
+	s := &session{Resolver: r, facts: facts, clients: map[resolve.CatalogKey]*catalog.Client{}}
+	defer s.close()
+	for {
+		// Listing again after the last answer keeps out a catalog that was deleted while it was being asked.
+		var err error
+		if facts.Catalogs, err = r.Cluster.Catalogs(ctx, c.CSV.Namespace, r.GlobalNamespace); err != nil {
+			return resolve.Result{}, err
+		}
+		result, missing := resolve.Resolve(facts)
+		if missing.None() {
+			return result, nil
+		}
+		if s.fetch(ctx, missing); ctx.Err() != nil {
+			return resolve.Result{}, ctx.Err()
+		}
+	}
+}
+
+// session is the connections and findings of one resolution.
+type session struct {
+	*Resolver
+	clients map[resolve.CatalogKey]*catalog.Client
+	mu      sync.Mutex
+	facts   *resolve.Facts
+}
+
+func (s *session) close() {
+	for _, client := range s.clients {
+		client.Close()
+	}
+}
+
+func (s *session) fetch(ctx context.Context, missing resolve.Missing) {
+	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
+	defer cancel()
+	var fetching sync.WaitGroup
+	for api := range eachOnce(missing.Serving) {
+		fetching.Go(func() {
+			served, err := s.Cluster.Serves(ctx, api)
+			serving := resolve.Serving{Served: served}
+			if err != nil {
+				serving.Error = err.Error()
+			}
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.facts.Serving[api] = serving
+		})
+	}
+	for q := range eachOnce(missing.Questions) {
+		address := s.addressOf(q.Catalog)
+		client, err := s.connect(q.Catalog, address)
+		fetching.Go(func() {
+			var answer resolve.Answer
+			if err == nil {
+				answer, err = client.Ask(ctx, q)
+			}
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if s.facts.Answers[q] = answer; err != nil {
+				s.facts.Unreadable[q.Catalog] = s.explain(ctx, q.Catalog, address, err)
+			}
+		})
+	}
+	fetching.Wait()
+}
+
+func (s *session) addressOf(key resolve.CatalogKey) string {
+	if address, replaced := s.Addresses[key]; replaced {
+		return address
+	}
+	return s.facts.Catalogs[slices.IndexFunc(s.facts.Catalogs, func(c resolve.Catalog) bool { return c.Key == key })].Address
+}
+
+func (s *session) connect(key resolve.CatalogKey, address string) (*catalog.Client, error) {
+	if address == "" {
+		return nil, errors.New("it is not ready: OLM has not given it an address yet")
+	}
+	if s.clients[key] == nil {
+		client, err := catalog.Dial(address)
+		if err != nil {
+			return nil, err
+		}
+		s.clients[key] = client
+	}
+	return s.clients[key], nil
+}
+
+func (s *session) explain(ctx context.Context, key resolve.CatalogKey, address string, err error) string {
+	message := text.Line(err.Error(), 300)
+	if deadline, _ := ctx.Deadline(); !time.Now().Before(deadline) {
+		message = fmt.Sprintf("no answer from %s within %s; see --catalog-timeout", address, s.Timeout)
+	}
+	if host, _, _ := net.SplitHostPort(address); strings.HasSuffix(host, ".svc") || strings.Contains(host, ".svc.") {
+		message += fmt.Sprintf("; from outside the cluster, forward its port and pass --catalog-address %s=127.0.0.1:PORT", key)
+	}
+	return message
+}
+
+func eachOnce[T comparable](items []T) map[T]bool {
+	set := map[T]bool{}
+	for _, item := range items {
+		set[item] = true
+	}
+	return set
+}

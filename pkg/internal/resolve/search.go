@@ -1,0 +1,139 @@
+package resolve
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/psm-project/psm/pkg/internal/text"
+)
+
+// choice is a bundle that was picked from a catalog.
+type choice struct {
+	Bundle
+	catalog CatalogKey
+	// by is the bundle that brought it in, or nil for the component itself.
+	by    *choice
+	needs []outcome
+	// outranked is set when a catalog that would have come first cannot be read.
+	outranked bool
+}
+
+func (c *choice) outcome(why string) outcome {
+	if c.Constrained {
+		return outcome{reason: UnevaluatedConstraint, choice: c,
+			message: c.Name + " has an olm.constraint, which psm does not evaluate; subscribe to it yourself, and OLM will"}
+	}
+	return outcome{reason: InCatalog, message: why, choice: c}
+}
+
+type candidate struct {
+	Bundle
+	catalog   Catalog
+	outranked bool
+}
+
+// search picks the first head that fits, in the order of the catalogs.
+func (r *resolution) search(q Question, by *choice, fits func(Bundle) bool) outcome {
+	var own CatalogKey
+	if by != nil {
+		own = by.catalog
+	}
+	var candidates []candidate
+	var elsewhere, unreadable []string
+	asked := len(r.missing.Questions)
+	for _, catalog := range ranked(r.facts.Catalogs, own) {
+		q.Catalog = catalog.Key
+		answer, answered := r.facts.Answers[q]
+		if r.facts.Unreadable[catalog.Key] != "" {
+			unreadable = append(unreadable, catalog.Key.String())
+			continue
+		}
+		if !answered {
+			r.missing.Questions = append(r.missing.Questions, q)
+		}
+		places := slices.Clone(answer.Elsewhere)
+		for _, head := range slices.SortedFunc(slices.Values(answer.Heads), func(a, b Bundle) int { return cmp.Compare(a.Package, b.Package) }) {
+			switch {
+			case head.Deprecated:
+				places = append(places, head.Name+", which is deprecated,")
+			case !fits(head):
+				places = append(places, fmt.Sprintf("%s, out of the range, as the head of channel %s", head.Name, head.Channel))
+			default:
+				candidates = append(candidates, candidate{head, catalog, len(unreadable) > 0})
+			}
+		}
+		for _, place := range slices.Compact(slices.Sorted(slices.Values(places))) {
+			elsewhere = append(elsewhere, fmt.Sprintf("%s in catalog %s", place, catalog.Key))
+		}
+	}
+	switch {
+	case len(r.missing.Questions) > asked:
+		return outcome{}
+	case len(candidates) > 0:
+		return r.choose(candidates, by)
+	case len(elsewhere) > 0:
+		return outcome{reason: NotInDefaultChannel, message: "no default channel's head will do; there is " + text.List(elsewhere, 3)}
+	case len(unreadable) > 0:
+		return outcome{reason: NoProvider, message: "no catalog that answered offers it, and these did not answer: " + text.List(unreadable, 5)}
+	}
+	return outcome{reason: NoProvider, message: fmt.Sprintf(
+		"none of the %d catalogs in scope offers it; add one that does, or install a provider", len(r.facts.Catalogs))}
+}
+
+func (r *resolution) choose(candidates []candidate, by *choice) outcome {
+	best := candidates[0]
+	if present := r.neighboursOf(best.Package); len(present) > 0 {
+		return r.conflict(best.Package, best.Name, present[0].Name+" is in the namespace")
+	}
+	if other := r.choiceOf(best.Package); other != nil {
+		return r.conflict(best.Package, best.Name, other.Name+" is needed too")
+	}
+	if len(r.chosen) == maxBundles {
+		return outcome{reason: NoProvider, message: fmt.Sprintf("the dependencies exceed the limit of %d bundles", maxBundles)}
+	}
+	c := &choice{Bundle: best.Bundle, catalog: best.catalog.Key, by: by, outranked: best.outranked}
+	r.chosen = append(r.chosen, c)
+	why := "the only default channel's head that offers it"
+	if len(candidates) > 1 {
+		why = fmt.Sprintf("preferred to %s in %s: %s", candidates[1].Name, candidates[1].catalog.Key, advantage(best, candidates[1], by))
+	}
+	if best.outranked {
+		why += "; a catalog that ranks higher cannot be read"
+	}
+	return c.outcome(why)
+}
+
+// ranked orders catalogs: the requiring bundle's own, priority, local before global, name.
+func ranked(catalogs []Catalog, own CatalogKey) []Catalog {
+	return slices.SortedFunc(slices.Values(catalogs), func(a, b Catalog) int {
+		return cmp.Or(compareBools(a.Key != own, b.Key != own), cmp.Compare(b.Priority, a.Priority),
+			compareBools(a.Global, b.Global), cmp.Compare(a.Key.Name, b.Key.Name))
+	})
+}
+
+// advantage names the rule of ranked that put best before next.
+func advantage(best, next candidate, by *choice) string {
+	switch a, b := best.catalog, next.catalog; {
+	case a.Key == b.Key:
+		return "its package comes first by name"
+	case by != nil && a.Key == by.catalog:
+		return "it is in the requiring bundle's own catalog"
+	case a.Priority != b.Priority:
+		return fmt.Sprintf("its catalog has priority %d against %d", a.Priority, b.Priority)
+	case a.Global != b.Global:
+		return "its catalog is in the component's namespace"
+	}
+	return "its catalog comes first by name"
+}
+
+// compareBools orders false before true.
+func compareBools(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case b:
+		return -1
+	}
+	return 1
+}
