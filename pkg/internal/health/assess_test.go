@@ -1,0 +1,191 @@
+package health
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/psm-project/psm/pkg/internal/state"
+)
+
+type example struct {
+	given with
+	// at is the time since start.
+	at time.Duration
+	// want is STATUS/REASON, or empty for no such condition.
+	want, mentions string
+}
+
+func run(t *testing.T, conditionType string, examples map[string]example) {
+	for name, e := range examples {
+		t.Run(name, func(t *testing.T) {
+			conditions := Assess(observe(e.given...), start.Add(e.at), DefaultGrace).Conditions
+			require.Empty(t, validation.ValidateConditions(conditions, nil))
+			v := VerdictOf(conditions, conditionType)
+			assert.Equal(t, e.want, strings.TrimPrefix(fmt.Sprintf("%s/%s", v.Status, v.Reason), "/"), v.Message)
+			assert.Contains(t, v.Message, e.mentions)
+		})
+	}
+}
+
+var (
+	installing    = withPhase("Installing", "InstallWaiting")
+	unschedulable = with{down, withPod("pod", true, ""), withEvent("pod", "FailedScheduling", "no node", 1)}
+)
+
+func TestPaused(t *testing.T) {
+	run(t, Paused, map[string]example{
+		"no": {want: "False/NotPaused"},
+		"yes": {
+			given: with{withPause(state.Pause{By: "admin", Reason: "incident", Until: start})},
+			want:  "True/PauseRequested", mentions: "paused by admin until 2026-01-02T03:04:05Z: incident",
+		},
+		"unreadable": {given: with{withPause(state.Pause{Unreadable: true})}, want: "True/PauseUnreadable", mentions: "psm resume"},
+	})
+}
+
+func TestAvailable(t *testing.T) {
+	run(t, Available, map[string]example{
+		"working":                    {want: "True/AsExpected"},
+		"rolling out":                {given: with{installing, rolling}, want: "True/AsExpected"},
+		"an Event makes no fault":    {given: with{withEvent("deployment", "Odd", "", 1)}, want: "True/AsExpected"},
+		"no CSV":                     {given: with{withoutCSV}, want: "False/CSVMissing"},
+		"being deleted":              {given: with{terminating}, want: "False/Terminating"},
+		"untouched by OLM":           {given: with{withPhase("", "")}, want: "False/NotSeenByOLM", mentions: "OLM has not touched"},
+		"untouched, and no group":    {given: with{withPhase("", ""), withoutGroup}, want: "False/NoOperatorGroup", mentions: "OLM has not touched"},
+		"OLM finds no group":         {given: with{withPhase("Failed", "NoOperatorGroup")}, want: "False/NoOperatorGroup"},
+		"unmet requirements":         {given: with{withPhase("Pending", "RequirementsNotMet", "CRD a.b")}, want: "False/RequirementsNotMet", mentions: "CRD a.b"},
+		"failed on content":          {given: with{withPhase("Failed", "OwnerConflict")}, want: "False/InstallFailed", mentions: "OwnerConflict"},
+		"failed with running pods":   {given: with{withPhase("Failed", "ComponentUnhealthy")}, want: "False/InstallFailed"},
+		"installing":                 {given: with{installing, withoutDeployment}, want: "False/Installing"},
+		"Succeeded proves nothing":   {given: with{withoutDeployment}, want: "False/DeploymentUnavailable", mentions: "web does not exist"},
+		"no cause":                   {given: with{down}, want: "False/DeploymentUnavailable", mentions: "0 of 1 pods available; no Warning Event"},
+		"forbidden Events":           {given: with{down, withUnread(Unread{Events: errForbidden})}, want: "False/DeploymentUnavailable", mentions: "cannot read Events"},
+		"forbidden pods":             {given: with{down, withUnread(Unread{Pods: errForbidden})}, want: "False/DeploymentUnavailable", mentions: "cannot read pods"},
+		"forbidden Deployments":      {given: with{withoutDeployment, withUnread(Unread{Deployments: errForbidden})}, want: "Unknown/DetailMissing"},
+		"forbidden CSVs":             {given: with{withoutCSV, withUnread(Unread{CSVs: errForbidden})}, want: "Unknown/DetailMissing"},
+		"a pod's Event":              {given: unschedulable, want: "False/WarningEvent", mentions: "pod web-pod: FailedScheduling: no node"},
+		"the newest Event":           {given: append(with{withEvent("replicaset", "FailedCreate", "quota", 2)}, unschedulable...), want: "False/WarningEvent", mentions: "ReplicaSet web-1"},
+		"a ready pod's old Event":    {given: with{down, withPod("pod", false, ""), withEvent("pod", "Unhealthy", "", 1)}, want: "False/DeploymentUnavailable"},
+		"an unrelated pod's Event":   {given: with{down, withEvent("other", "FailedScheduling", "", 1)}, want: "False/DeploymentUnavailable"},
+		"waiting beats an Event":     {given: append(with{withPod("a", true, "ImagePullBackOff")}, unschedulable...), want: "False/ContainerWaiting", mentions: "ImagePullBackOff"},
+		"a cause outlives its Event": {given: with{down, after(unschedulable...)}, want: "False/WarningEvent", mentions: "no node"},
+		"but not its fault":          {given: with{after(unschedulable...)}, want: "True/AsExpected"},
+		"not yet read":               {given: with{withoutDeployment, withUnread(Unread{DeploymentsPending: true}), after()}, want: "True/AsExpected"},
+		"replaced":                   {given: with{withSync(No(Replaced, ""))}},
+	})
+}
+
+func TestProgressing(t *testing.T) {
+	run(t, Progressing, map[string]example{
+		"at rest":                      {want: "False/AsExpected"},
+		"down is no rollout":           {given: with{down}, want: "False/AsExpected"},
+		"blocked":                      {given: with{withPhase("Pending", "RequirementsNotMet")}, want: "False/NotInstalled"},
+		"installing":                   {given: with{installing}, want: "True/RollingOut", mentions: "Installing"},
+		"Succeeded, with a newer spec": {given: with{withNewSpec}, want: "True/RollingOut", mentions: "does not have the CSV's spec yet"},
+		"Succeeded, with old pods":     {given: with{rolling}, want: "True/RollingOut", mentions: "is rolling out"},
+		"forbidden Deployments":        {given: with{withUnread(Unread{Deployments: errForbidden})}, want: "Unknown/DetailMissing"},
+	})
+}
+
+func TestDegraded(t *testing.T) {
+	const within, beyond = DefaultGrace, DefaultGrace + time.Second
+	lasting := func(options ...option) with { return append(options, after(options...)) }
+	run(t, Degraded, map[string]example{
+		"working":                    {given: lasting(), at: time.Hour, want: "False/AsExpected"},
+		"a fault within its grace":   {given: lasting(unschedulable...), at: within, want: "False/AsExpected"},
+		"a lasting fault":            {given: lasting(unschedulable...), at: beyond, want: "True/WarningEvent", mentions: "no node"},
+		"one fault with two causes":  {given: append(with{after(down)}, unschedulable...), at: beyond, want: "True/WarningEvent"},
+		"a slow rollout on one node": {given: lasting(installing, rolling, down), at: 3 * within, want: "False/AsExpected"},
+		"a rollout that never ends":  {given: lasting(rolling), at: 4*within + time.Second, want: "True/RolloutStuck"},
+		"a stalled rollout":          {given: lasting(rolling, stalled, withPod("p", true, "CrashLoopBackOff")), at: beyond, want: "True/RolloutStuck", mentions: "Crash"},
+		"a failing write":            {given: lasting(withSync(No(WriteFailed, "denied"))), at: beyond, want: "True/WriteFailed", mentions: "denied"},
+		"drift under a pause":        {given: lasting(withSync(No(Drifted, ""))), at: time.Hour, want: "False/AsExpected"},
+		"two owners in an upgrade":   {given: lasting(withDependencies(No("MultipleOwners", ""))), at: within, want: "False/AsExpected"},
+		"two owners for good":        {given: lasting(withDependencies(No("MultipleOwners", ""))), at: beyond, want: "True/MultipleOwners"},
+		"no load balancer":           {given: lasting(namingService), at: beyond, want: "True/ServiceNotFound"},
+		"missing detail is no fault": {given: lasting(withUnread(Unread{Deployments: errForbidden})), at: time.Hour, want: "False/AsExpected"},
+	})
+}
+
+func TestLoadBalancerManaged(t *testing.T) {
+	run(t, LoadBalancerManaged, map[string]example{
+		"none":               {want: "False/NoLoadBalancer"},
+		"another's":          {given: with{withService("lb", "s", "other", "")}, want: "False/NoLoadBalancer"},
+		"named":              {given: with{namingService}, want: "True/NamedByManifest"},
+		"selecting":          {given: with{withService("lb", "s", "web", "")}, want: "True/SelectedByService"},
+		"forbidden Services": {given: with{withUnread(Unread{Services: errForbidden})}, want: "Unknown/DetailMissing"},
+	})
+}
+
+func TestLoadBalancerReady(t *testing.T) {
+	pending, failure := withService("lb", "s", "web", ""), withEvent("s", "SyncLoadBalancerFailed", "quota", 1)
+	run(t, LoadBalancerReady, map[string]example{
+		"not managed":           {},
+		"not found":             {given: with{namingService}, want: "False/ServiceNotFound"},
+		"provisioned":           {given: with{withService("lb", "s", "web", "192.0.2.1"), failure}, want: "True/LoadBalancerProvisioned"},
+		"pending":               {given: with{pending}, want: "False/LoadBalancerPending", mentions: "no failure has been reported"},
+		"failed":                {given: with{pending, failure}, want: "False/SyncLoadBalancerFailed", mentions: "quota"},
+		"the older reason":      {given: with{pending, withEvent("s", "CreatingLoadBalancerFailed", "", 1)}, want: "False/CreatingLoadBalancerFailed"},
+		"the worse of two":      {given: with{withService("a", "a", "web", "192.0.2.1"), pending, failure}, want: "False/SyncLoadBalancerFailed"},
+		"the Event has expired": {given: with{pending, after(pending, failure)}, want: "False/SyncLoadBalancerFailed", mentions: "quota"},
+		"forbidden Events":      {given: with{pending, withUnread(Unread{Events: errForbidden})}, want: "False/LoadBalancerPending", mentions: "detail is missing"},
+		"forbidden Services":    {given: with{namingService, withUnread(Unread{Services: errForbidden})}, want: "Unknown/DetailMissing"},
+		"an Event about another Service": {
+			given: with{pending, withService("x", "x", "other", ""), withEvent("x", "SyncLoadBalancerFailed", "", 1)}, want: "False/LoadBalancerPending",
+		},
+		"an Event about a deleted Service of the same name": {
+			given: with{withService("lb", "new", "web", ""), failure, after(pending, failure)}, want: "False/LoadBalancerPending",
+		},
+	})
+}
+
+func TestTransitionTimeMovesOnlyWithTheStatus(t *testing.T) {
+	later := start.Add(time.Minute)
+	since := func(options ...option) time.Time {
+		return meta.FindStatusCondition(Assess(observe(options...), later, DefaultGrace).Conditions, Available).LastTransitionTime.Time
+	}
+	assert.Equal(t, start, since(down, after(withoutCSV)))
+	assert.Equal(t, later, since(down, after()))
+}
+
+func TestRecheckIsWhenTheGraceEnds(t *testing.T) {
+	assert.Zero(t, Assess(observe(), start, DefaultGrace).Recheck)
+	assert.Equal(t, DefaultGrace+time.Second-time.Minute, Assess(observe(down, after(down)), start.Add(time.Minute), DefaultGrace).Recheck)
+}
+
+func TestSuspects(t *testing.T) {
+	assert.Empty(t, observe(withPod("pod", true, ""), withService("lb", "s", "web", "192.0.2.1")).Suspects())
+	assert.Equal(t, []types.UID{"deployment", "replicaset", "sick", "s"},
+		observe(down, withPod("sick", true, ""), withPod("well", false, ""), withService("lb", "s", "web", "")).Suspects())
+}
+
+func TestSummarize(t *testing.T) {
+	tests := map[string]struct {
+		second with
+		// want has Available, Progressing, Upgradeable and RolledOut.
+		want string
+	}{
+		"all is well":        {want: "True False True true"},
+		"one is down":        {second: with{down}, want: "False False True false"},
+		"one has a new spec": {second: with{withNewSpec}, want: "True True True false"},
+		"one is not in sync": {second: with{withSync(No(WriteFailed, ""))}, want: "True False True false"},
+		"one is paused":      {second: with{withPause(state.Pause{})}, want: "True False False true"},
+		"one is replaced":    {second: with{withSync(No(Replaced, "")), down}, want: "True False True true"},
+	}
+	for name, tc := range tests {
+		t.Run(name, func(t *testing.T) {
+			s := Summarize([]state.Component{
+				{Conditions: Assess(observe(), start, DefaultGrace).Conditions}, {Conditions: Assess(observe(tc.second...), start, DefaultGrace).Conditions},
+			})
+			assert.Equal(t, tc.want, fmt.Sprintf("%s %s %s %t", s.Available.Status, s.Progressing.Status, s.Upgradeable.Status, s.RolledOut))
+		})
+	}
+}

@@ -1,0 +1,89 @@
+package health
+
+// Condition types, in the order in which they are reported.
+const (
+	InSync               = "InSync"
+	Paused               = "Paused"
+	Available            = "Available"
+	Progressing          = "Progressing"
+	Degraded             = "Degraded"
+	LoadBalancerManaged  = "LoadBalancerManaged"
+	LoadBalancerReady    = "LoadBalancerReady"
+	DependenciesResolved = "DependenciesResolved"
+)
+
+// Reason is a condition's reason. Programs match on these, so none may change.
+type Reason string
+
+// Reasons of several conditions.
+const (
+	AsExpected    Reason = "AsExpected"
+	DetailMissing Reason = "DetailMissing"
+	Terminating   Reason = "Terminating"
+)
+
+// Reasons of InSync.
+const (
+	Drifted             Reason = "Drifted"
+	Fighting            Reason = "Fighting"
+	WriteFailed         Reason = "WriteFailed"
+	ManifestInvalid     Reason = "ManifestInvalid"
+	ManifestClash       Reason = "ManifestClash"
+	PrerequisiteMissing Reason = "PrerequisiteMissing"
+	ClusterUnreadable   Reason = "ClusterUnreadable"
+	OtherInstance       Reason = "OtherInstance"
+	CopiedCSV           Reason = "CopiedCSV"
+	Replaced            Reason = "Replaced"
+	NotInManifests      Reason = "NotInManifests"
+)
+
+// Reasons of Paused.
+const (
+	PauseRequested  Reason = "PauseRequested"
+	PauseUnreadable Reason = "PauseUnreadable"
+	NotPaused       Reason = "NotPaused"
+)
+
+// Reasons of Available.
+const (
+	CSVMissing            Reason = "CSVMissing"
+	NotSeenByOLM          Reason = "NotSeenByOLM"
+	NoOperatorGroup       Reason = "NoOperatorGroup"
+	RequirementsNotMet    Reason = "RequirementsNotMet"
+	ContainerWaiting      Reason = "ContainerWaiting"
+	WarningEvent          Reason = "WarningEvent"
+	InstallFailed         Reason = "InstallFailed"
+	DeploymentUnavailable Reason = "DeploymentUnavailable"
+	Installing            Reason = "Installing"
+)
+
+// Reasons of Progressing, and of Degraded besides those of the condition at fault.
+const (
+	RollingOut   Reason = "RollingOut"
+	NotInstalled Reason = "NotInstalled"
+	RolloutStuck Reason = "RolloutStuck"
+)
+
+// Reasons of LoadBalancerManaged and LoadBalancerReady.
+const (
+	NamedByManifest            Reason = "NamedByManifest"
+	SelectedByService          Reason = "SelectedByService"
+	NoLoadBalancer             Reason = "NoLoadBalancer"
+	ServiceNotFound            Reason = "ServiceNotFound"
+	LoadBalancerProvisioned    Reason = "LoadBalancerProvisioned"
+	SyncLoadBalancerFailed     Reason = "SyncLoadBalancerFailed"
+	CreatingLoadBalancerFailed Reason = "CreatingLoadBalancerFailed"
+	LoadBalancerPending        Reason = "LoadBalancerPending"
+)
+
+// Reasons of DependenciesResolved, besides those of an unresolved dependency.
+const (
+	NothingRequired  Reason = "NothingRequired"
+	AllInstalled     Reason = "AllInstalled"
+	InstallNeeded    Reason = "InstallNeeded"
+	ResolutionFailed Reason = "ResolutionFailed"
+	SubscribeFailed  Reason = "SubscribeFailed"
+)
+
+// Enforced reports whether a component with this reason for InSync is this instance's to keep.
+func (r Reason) Enforced() bool { return r != Replaced && r != NotInManifests && r != OtherInstance }
