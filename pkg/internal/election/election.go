@@ -1,0 +1,160 @@
+// Package election runs a function on one replica at a time.
+//
+// It is client-go's leader election with a watch on the Lease. OpenShift's
+// timings are long, to outlast API server restarts, and by polling alone a
+// standby would take over late and a deposed leader would go on writing.
+package election
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/psm-project/psm/pkg/component"
+)
+
+// ErrLost is the cause of a leader's context when it may no longer write.
+var ErrLost = errors.New("the Lease was lost")
+
+// Timings are a Lease's duration, renew deadline and retry period.
+type Timings struct{ Lease, Renew, Retry time.Duration }
+
+// TimingsFor returns the stock manager's timings. The usual ones ride out 78 s
+// without an API server, and the single node's 180 s, as it has no second one.
+func TimingsFor(topology component.Topology) Timings {
+	if topology == component.SingleReplica {
+		return Timings{Lease: 270 * time.Second, Renew: 240 * time.Second, Retry: 60 * time.Second}
+	}
+	return Timings{Lease: 137 * time.Second, Renew: 107 * time.Second, Retry: 26 * time.Second}
+}
+
+// Election is one replica's part in it.
+type Election struct {
+	Lock    resourcelock.Interface
+	Timings Timings
+	// Holder returns who holds the Lease according to a watch, and false if the watch does not know.
+	Holder func() (string, bool)
+	// Changed signals that Holder may have.
+	Changed <-chan struct{}
+
+	// fruitless counts the campaigns for a free Lease that have not won it.
+	fruitless int
+}
+
+// Run calls lead for each term that this replica wins, until ctx ends or lead fails. Then it releases the Lease.
+func (e *Election) Run(ctx context.Context, lead func(context.Context) error) error {
+	for ctx.Err() == nil {
+		if err := e.campaign(ctx, lead); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// campaign tries for the Lease at once and then every retry period. It returns after a term, or when another try is worthwhile.
+func (e *Election) campaign(ctx context.Context, lead func(context.Context) error) error {
+	// The elector outlives ctx, to hold the Lease until lead has returned.
+	electing, stopElecting := context.WithCancel(context.WithoutCancel(ctx))
+	won, ended := make(chan struct{}), make(chan struct{})
+	lock := &patientLock{Interface: e.Lock, timeout: e.Timings.Retry}
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Lock: lock, LeaseDuration: e.Timings.Lease, RenewDeadline: e.Timings.Renew, RetryPeriod: e.Timings.Retry,
+		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) { close(won) }, OnStoppedLeading: func() {}},
+	})
+	if err != nil {
+		stopElecting()
+		return fmt.Errorf("set up leader election: %w", err)
+	}
+	go func() {
+		defer close(ended)
+		elector.Run(electing)
+	}()
+	if e.await(ctx, won, lock) {
+		err = e.term(ctx, lead, ended)
+	}
+	stopElecting()
+	<-ended
+	if elector.IsLeader() && (ctx.Err() != nil || err != nil) {
+		e.release(ctx)
+	}
+	return err
+}
+
+// await reports whether the Lease was won. It gives up, for a new try, when the Lease has been free for a moment.
+func (e *Election) await(ctx context.Context, won <-chan struct{}, lock *patientLock) bool {
+	const moment = 250 * time.Millisecond
+	for {
+		var again <-chan time.Time
+		if holder, known := e.Holder(); known && (holder == "" || holder == e.Lock.Identity()) {
+			again = time.After(min(moment<<min(e.fruitless, 10), e.Timings.Retry))
+		}
+		select {
+		case <-won:
+			e.fruitless = 0
+			return true
+		case <-ctx.Done():
+			return false
+		case <-e.Changed:
+		case <-again:
+			if !lock.busy.Load() {
+				e.fruitless++
+				return false
+			}
+		}
+	}
+}
+
+func (e *Election) term(ctx context.Context, lead func(context.Context) error, electorEnded <-chan struct{}) error {
+	term, end := context.WithCancelCause(ctx)
+	var guard sync.WaitGroup
+	guard.Go(func() { end(e.awaitLoss(term, electorEnded)) })
+	err := lead(term)
+	end(nil)
+	guard.Wait()
+	if errors.Is(context.Cause(term), ErrLost) {
+		logr.FromContextOrDiscard(ctx).Info("Lost the Lease; stopped writing, and standing by", "lease", e.Lock.Describe())
+	}
+	return err
+}
+
+// awaitLoss returns ErrLost when the Lease is another's, or has not been renewed in time, and nil if the term ends first.
+func (e *Election) awaitLoss(term context.Context, electorEnded <-chan struct{}) error {
+	// The watch may still show the last holder, so only a change after it has shown this one counts.
+	for held := false; ; {
+		holder, known := e.Holder()
+		if known && held && holder != e.Lock.Identity() {
+			return ErrLost
+		}
+		held = held || holder == e.Lock.Identity()
+		select {
+		case <-e.Changed:
+		case <-electorEnded:
+			return ErrLost
+		case <-term.Done():
+			return nil
+		}
+	}
+}
+
+// release frees the Lease if it is still this replica's. client-go would do so on every return, a lost term's too.
+func (e *Election) release(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	record, _, err := e.Lock.Get(ctx)
+	if err == nil && record.HolderIdentity == e.Lock.Identity() {
+		now := metav1.Now()
+		err = e.Lock.Update(ctx, resourcelock.LeaderElectionRecord{
+			LeaderTransitions: record.LeaderTransitions, LeaseDurationSeconds: 1, AcquireTime: now, RenewTime: now,
+		})
+	}
+	if err != nil {
+		logr.FromContextOrDiscard(ctx).Error(err, "Cannot release the Lease; the next leader waits until it expires")
+	}
+}

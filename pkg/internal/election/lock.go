@@ -1,0 +1,40 @@
+package election
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+)
+
+// patientLock bounds each request, and shows whether one is under way, so that a slow try is not cut short by the next.
+type patientLock struct {
+	resourcelock.Interface
+	timeout time.Duration
+	busy    atomic.Bool
+}
+
+func (l *patientLock) request(ctx context.Context, send func(context.Context) error) error {
+	l.busy.Store(true)
+	defer l.busy.Store(false)
+	ctx, cancel := context.WithTimeout(ctx, l.timeout)
+	defer cancel()
+	return send(ctx)
+}
+
+func (l *patientLock) Get(ctx context.Context) (record *resourcelock.LeaderElectionRecord, raw []byte, err error) {
+	err = l.request(ctx, func(ctx context.Context) error {
+		record, raw, err = l.Interface.Get(ctx)
+		return err
+	})
+	return record, raw, err
+}
+
+func (l *patientLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.request(ctx, func(ctx context.Context) error { return l.Interface.Create(ctx, record) })
+}
+
+func (l *patientLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.request(ctx, func(ctx context.Context) error { return l.Interface.Update(ctx, record) })
+}
