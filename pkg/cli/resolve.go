@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/psm-project/psm/pkg/internal/cluster"
+	"github.com/psm-project/psm/pkg/internal/dependency"
+	"github.com/psm-project/psm/pkg/internal/resolve"
+	"github.com/psm-project/psm/pkg/internal/state"
+)
+
+type catalogOptions struct {
+	timeout   time.Duration
+	addresses []string
+}
+
+func (o *catalogOptions) bind(cmd *cobra.Command) {
+	periodFlag(cmd, &o.timeout, "catalog-timeout", dependency.DefaultTimeout, "how long a catalog has for one question")
+	cmd.Flags().StringArrayVar(&o.addresses, "catalog-address", nil,
+		"reach a catalog at another address, as NAMESPACE/NAME=HOST:PORT; repeatable")
+}
+
+// resolver still lacks its Cluster.
+func (o *catalogOptions) resolver(globalNamespace string) (dependency.Resolver, error) {
+	r := dependency.Resolver{GlobalNamespace: globalNamespace, Timeout: o.timeout, Addresses: map[resolve.CatalogKey]string{}}
+	for _, override := range o.addresses {
+		catalog, address, _ := strings.Cut(override, "=")
+		namespace, name, _ := strings.Cut(catalog, "/")
+		if _, port, err := net.SplitHostPort(address); err != nil || port == "" || namespace == "" || name == "" {
+			return r, fmt.Errorf("--catalog-address is %q; write NAMESPACE/NAME=HOST:PORT", override)
+		}
+		r.Addresses[resolve.CatalogKey{Namespace: namespace, Name: name}] = address
+	}
+	return r, nil
+}
+
+type resolveOptions struct {
+	shape
+	catalogs catalogOptions
+	format   string
+}
+
+// resolveItem is one component in the JSON output.
+type resolveItem struct {
+	Namespace    string               `json:"namespace"`
+	Name         string               `json:"name"`
+	Dependencies []resolve.Dependency `json:"dependencies"`
+	Warnings     []string             `json:"warnings"`
+}
+
+func newResolve(g *globals) *cobra.Command {
+	o := &resolveOptions{}
+	cmd := &cobra.Command{
+		Use:   "resolve [NAME...]",
+		Short: "Find a provider for each API that the manifests require",
+		Long: `Find a provider for each API that the manifests require: among the namespace's
+CSVs, the APIs that the cluster serves, and the live catalogs.
+
+Nothing is changed. Exits 0 when all is resolved, 1 when not and 2 on an error.`,
+		Example:     "  psm resolve --namespace operators --manifests ./csvs --catalog-address olm/community=127.0.0.1:50051",
+		Annotations: map[string]string{asksQuestion: "true"},
+		RunE:        o.run,
+	}
+	o.bind(cmd, g)
+	o.catalogs.bind(cmd)
+	outputFlag(cmd, &o.format, formatText, formatJSON)
+	return cmd
+}
+
+func (o *resolveOptions) run(cmd *cobra.Command, names []string) error {
+	c, err := o.connect()
+	if err != nil {
+		return err
+	}
+	controller := o.adoptController(cmd, c)
+	if o.packageServerImage() == "" {
+		o.image = "unused" // no image bears on what a CSV requires
+	}
+	resolver, err := o.catalogs.resolver(o.globalNamespace)
+	if err != nil {
+		return err
+	}
+	resolver.Cluster = c
+	picked, err := o.load(cmd, names)
+	if err != nil {
+		return err
+	}
+	var items []resolveItem
+	resolved, neighbours := true, map[string][]resolve.Neighbour{}
+	for _, component := range picked.components {
+		var result resolve.Result
+		var err error
+		if namespace := component.CSV.Namespace; resolve.RequiresAny(component.CSV) {
+			if neighbours[namespace] == nil {
+				neighbours[namespace], err = picked.neighbours(cmd.Context(), c, namespace, controller)
+			}
+			if err == nil {
+				result, err = resolver.Resolve(cmd.Context(), component, neighbours[namespace])
+			}
+		}
+		if err != nil {
+			picked.fail(fmt.Errorf("%s: %w", component.Key(), err))
+			continue
+		}
+		resolved = resolved && result.Resolved()
+		items = append(items, resolveItem{component.CSV.Namespace, component.CSV.Name, orEmpty(result.Dependencies), orEmpty(result.Warnings)})
+	}
+	if err := printResolutions(cmd.OutOrStdout(), o.format, items); err != nil {
+		return err
+	}
+	return picked.answer(resolved)
+}
+
+// neighbours are a namespace's live CSVs, and the manifests that psm would create there.
+func (s *selection) neighbours(ctx context.Context, c *cluster.Cluster, namespace string, controller *state.Instance) ([]resolve.Neighbour, error) {
+	live, err := c.ListCSVs(ctx, namespace)
+	if err != nil {
+		return nil, err
+	}
+	var neighbours []resolve.Neighbour
+	for _, csv := range live {
+		neighbours = append(neighbours, csv.Neighbour)
+	}
+	for _, m := range s.set.In(namespace) {
+		replaces := func(csv *cluster.CSV) bool { return csv.Replaces == m.CSV.Name && !csv.Copied }
+		if s.replacedBy(m.Key(), controller) == "" && !slices.ContainsFunc(live, replaces) {
+			neighbours = append(neighbours, resolve.NeighbourOf(m.CSV))
+		}
+	}
+	return neighbours, nil
+}

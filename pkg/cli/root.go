@@ -1,0 +1,95 @@
+// Package cli is psm's command line.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strings"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
+
+	"github.com/psm-project/psm/pkg/internal/text"
+)
+
+const (
+	exitOK = 0
+	// exitNo is an error, or the answer "no" from a command that asks a question.
+	exitNo = 1
+	// exitTrouble is an error in a command whose exitNo is an answer.
+	exitTrouble = 2
+
+	// asksQuestion marks the commands that use exitTrouble.
+	asksQuestion = "asks-question"
+)
+
+// errAnswerIsNo ends a command that has printed all there is to say.
+var errAnswerIsNo = errors.New("the answer is no")
+
+// Execute runs the command that args name, as in os.Args, and returns its exit code.
+func Execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := newRoot(len(args) > 0 && strings.HasPrefix(filepath.Base(args[0]), "kubectl-"))
+	root.SetArgs(append([]string{}, args[min(1, len(args)):]...))
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	// client-go takes its logger from the context. Only start puts one there that writes.
+	cmd, err := root.ExecuteContextC(klog.NewContext(ctx, logr.Discard()))
+	switch {
+	case err == nil:
+		return exitOK
+	case errors.Is(err, errAnswerIsNo):
+		return exitNo
+	}
+	fmt.Fprintln(stderr, "error:", text.Printable(err.Error()))
+	if cmd.Annotations[asksQuestion] != "" {
+		return exitTrouble
+	}
+	return exitNo
+}
+
+func newRoot(isPlugin bool) *cobra.Command {
+	g := &globals{}
+	root := &cobra.Command{
+		Use:   "psm",
+		Short: "Keep ClusterServiceVersions equal to their manifests",
+		Long: `psm keeps ClusterServiceVersions (CSVs) equal to their manifests, shows what
+drifted and who did it, and says why a component does not work.
+
+Without --manifests it enforces OLM's packageserver, in place of OpenShift's
+package-server-manager.`,
+		SilenceUsage: true, SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
+	})
+	g.bind(root.PersistentFlags())
+	root.AddCommand(newStart(g), newStatus(g), newDiff(g), newRender(g), newPause(g), newResume(g), newResolve(g), newGC(g), newVersion())
+	if isPlugin {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl psm"}
+	} else {
+		impliesStart(root, g)
+	}
+	return root
+}
+
+// impliesStart lets flags alone start the controller, as they do the stock manager.
+func impliesStart(root *cobra.Command, g *globals) {
+	options := &startOptions{}
+	options.bind(root, g)
+	root.Flags().VisitAll(func(f *pflag.Flag) { f.Hidden = true })
+	root.RunE = func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) > 0:
+			return fmt.Errorf("unknown command %q; see 'psm --help'", args[0])
+		case cmd.Flags().NFlag() == 0:
+			return cmd.Help()
+		}
+		return options.run(cmd)
+	}
+}

@@ -1,0 +1,34 @@
+package cli
+
+import (
+	"context"
+	"io"
+	"log/slog"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
+)
+
+type loggingOptions struct{ level, format string }
+
+func (o *loggingOptions) bind(cmd *cobra.Command) {
+	choiceFlag(cmd, &o.level, "log-level", "", "least severe level to log", "info", "debug", "error")
+	choiceFlag(cmd, &o.format, "log-format", "", "log format", formatText, formatJSON)
+}
+
+// into also gives the logger to the libraries that keep a global one, so that every line has the same format.
+func (o *loggingOptions) into(ctx context.Context, out io.Writer) context.Context {
+	// client-go logs request bodies, and with them environment values, only far below the debug level.
+	levels := map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "error": slog.LevelError}
+	options := &slog.HandlerOptions{Level: levels[o.level]}
+	var handler slog.Handler = slog.NewTextHandler(out, options)
+	if o.format == formatJSON {
+		handler = slog.NewJSONHandler(out, options)
+	}
+	logger := logr.FromSlogHandler(handler)
+	klog.SetLoggerWithOptions(logger, klog.ContextualLogger(true))
+	runtimelog.SetLogger(logger)
+	return logr.NewContext(ctx, logger)
+}
