@@ -1,0 +1,181 @@
+package harness
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/psm-project/psm/test/fixture"
+)
+
+var built string
+
+var buildOnce = sync.OnceValues(func() (string, error) {
+	if path := os.Getenv("PSM_BINARY"); path != "" {
+		return filepath.Abs(path)
+	}
+	var err error
+	if built, err = os.MkdirTemp("", "psm-binary-"); err != nil {
+		return "", err
+	}
+	build := exec.Command("go", "build", "-race", "-o", built, "./cmd/psm")
+	build.Dir = fixture.Root()
+	_, err = Output(build)
+	return filepath.Join(built, "psm"), err
+})
+
+// Binary returns the psm to test: $PSM_BINARY, or else one built now with the race detector.
+func Binary(t T) string {
+	path, err := buildOnce()
+	require.NoError(t, err)
+	return path
+}
+
+// RemoveBinary removes the one that Binary built, if it did.
+func RemoveBinary() { _ = os.RemoveAll(built) }
+
+var nextPort atomic.Int32
+
+// FreeAddress returns a loopback address that nothing listens on. Its port is
+// below the range that the kernel hands out, so nothing takes it meanwhile.
+func FreeAddress(t T) string {
+	const first, count = 10_000, 20_000
+	for range count {
+		address := fmt.Sprintf("127.0.0.1:%d", first+(os.Getpid()*997+int(nextPort.Add(1)))%count)
+		if listener, err := net.Listen("tcp", address); err == nil {
+			require.NoError(t, listener.Close())
+			return address
+		}
+	}
+	require.FailNow(t, "no port is free")
+	return ""
+}
+
+// Process is a program running in the background.
+type Process struct {
+	t   T
+	cmd *exec.Cmd
+	// Address is where psm serves probes and metrics.
+	Address string
+	exited  chan struct{}
+
+	mu  sync.Mutex
+	log bytes.Buffer
+}
+
+// Spawn starts a program, with env added to the environment. It is killed when the test ends.
+func Spawn(t T, env []string, path string, args ...string) *Process {
+	p := &Process{t: t, cmd: exec.Command(path, args...), exited: make(chan struct{})}
+	p.cmd.Env = append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), env...)
+	p.cmd.Stdout, p.cmd.Stderr = p, p
+	require.NoError(t, p.cmd.Start())
+	go func() {
+		_ = p.cmd.Wait() // ExitCode has the outcome
+		close(p.exited)
+	}()
+	t.Cleanup(func() {
+		p.Kill()
+		log := p.Log()
+		assert.False(t, strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic: "), "%s raced or panicked", path)
+		if t.Failed() {
+			t.Logf("%s %s\n%s", filepath.Base(path), strings.Join(args, " "), log[max(len(log)-8000, 0):])
+		}
+	})
+	return p
+}
+
+func (p *Process) Write(data []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.log.Write(data)
+}
+
+// Log is all that the process has printed.
+func (p *Process) Log() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.log.String()
+}
+
+// AwaitLog waits until the process has printed text.
+func (p *Process) AwaitLog(text string) {
+	p.t.Helper()
+	Until(p.t, func() bool { return strings.Contains(p.Log(), text) }, "the log lacks %q", text)
+}
+
+// PID is the process's id.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
+// Running reports whether the process has not exited.
+func (p *Process) Running() bool {
+	select {
+	case <-p.exited:
+		return false
+	default:
+		return true
+	}
+}
+
+// ExitCode waits for the process to exit.
+func (p *Process) ExitCode() int {
+	p.t.Helper()
+	Until(p.t, func() bool { return !p.Running() }, "the process does not exit")
+	return p.cmd.ProcessState.ExitCode()
+}
+
+// Stop sends SIGTERM and requires a clean exit.
+func (p *Process) Stop() {
+	p.t.Helper()
+	require.NoError(p.t, p.cmd.Process.Signal(syscall.SIGTERM))
+	require.Zero(p.t, p.ExitCode())
+}
+
+// Kill gives the process no chance to clean up.
+func (p *Process) Kill() {
+	_ = p.cmd.Process.Kill() // it may have exited
+	<-p.exited
+}
+
+// Get fetches a path from psm's server over plain HTTP. The status is 0 if it cannot be reached.
+func (p *Process) Get(path string) (int, string) {
+	return Fetch(http.DefaultClient, "http://"+p.Address+path, "")
+}
+
+// Metrics returns what psm serves at /metrics.
+func (p *Process) Metrics() string {
+	_, body := p.Get("/metrics")
+	return body
+}
+
+// Fetch gets a URL, with a bearer token unless that is empty. If it cannot, the status is 0 and the body says why.
+func Fetch(client *http.Client, url, token string) (int, string) {
+	request, err := http.NewRequest(http.MethodGet, url, nil)
+	if err != nil {
+		return 0, err.Error()
+	}
+	if request.Close = true; token != "" {
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	response, err := client.Do(request)
+	if err != nil {
+		return 0, err.Error()
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if err != nil {
+		return 0, err.Error()
+	}
+	return response.StatusCode, string(body)
+}
