@@ -1,7 +1,6 @@
 package drift
 
 import (
-	"maps"
 	"slices"
 	"time"
 )
@@ -61,14 +60,14 @@ func (f *Fights) Repaired(writers []string, now time.Time) {
 }
 
 // Rival returns the writer that psm is backing off from, if any, and when the fight ends if it stays quiet.
-func (f *Fights) Rival(now time.Time) (string, time.Time) {
+func (f *Fights) Rival(now time.Time) (first string, end time.Time) {
 	f.forget(now)
-	for _, writer := range slices.Sorted(maps.Keys(f.rivals)) {
-		if r := f.rivals[writer]; r.delay > 0 {
-			return writer, r.last.Add(fightWindow)
+	for writer, r := range f.rivals {
+		if r.delay > 0 && (first == "" || writer < first) {
+			first, end = writer, r.last.Add(fightWindow)
 		}
 	}
-	return "", time.Time{}
+	return first, end
 }
 
 func (f *Fights) forget(now time.Time) {

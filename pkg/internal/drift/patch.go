@@ -59,9 +59,11 @@ func appendPatch(patch []Operation, at string, a, b any) []Operation {
 // values of environment variables are hidden.
 func (r *Report) Summary() (string, error) {
 	var sides [2][]byte
-	for i, document := range []Document{r.Before, r.After} {
+	before, after := keyedByName(object(r.Before)), keyedByName(object(r.After))
+	dropEqual(before, after)
+	for i, side := range []any{before, after} {
 		var err error
-		if sides[i], err = json.Marshal(keyedByName(object(document))); err != nil {
+		if sides[i], err = json.Marshal(side); err != nil {
 			return "", fmt.Errorf("encode the difference: %w", err)
 		}
 	}
@@ -97,6 +99,22 @@ func keyedByName(value any) any {
 		return value
 	}
 	return result
+}
+
+// dropEqual removes what two objects have in common, which is nearly all, and reports whether that was everything.
+func dropEqual(a, b any) bool {
+	objectA, isObjectA := a.(object)
+	objectB, isObjectB := b.(object)
+	if !isObjectA || !isObjectB {
+		return reflect.DeepEqual(a, b)
+	}
+	for key, value := range objectA {
+		if dropEqual(value, objectB[key]) {
+			delete(objectA, key)
+			delete(objectB, key)
+		}
+	}
+	return len(objectA)+len(objectB) == 0
 }
 
 func hideEnv(value any, inEnv bool) {

@@ -39,6 +39,8 @@ type build struct {
 	platform  platform.Platform
 	csv       *v1alpha1.ClusterServiceVersion
 	digest    string
+	// written is the resourceVersion that psm's last write of it got.
+	written string
 }
 
 // wish is the CSV to write, beside the live one, which is nil if there is none.
@@ -50,6 +52,9 @@ type wish struct {
 // difference is a pending write.
 type difference struct {
 	paths, writers []string
+	// report leads to target. Both are nil if the CSV is missing.
+	report *drift.Report
+	target *v1alpha1.ClusterServiceVersion
 	// repair is set when the live CSV moved, and not the manifest or the cluster's topology.
 	repair bool
 }
@@ -68,6 +73,9 @@ func (p *pass) desire() (wish, *outcome) {
 	}
 	if p.csv == nil {
 		return wish{csv: p.built.csv}, nil
+	}
+	if p.csv.ResourceVersion == p.built.written {
+		return wish{}, p.inSync() // the watch has brought psm's own write
 	}
 	want := wish{live: p.csv.Live()}
 	if want.csv, err = want.live.Keep(p.built.csv, p.Ignore.For(p.key)); err != nil {
@@ -124,7 +132,7 @@ func (p *pass) compare(ctx context.Context, want wish) (*difference, *outcome) {
 	if err != nil {
 		return nil, outOfSync(health.WriteFailed, "%v", err)
 	}
-	d := &difference{paths: report.Paths(), writers: report.Writers()}
+	d := &difference{paths: report.Paths(), writers: report.Writers(), report: report, target: target}
 	d.repair = p.record.Applied == p.built.digest || p.heldDrift || (p.record.Applied == "" && d.writers[0] != drift.UnknownWriter)
 	return d, nil
 }

@@ -104,7 +104,8 @@ func (r *reporter) announceTransitions(ctx context.Context, before card, conditi
 			eventType = corev1.EventTypeWarning
 		}
 		key := before.record.Key()
-		logr.FromContextOrDiscard(ctx).Info("A condition changed", "csv", key.String(), "condition", c.Type, "status", c.Status, "reason", c.Reason, "detail", c.Message)
+		logr.FromContextOrDiscard(ctx).Info("A condition changed",
+			"csv", key.String(), "condition", c.Type, "status", c.Status, "reason", c.Reason, "detail", c.Message)
 		message := strings.TrimSuffix(fmt.Sprintf("%s is now %s (%s): %s", c.Type, c.Status, c.Reason, c.Message), ": ")
 		r.events.add(cluster.NewEvent(key, before.finding.uid, eventType, c.Type+"Changed", message))
 	}

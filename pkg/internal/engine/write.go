@@ -30,7 +30,7 @@ func (p *pass) write(ctx context.Context, want wish, d *difference) *outcome {
 		return &outcome{verdict: health.No(health.WriteFailed, err.Error()), err: err}
 	}
 	p.learn(want.csv, drift.AsStored(want.csv, stored))
-	p.csv = &cluster.CSV{ObjectMeta: stored.ObjectMeta}
+	p.csv, p.built.written = &cluster.CSV{ObjectMeta: stored.ObjectMeta}, stored.ResourceVersion
 	p.announce(want.live, stored, d)
 	return p.inSync()
 }
@@ -39,13 +39,17 @@ func (p *pass) write(ctx context.Context, want wish, d *difference) *outcome {
 func (p *pass) announce(live *drift.Live, stored *v1alpha1.ClusterServiceVersion, d *difference) {
 	var patch string
 	if live != nil {
-		if report, err := live.Compare(stored); err == nil {
-			if len(report.Changes) == 0 {
-				return
+		report := d.report
+		if p.stored != d.target {
+			if actual, err := live.Compare(stored); err == nil {
+				report = actual
 			}
-			d.paths, d.writers = report.Paths(), report.Writers()
-			patch, _ = report.Summary() // the paths stand without it
 		}
+		if len(report.Changes) == 0 {
+			return
+		}
+		d.paths, d.writers = report.Paths(), report.Writers()
+		patch, _ = report.Summary() // the paths stand without it
 	}
 	paths, patch := text.List(d.paths, maxListedPaths), text.Line(patch, maxLoggedPatch)
 	switch {
