@@ -46,10 +46,12 @@ func TestAsk(t *testing.T) {
 	}{
 		"a default channel that is not the first": {resolve.Question{API: api("Certificate")}, resolve.Answer{Heads: head, Elsewhere: beta}},
 		"only another channel":                    {resolve.Question{API: api("Preview")}, resolve.Answer{Elsewhere: beta}},
-		"only an older bundle":                    {resolve.Question{API: api("Legacy")}, resolve.Answer{Elsewhere: []string{"the older bundle certs.v2.0.0 in channel v3"}}},
-		"an unknown API":                          {resolve.Question{API: api("Nothing")}, resolve.Answer{}},
-		"a package":                               {resolve.Question{Package: "certs"}, resolve.Answer{Heads: head}},
-		"an unknown package":                      {resolve.Question{Package: "nothing"}, resolve.Answer{}},
+		"only an older bundle": {
+			resolve.Question{API: api("Legacy")}, resolve.Answer{Elsewhere: []string{"the older bundle certs.v2.0.0 in channel v3"}},
+		},
+		"an unknown API":     {resolve.Question{API: api("Nothing")}, resolve.Answer{}},
+		"a package":          {resolve.Question{Package: "certs"}, resolve.Answer{Heads: head}},
+		"an unknown package": {resolve.Question{Package: "nothing"}, resolve.Answer{}},
 	}
 	for name, tc := range tests {
 		t.Run(name, func(t *testing.T) {
@@ -164,7 +166,8 @@ func TestTheTestServerAnswersAsTheRealOne(t *testing.T) {
 		pkg, err := client.registry.GetPackage(ctx, &registry.PackageQuery{Name: "database"})
 		require.NoError(t, err)
 		assert.Equal(t, "stable", pkg.GetDefaultChannelName())
-		heads, err := collect(client.registry.GetLatestChannelEntriesThatProvide(ctx, &registry.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Database"}))
+		database := &registry.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Database"}
+		heads, err := collect(client.registry.GetLatestChannelEntriesThatProvide(ctx, database))
 		require.NoError(t, err)
 		require.Len(t, heads, 2)
 		assert.ElementsMatch(t, []string{"database.v1.1.0", "database.v2.0.0-beta.1"}, []string{heads[0].GetBundleName(), heads[1].GetBundleName()})

@@ -126,7 +126,9 @@ type configClient[L metav1.ListInterface] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-func newConfigSource[O any, P kube.Object[O], L metav1.ListInterface](c *Cluster, kind, name string, client configClient[L], items func(L) []O) configSource[P] {
+func newConfigSource[O any, P kube.Object[O], L metav1.ListInterface](
+	c *Cluster, kind, name string, client configClient[L], items func(L) []O,
+) configSource[P] {
 	list := func(ctx context.Context, options metav1.ListOptions) ([]P, string, error) {
 		result, err := client.List(ctx, options)
 		if err != nil {

@@ -24,7 +24,9 @@ type wireSubscription struct {
 }
 
 // Subscribe creates a Subscription unless the namespace has one for the package, and reports whether it did.
-func (c *Cluster) Subscribe(ctx context.Context, namespace string, install resolve.Install, approval v1alpha1.Approval, labels map[string]string) (bool, error) {
+func (c *Cluster) Subscribe(
+	ctx context.Context, namespace string, install resolve.Install, approval v1alpha1.Approval, labels map[string]string,
+) (bool, error) {
 	existing, err := kube.Select[wireSubscription](c.api, subscriptions, kube.Scope{Namespace: namespace}).All(ctx)
 	if err != nil {
 		return false, fmt.Errorf("list the Subscriptions in %s: %w", namespace, err)

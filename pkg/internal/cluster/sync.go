@@ -28,7 +28,9 @@ func (c *Cluster) Preview(ctx context.Context, live *drift.Live, want *v1alpha1.
 	return drift.AsStored(want, stored), nil
 }
 
-func createOrUpdate(ctx context.Context, writer client.Client, live *drift.Live, want *v1alpha1.ClusterServiceVersion) (*v1alpha1.ClusterServiceVersion, error) {
+func createOrUpdate(
+	ctx context.Context, writer client.Client, live *drift.Live, want *v1alpha1.ClusterServiceVersion,
+) (*v1alpha1.ClusterServiceVersion, error) {
 	ctx, cancel := context.WithTimeout(ctx, kube.RequestTimeout)
 	defer cancel()
 	csv := &v1alpha1.ClusterServiceVersion{}

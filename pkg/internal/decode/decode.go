@@ -24,15 +24,15 @@ const (
 // ErrTooLarge is the reason for refusing a file above MaxFileBytes.
 var ErrTooLarge = fmt.Errorf("is larger than the limit of %d MiB; keep one CSV in each file", MaxFileBytes>>20)
 
-// Problem is something wrong at one place in a file.
-type Problem struct {
+// fileError is something wrong at one place in a file.
+type fileError struct {
 	File    string
 	Line    int    // 0 when unknown
 	Field   string // empty when it concerns the whole document
 	Message string
 }
 
-func (p *Problem) Error() string {
+func (p *fileError) Error() string {
 	place := p.File
 	if p.Line > 0 {
 		place = fmt.Sprintf("%s:%d", place, p.Line)
@@ -77,7 +77,7 @@ func File(name string, data []byte) Result {
 		f.add(root, "")
 	}
 	if len(f.Documents)+len(f.Skipped)+len(f.Errors) == 0 {
-		f.fail(&Problem{Message: "is empty; write a ClusterServiceVersion to it, or delete it"})
+		f.fail(&fileError{Message: "is empty; write a ClusterServiceVersion to it, or delete it"})
 	}
 	return f.Result
 }
@@ -88,7 +88,7 @@ type file struct {
 	budget budget
 }
 
-func (f *file) fail(p *Problem) {
+func (f *file) fail(p *fileError) {
 	p.File = f.name
 	f.Errors = append(f.Errors, p)
 }
@@ -106,7 +106,7 @@ func (f *file) add(root *yaml.Node, impliedKind string) {
 		return
 	}
 	if root.Kind != yaml.MappingNode {
-		f.fail(&Problem{Line: root.Line, Message: "is not a Kubernetes object; a manifest has apiVersion, kind, metadata and spec"})
+		f.fail(&fileError{Line: root.Line, Message: "is not a Kubernetes object; a manifest has apiVersion, kind, metadata and spec"})
 		return
 	}
 	kind := scalarAt(root, "kind")
@@ -119,7 +119,7 @@ func (f *file) add(root *yaml.Node, impliedKind string) {
 	case strings.HasSuffix(kind, "List") && items != nil:
 		f.add(items, strings.TrimSuffix(kind, "List"))
 	case resemblesCSV(root, kind):
-		f.fail(&Problem{Line: root.Line, Field: "kind", Message: fmt.Sprintf(
+		f.fail(&fileError{Line: root.Line, Field: "kind", Message: fmt.Sprintf(
 			"is %q, but the document looks like a CSV; set it to %s", kind, v1alpha1.ClusterServiceVersionKind)})
 	default:
 		f.skip(kind)

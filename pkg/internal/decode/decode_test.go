@@ -196,7 +196,7 @@ func TestRefusals(t *testing.T) {
 		"half a UTF-16 unit": {instead("\xff\xfea"), "ends in the middle of a character"},
 		"cut off in kind":    {instead("apiVersion: operators.coreos.com/v1alpha1\nkind: Clus"), `kind: is "Clus"`},
 		"mistyped kind":      {with("ClusterServiceVersion", "CSV"), `f.yaml:1: kind: is "CSV"`},
-		"cut off in spec":    {instead(clean[:strings.Index(clean, "  install:")]), "spec.install.spec.deployments: is missing"},
+		"cut off in spec":    {instead(strings.Split(clean, "  install:")[0]), "spec.install.spec.deployments: is missing"},
 		"no name":            {with("  name: widget.v1\n", ""), "metadata.name: is missing"},
 		"invalid name":       {with("widget.v1", "Widget"), "f.yaml:4: metadata.name: a lowercase RFC 1123 subdomain"},
 		"invalid label":      {withMetadata("labels: {team: a b}"), "f.yaml:4: metadata.labels.team: a valid label"},

@@ -8,13 +8,13 @@ import (
 )
 
 // toUTF8 undoes what editors and shells do to a text file: a byte order mark, UTF-16, and CRLF or CR line ends.
-func toUTF8(data []byte) ([]byte, *Problem) {
+func toUTF8(data []byte) ([]byte, *fileError) {
 	if len(data) > MaxFileBytes {
-		return nil, &Problem{Message: ErrTooLarge.Error()}
+		return nil, &fileError{Message: ErrTooLarge.Error()}
 	}
 	if order := utf16Order(data); order != nil {
 		if len(data)%2 != 0 {
-			return nil, &Problem{Message: "is UTF-16 that ends in the middle of a character; save it again"}
+			return nil, &fileError{Message: "is UTF-16 that ends in the middle of a character; save it again"}
 		}
 		units := make([]uint16, len(data)/2)
 		for i := range units {
@@ -30,7 +30,7 @@ func toUTF8(data []byte) ([]byte, *Problem) {
 	for content := range bytes.Lines(data) {
 		line++
 		if !utf8.Valid(content) || bytes.IndexByte(content, 0) >= 0 {
-			return nil, &Problem{Line: line, Message: "is not UTF-8 or UTF-16 text; save the file with the encoding UTF-8"}
+			return nil, &fileError{Line: line, Message: "is not UTF-8 or UTF-16 text; save the file with the encoding UTF-8"}
 		}
 	}
 	// Joining files leaves a mark at the start of each.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 
@@ -18,7 +19,7 @@ import (
 // the version 1.10 would become 1.1, and a date would gain a time.
 type filler struct{ notes notes }
 
-func (f *filler) fill(v reflect.Value, n *yaml.Node, path string) *Problem {
+func (f *filler) fill(v reflect.Value, n *yaml.Node, path string) *fileError {
 	if n = unalias(n); isNull(n) {
 		return nil
 	}
@@ -48,7 +49,7 @@ func (f *filler) fill(v reflect.Value, n *yaml.Node, path string) *Problem {
 	}
 }
 
-func (f *filler) fillStruct(v reflect.Value, n *yaml.Node, path string) *Problem {
+func (f *filler) fillStruct(v reflect.Value, n *yaml.Node, path string) *fileError {
 	if n.Kind != yaml.MappingNode {
 		return mismatch(n, path, "a mapping")
 	}
@@ -75,14 +76,14 @@ func (f *filler) fillStruct(v reflect.Value, n *yaml.Node, path string) *Problem
 	return nil
 }
 
-func (f *filler) fillEntry(v reflect.Value, e entry, path string) *Problem {
+func (f *filler) fillEntry(v reflect.Value, e entry, path string) *fileError {
 	if e.repeated {
 		f.notes.add(e.line, path, "appears more than once; the last value is used")
 	}
 	return f.fill(v, e.value, path)
 }
 
-func (f *filler) fillMap(v reflect.Value, n *yaml.Node, path string) *Problem {
+func (f *filler) fillMap(v reflect.Value, n *yaml.Node, path string) *fileError {
 	if n.Kind != yaml.MappingNode {
 		return mismatch(n, path, "a mapping")
 	}
@@ -97,7 +98,7 @@ func (f *filler) fillMap(v reflect.Value, n *yaml.Node, path string) *Problem {
 	return nil
 }
 
-func (f *filler) fillSlice(v reflect.Value, n *yaml.Node, path string) *Problem {
+func (f *filler) fillSlice(v reflect.Value, n *yaml.Node, path string) *fileError {
 	if n.Kind != yaml.SequenceNode {
 		return mismatch(n, path, "a list")
 	}
@@ -110,7 +111,7 @@ func (f *filler) fillSlice(v reflect.Value, n *yaml.Node, path string) *Problem 
 	return nil
 }
 
-func (f *filler) fillString(v reflect.Value, n *yaml.Node, path string) *Problem {
+func (f *filler) fillString(v reflect.Value, n *yaml.Node, path string) *fileError {
 	if n.Kind != yaml.ScalarNode {
 		return mismatch(n, path, "text")
 	}
@@ -125,7 +126,7 @@ func (f *filler) noteUnquoted(n *yaml.Node, path string) {
 	f.notes.add(n.Line, path, "is an unquoted date, number or boolean; kept as the text that was written")
 }
 
-func fillInteger(v reflect.Value, n *yaml.Node, path string) *Problem {
+func fillInteger(v reflect.Value, n *yaml.Node, path string) *fileError {
 	var number float64
 	tag := n.ShortTag()
 	if (tag != tagInt && tag != tagFloat) || n.Decode(&number) != nil || number != math.Trunc(number) {
@@ -138,7 +139,7 @@ func fillInteger(v reflect.Value, n *yaml.Node, path string) *Problem {
 }
 
 // fillCustom fills a type that decodes itself, such as a quantity or a version.
-func (f *filler) fillCustom(target json.Unmarshaler, n *yaml.Node, path string) *Problem {
+func (f *filler) fillCustom(target json.Unmarshaler, n *yaml.Node, path string) *fileError {
 	err := unmarshalInto(target, plain(n))
 	if err != nil && n.Kind == yaml.ScalarNode && n.ShortTag() != tagString {
 		if err = unmarshalInto(target, n.Value); err == nil {
@@ -151,7 +152,7 @@ func (f *filler) fillCustom(target json.Unmarshaler, n *yaml.Node, path string) 
 	if path == "spec.version" {
 		return mismatch(n, path, "a semantic version such as 1.2.3")
 	}
-	return &Problem{Line: n.Line, Field: path, Message: fmt.Sprintf("%s is not valid here: %v", describe(n), err)}
+	return &fileError{Line: n.Line, Field: path, Message: fmt.Sprintf("%s is not valid here: %v", describe(n), err)}
 }
 
 func unmarshalInto(target json.Unmarshaler, value any) error {
@@ -164,14 +165,14 @@ func unmarshalInto(target json.Unmarshaler, value any) error {
 
 // plain returns a node of unknown shape as the values that encoding/json works with.
 func plain(n *yaml.Node) any {
-	switch n = unalias(n); {
-	case n.Kind == yaml.MappingNode:
+	switch n = unalias(n); n.Kind {
+	case yaml.MappingNode:
 		object := map[string]any{}
 		for _, e := range entries(n) {
 			object[e.key] = plain(e.value)
 		}
 		return object
-	case n.Kind == yaml.SequenceNode:
+	case yaml.SequenceNode:
 		list := make([]any, len(n.Content))
 		for i, item := range n.Content {
 			list[i] = plain(item)
@@ -188,8 +189,8 @@ func plain(n *yaml.Node) any {
 	return n.Value
 }
 
-func mismatch(n *yaml.Node, path, wanted string) *Problem {
-	return &Problem{Line: n.Line, Field: path, Message: fmt.Sprintf("is %s; write %s", describe(n), wanted)}
+func mismatch(n *yaml.Node, path, wanted string) *fileError {
+	return &fileError{Line: n.Line, Field: path, Message: fmt.Sprintf("is %s; write %s", describe(n), wanted)}
 }
 
 func describe(n *yaml.Node) string {
@@ -224,7 +225,7 @@ func layoutOf(t reflect.Type) *layout {
 
 func (l *layout) include(t reflect.Type, parent []int) {
 	for i := range t.NumField() {
-		field, index := t.Field(i), append(parent[:len(parent):len(parent)], i)
+		field, index := t.Field(i), append(slices.Clip(parent), i)
 		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
 		switch {
 		case name == "" && field.Anonymous:

@@ -13,7 +13,7 @@ import (
 
 // parseJSON builds YAML nodes from JSON, which YAML parsers only nearly
 // accept: they refuse surrogate pairs, and values that follow one another.
-func (c chunk) parseJSON() ([]*yaml.Node, *Problem) {
+func (c chunk) parseJSON() ([]*yaml.Node, *fileError) {
 	r := &jsonReader{content: c.content, decoder: json.NewDecoder(bytes.NewReader(c.content)), line: c.linesBefore + 1}
 	r.decoder.UseNumber()
 	var roots []*yaml.Node
@@ -23,10 +23,10 @@ func (c chunk) parseJSON() ([]*yaml.Node, *Problem) {
 			return roots, tooDeep(r.line)
 		}
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-			return roots, &Problem{Line: r.line, Message: "ends in the middle of a JSON value; check that the file is complete"}
+			return roots, &fileError{Line: r.line, Message: "ends in the middle of a JSON value; check that the file is complete"}
 		}
 		if err != nil {
-			return roots, &Problem{Line: r.line, Message: fmt.Sprintf("is not valid JSON: %v; check the commas and quotes there", err)}
+			return roots, &fileError{Line: r.line, Message: fmt.Sprintf("is not valid JSON: %v; check the commas and quotes there", err)}
 		}
 		roots = append(roots, root)
 	}

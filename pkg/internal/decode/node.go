@@ -20,7 +20,7 @@ const (
 // after it, and so is bounded and free of cycles.
 type budget struct{ values, bytes int }
 
-func (b *budget) spend(n *yaml.Node, depth int) *Problem {
+func (b *budget) spend(n *yaml.Node, depth int) *fileError {
 	b.values++
 	b.bytes += len(n.Value)
 	switch {
@@ -29,7 +29,7 @@ func (b *budget) spend(n *yaml.Node, depth int) *Problem {
 	case b.values > maxValues:
 		return tooManyValues(n.Line)
 	case b.bytes > MaxFileBytes:
-		return &Problem{Line: n.Line, Message: "with its aliases expanded, " + ErrTooLarge.Error()}
+		return &fileError{Line: n.Line, Message: "with its aliases expanded, " + ErrTooLarge.Error()}
 	case n.Kind == yaml.AliasNode:
 		return b.spend(n.Alias, depth+1)
 	}
@@ -41,13 +41,13 @@ func (b *budget) spend(n *yaml.Node, depth int) *Problem {
 	return nil
 }
 
-func tooDeep(line int) *Problem {
-	return &Problem{Line: line, Message: fmt.Sprintf(
+func tooDeep(line int) *fileError {
+	return &fileError{Line: line, Message: fmt.Sprintf(
 		"is nested deeper than the limit of %d levels; look for an alias that contains itself", maxDepth)}
 }
 
-func tooManyValues(line int) *Problem {
-	return &Problem{Line: line, Message: fmt.Sprintf(
+func tooManyValues(line int) *fileError {
+	return &fileError{Line: line, Message: fmt.Sprintf(
 		"has more than the limit of %d lines or values, aliases expanded; keep one CSV in each file and use fewer aliases", maxValues)}
 }
 

@@ -9,7 +9,7 @@ import (
 
 // notes collects the corrections made to one CSV. The same correction in many items of a list counts as one.
 type notes struct {
-	first   []Problem
+	first   []fileError
 	repeats []int
 	index   map[string]int
 }
@@ -26,7 +26,7 @@ func (n *notes) add(line int, field, message string) {
 		n.index = map[string]int{}
 	}
 	n.index[kind] = len(n.first)
-	n.first = append(n.first, Problem{Line: line, Field: text.Line(field, 300), Message: message})
+	n.first = append(n.first, fileError{Line: line, Field: text.Line(field, 300), Message: message})
 	n.repeats = append(n.repeats, 0)
 }
 

@@ -13,12 +13,12 @@ import (
 
 // parse returns the root of every well-formed document. It splits the stream
 // itself, because a YAML parser cannot go on after a syntax error.
-func parse(content []byte) (roots []*yaml.Node, problems []*Problem) {
+func parse(content []byte) (roots []*yaml.Node, problems []*fileError) {
 	const maxProblems = 20
 	marks := 0
 	for _, c := range split(content) {
 		if problem := tooDense(c, &marks); problem != nil {
-			return nil, []*Problem{problem}
+			return nil, []*fileError{problem}
 		}
 		parsed, problem := c.parse()
 		roots = append(roots, parsed...)
@@ -60,7 +60,7 @@ func startsDocument(line []byte) bool {
 }
 
 // tooDense refuses a file that is bound to exceed maxValues before the parser spends memory on it.
-func tooDense(c chunk, marks *int) *Problem {
+func tooDense(c chunk, marks *int) *fileError {
 	*marks += bytes.Count(c.content, []byte(",")) + bytes.Count(c.content, []byte("\n"))
 	if *marks > maxValues {
 		return tooManyValues(0)
@@ -68,7 +68,7 @@ func tooDense(c chunk, marks *int) *Problem {
 	return nil
 }
 
-func (c chunk) parse() ([]*yaml.Node, *Problem) {
+func (c chunk) parse() ([]*yaml.Node, *fileError) {
 	trimmed := bytes.TrimSpace(c.content)
 	if len(trimmed) == 0 || (trimmed[0] != '{' && trimmed[0] != '[') {
 		return c.parseYAML()
@@ -84,7 +84,7 @@ func (c chunk) parse() ([]*yaml.Node, *Problem) {
 
 var yamlErrorPrefix = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
 
-func (c chunk) parseYAML() ([]*yaml.Node, *Problem) {
+func (c chunk) parseYAML() ([]*yaml.Node, *fileError) {
 	var roots []*yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(c.content)); ; {
 		var document yaml.Node
@@ -100,8 +100,8 @@ func (c chunk) parseYAML() ([]*yaml.Node, *Problem) {
 	}
 }
 
-func (c chunk) yamlProblem(err error) *Problem {
-	problem := &Problem{Line: c.linesBefore + 1, Message: err.Error()}
+func (c chunk) yamlProblem(err error) *fileError {
+	problem := &fileError{Line: c.linesBefore + 1, Message: err.Error()}
 	if match := yamlErrorPrefix.FindStringSubmatch(problem.Message); match != nil {
 		problem.Message = problem.Message[len(match[0]):]
 		if line, err := strconv.Atoi(match[1]); err == nil {

@@ -15,23 +15,23 @@ import (
 const isRequired = "is missing; add it, and check that the file is complete"
 
 // validate refuses what the API server or OLM is sure to, which also catches most files that were cut off.
-func validate(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) *Problem {
+func validate(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) *fileError {
 	if problem := validateMetadata(csv, root); problem != nil {
 		return problem
 	}
 	install := csv.Spec.InstallStrategy
 	line := lineOf(root, "spec", "install", "spec", "deployments")
 	if install.StrategySpec.DeploymentSpecs == nil {
-		return &Problem{Line: line, Field: "spec.install.spec.deployments", Message: isRequired}
+		return &fileError{Line: line, Field: "spec.install.spec.deployments", Message: isRequired}
 	}
 	nodes := child(child(child(child(root, "spec"), "install"), "spec"), "deployments").Content
 	for i, d := range install.StrategySpec.DeploymentSpecs {
 		if missing := missingIn(d); missing != "" {
-			return &Problem{Line: nodes[i].Line, Field: fmt.Sprintf("spec.install.spec.deployments[%d].%s", i, missing), Message: isRequired}
+			return &fileError{Line: nodes[i].Line, Field: fmt.Sprintf("spec.install.spec.deployments[%d].%s", i, missing), Message: isRequired}
 		}
 	}
 	if install.StrategyName == "" {
-		return &Problem{Line: lineOf(root, "spec", "install"), Field: "spec.install.strategy", Message: isRequired}
+		return &fileError{Line: lineOf(root, "spec", "install"), Field: "spec.install.strategy", Message: isRequired}
 	}
 	return nil
 }
@@ -48,9 +48,9 @@ func missingIn(d v1alpha1.StrategyDeploymentSpec) string {
 	return ""
 }
 
-func validateMetadata(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) *Problem {
-	invalid := func(key, path, message string) *Problem {
-		return &Problem{Line: lineOf(root, "metadata", key), Field: "metadata." + key + path, Message: message}
+func validateMetadata(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) *fileError {
+	invalid := func(key, path, message string) *fileError {
+		return &fileError{Line: lineOf(root, "metadata", key), Field: "metadata." + key + path, Message: message}
 	}
 	if csv.Name == "" {
 		return invalid("name", "", isRequired)

@@ -60,11 +60,13 @@ func TestDeploymentOf(t *testing.T) {
 		fields             string
 		available, rolling bool
 	}{
-		"at rest":               {"status: {replicas: 1, updatedReplicas: 1, availableReplicas: 1, conditions: [" + up + "]}", true, false},
-		"new":                   {"status: {}", false, true},
-		"not yet observed":      {"metadata: {generation: 2}, status: {observedGeneration: 1, conditions: [" + done + "]}", false, true},
-		"an old pod is left":    {"status: {replicas: 2, updatedReplicas: 1, availableReplicas: 1, conditions: [" + up + "]}", true, true},
-		"a node reboots":        {"spec: {replicas: 2}, status: {replicas: 2, updatedReplicas: 2, availableReplicas: 1, conditions: [" + up + "," + done + "]}", true, false},
+		"at rest":            {"status: {replicas: 1, updatedReplicas: 1, availableReplicas: 1, conditions: [" + up + "]}", true, false},
+		"new":                {"status: {}", false, true},
+		"not yet observed":   {"metadata: {generation: 2}, status: {observedGeneration: 1, conditions: [" + done + "]}", false, true},
+		"an old pod is left": {"status: {replicas: 2, updatedReplicas: 1, availableReplicas: 1, conditions: [" + up + "]}", true, true},
+		"a node reboots": {
+			"spec: {replicas: 2}, status: {replicas: 2, updatedReplicas: 2, availableReplicas: 1, conditions: [" + up + "," + done + "]}", true, false,
+		},
 		"available with no pod": {"status: {replicas: 1, updatedReplicas: 1, conditions: [" + up + "," + done + "]}", false, false},
 	}
 	for name, tc := range tests {

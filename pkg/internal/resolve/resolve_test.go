@@ -106,10 +106,12 @@ func TestResolve(t *testing.T) {
 		want           []string
 		says, installs string
 	}{
-		"one owner":             {given: with{withNeighbour("old.v1", "A", false), withCatalog("ns/c", 0, a1)}, want: []string{"Installed old.v1"}},
-		"another manifest":      {given: with{withNeighbour("m.v1", "A", true)}, want: []string{"InManifests m.v1"}},
-		"one CSV counts once":   {given: with{withNeighbour("m.v1", "AA", true), withNeighbour("m.v1", "A", false)}, want: []string{"Installed m.v1"}},
-		"several owners":        {given: with{withNeighbour("m.v2", "A", false), withNeighbour("m.v1", "A", false)}, want: []string{"MultipleOwners"}, says: "m.v1 and m.v2"},
+		"one owner":           {given: with{withNeighbour("old.v1", "A", false), withCatalog("ns/c", 0, a1)}, want: []string{"Installed old.v1"}},
+		"another manifest":    {given: with{withNeighbour("m.v1", "A", true)}, want: []string{"InManifests m.v1"}},
+		"one CSV counts once": {given: with{withNeighbour("m.v1", "AA", true), withNeighbour("m.v1", "A", false)}, want: []string{"Installed m.v1"}},
+		"several owners": {
+			given: with{withNeighbour("m.v2", "A", false), withNeighbour("m.v1", "A", false)}, want: []string{"MultipleOwners"}, says: "m.v1 and m.v2",
+		},
 		"already served":        {given: with{withServing(Serving{Served: true}), withCatalog("ns/c", 0, a1)}, want: []string{"AlreadyServed"}},
 		"discovery fails":       {given: with{withServing(Serving{Error: "503"}), withCatalog("ns/c", 0, a1)}, want: []string{"DiscoveryFailed"}},
 		"no provider":           {given: with{withCatalog("ns/c", 0, b1)}, want: []string{"NoProvider"}},
@@ -137,11 +139,14 @@ func TestResolve(t *testing.T) {
 			given: with{requiring("AB"), withCatalog("ns/c", 0, head("a.v1", "A", "X"), b1)},
 			want:  []string{"InCatalog a.v1 ns/c", "InCatalog b.v1 ns/c", "NoProvider"}, installs: "b",
 		},
-		"a package in range":     {given: with{withCatalog("ns/c", 0, needsB(">=1.0.0"), b1)}, want: []string{"InCatalog a.v1 ns/c", "InCatalog b.v1 ns/c"}, installs: "b a"},
+		"a package in range": {
+			given: with{withCatalog("ns/c", 0, needsB(">=1.0.0"), b1)}, want: []string{"InCatalog a.v1 ns/c", "InCatalog b.v1 ns/c"}, installs: "b a",
+		},
 		"a package out of range": {given: with{withCatalog("ns/c", 0, needsB(">1.0.0"), b1)}, want: []string{"InCatalog a.v1 ns/c", "NotInDefaultChannel"}},
 		"an unreadable range":    {given: with{withCatalog("ns/c", 0, needsB("recent"), b1)}, want: []string{"InCatalog a.v1 ns/c", "UnevaluatedConstraint"}},
 		"a package installed in range": {
-			given: with{withNeighbour("b.v3", "", false), withCatalog("ns/c", 0, needsB(">2.0.0"))}, want: []string{"InCatalog a.v1 ns/c", "Installed b.v3"}, installs: "a",
+			given: with{withNeighbour("b.v3", "", false), withCatalog("ns/c", 0, needsB(">2.0.0"))},
+			want:  []string{"InCatalog a.v1 ns/c", "Installed b.v3"}, installs: "a",
 		},
 		"a package installed out of range": {
 			given: with{withNeighbour("b.v1", "", false), withCatalog("ns/c", 0, needsB(">2.0.0"))}, want: []string{"InCatalog a.v1 ns/c", "VersionConflict"},
