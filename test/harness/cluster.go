@@ -31,6 +31,9 @@ import (
 	"github.com/psm-project/psm/test/fixture"
 )
 
+// envtest logs through this, and complains if it is never set.
+func init() { log.SetLogger(logr.Discard()) }
+
 // Cluster is a running control plane, with an administrator's client.
 type Cluster struct {
 	client.WithWatch
@@ -49,7 +52,6 @@ type Feature func(*Cluster) error
 
 // Start starts a control plane. The caller must Stop it.
 func Start(features ...Feature) (_ *Cluster, err error) {
-	log.SetLogger(logr.Discard())
 	c := &Cluster{}
 	if c.Assets, err = Assets(); err != nil {
 		return nil, err

@@ -42,6 +42,18 @@ func (w *World) CreateCSV(options ...fixture.Option) *fixture.CSV {
 	return csv
 }
 
+// StoredSpec returns a CSV's spec, with options applied, as the API server would store it.
+func (w *World) StoredSpec(csv *fixture.CSV, options ...fixture.Option) v1alpha1.ClusterServiceVersionSpec {
+	w.Helper()
+	csv = csv.DeepCopy()
+	for _, option := range options {
+		option(csv)
+	}
+	csv.Namespace, csv.Name = w.Namespace, "dry-run"
+	require.NoError(w, w.Cluster.Create(w.Context(), csv, client.DryRunAll))
+	return csv.Spec
+}
+
 // AwaitCSV waits until the CSV exists and check's assertions hold.
 func (w *World) AwaitCSV(name string, check func(*assert.CollectT, *fixture.CSV)) (csv *fixture.CSV) {
 	w.Helper()

@@ -29,8 +29,9 @@ const (
 	Patience = 90 * time.Second
 	poll     = 50 * time.Millisecond
 
-	// PackageServer is the embedded CSV's name, and PackageServerImage the image that psm is given for it.
-	PackageServer      = "packageserver"
+	// PackageServer is the embedded CSV's name.
+	PackageServer = "packageserver"
+	// PackageServerImage is the image that psm is given for it.
 	PackageServerImage = "registry.example/olm:1"
 )
 
