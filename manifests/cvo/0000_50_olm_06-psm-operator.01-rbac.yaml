@@ -1,0 +1,92 @@
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: package-server-manager
+  namespace: openshift-operator-lifecycle-manager
+  annotations:
+    capability.openshift.io/name: OperatorLifecycleManager
+    include.release.openshift.io/self-managed-high-availability: "true"
+rules:
+  - apiGroups: [operators.coreos.com]
+    resources: [clusterserviceversions]
+    verbs: [get, list, watch, create, update]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch, create]
+  # To explain ill health.
+  - apiGroups: [""]
+    resources: [pods, services]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets]
+    verbs: [list, watch]
+  - apiGroups: [operators.coreos.com]
+    resources: [operatorgroups]
+    verbs: [list, watch]
+  # Status and pauses.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch, create, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [packageserver-controller-lock]
+    verbs: [update]
+  # The embedded CSV waits for this account, and for its role and binding.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [olm-operator-serviceaccount]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: package-server-manager
+  namespace: openshift-operator-lifecycle-manager
+  annotations:
+    capability.openshift.io/name: OperatorLifecycleManager
+    include.release.openshift.io/self-managed-high-availability: "true"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: package-server-manager}
+subjects:
+  - {kind: ServiceAccount, namespace: openshift-operator-lifecycle-manager, name: package-server-manager}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: package-server-manager
+  annotations:
+    capability.openshift.io/name: OperatorLifecycleManager
+    include.release.openshift.io/self-managed-high-availability: "true"
+rules:
+  - apiGroups: [config.openshift.io]
+    resources: [infrastructures, apiservers]
+    resourceNames: [cluster]
+    verbs: [list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: ["system:controller:operator-lifecycle-manager"]
+    verbs: [list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [olm-operator-binding-openshift-operator-lifecycle-manager]
+    verbs: [list, watch]
+  # To check who asks for metrics.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: package-server-manager
+  annotations:
+    capability.openshift.io/name: OperatorLifecycleManager
+    include.release.openshift.io/self-managed-high-availability: "true"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: package-server-manager}
+subjects:
+  - {kind: ServiceAccount, namespace: openshift-operator-lifecycle-manager, name: package-server-manager}

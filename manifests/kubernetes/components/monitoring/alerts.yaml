@@ -1,0 +1,54 @@
+# The release payload has the same rules, and a test keeps the two equal.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: psm
+  namespace: olm
+  labels: {app.kubernetes.io/name: psm}
+spec:
+  groups:
+    # Each rule aggregates the pod away, so that a new leader does not restart its clock.
+    - name: psm
+      rules:
+        - alert: PSMLastingDrift
+          expr: |
+            max by (namespace, name) (psm_component_condition{condition="InSync"} != 1 and ignoring (condition) psm_component_enforced == 1)
+              unless on (namespace, name) (psm_component_condition{condition="Paused"} == 1 or psm_component_fight)
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: A CSV does not match its manifest.
+            description: CSV {{ $labels.namespace }}/{{ $labels.name }} has been out of sync for 15 minutes.
+            runbook_url: https://github.com/psm-project/psm/blob/main/docs/alerts.md#psmlastingdrift
+        - alert: PSMFight
+          expr: max by (namespace, name, rival) (psm_component_fight)
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Another writer keeps changing a CSV.
+            description: CSV {{ $labels.namespace }}/{{ $labels.name }} keeps being changed by {{ $labels.rival }}.
+            runbook_url: https://github.com/psm-project/psm/blob/main/docs/alerts.md#psmfight
+        - alert: PSMLongPause
+          expr: max by (namespace, name) (psm_component_condition{condition="Paused"} == 1)
+          for: 4h
+          labels: {severity: info}
+          annotations:
+            summary: A CSV has been paused for long.
+            description: CSV {{ $labels.namespace }}/{{ $labels.name }} has not been enforced for 4 hours.
+            runbook_url: https://github.com/psm-project/psm/blob/main/docs/alerts.md#psmlongpause
+        - alert: PSMComponentDegraded
+          expr: max by (namespace, name) (psm_component_condition{condition="Degraded"} == 1)
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: A component has a lasting fault.
+            description: CSV {{ $labels.namespace }}/{{ $labels.name }} is degraded.
+            runbook_url: https://github.com/psm-project/psm/blob/main/docs/alerts.md#psmcomponentdegraded
+        - alert: PSMAbsent
+          expr: absent(psm_leader == 1)
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: No psm is enforcing.
+            description: No psm has reported itself as leader for 10 minutes.
+            runbook_url: https://github.com/psm-project/psm/blob/main/docs/alerts.md#psmabsent

@@ -1,0 +1,96 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: psm
+  namespace: olm
+---
+# What psm needs in each namespace where it enforces a CSV. Bind it with a RoleBinding there, never for the whole cluster.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: psm-enforcer
+rules:
+  - apiGroups: [operators.coreos.com]
+    resources: [clusterserviceversions]
+    verbs: [get, list, watch, create, update]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list, watch, create]
+  # To explain ill health.
+  - apiGroups: [""]
+    resources: [pods, services]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments, replicasets]
+    verbs: [list, watch]
+  - apiGroups: [operators.coreos.com]
+    resources: [operatorgroups]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: psm-enforcer
+  namespace: olm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: psm-enforcer}
+subjects:
+  - {kind: ServiceAccount, namespace: olm, name: psm}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: psm
+  namespace: olm
+rules:
+  # Status and pauses.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch, create, update]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [packageserver-controller-lock]
+    verbs: [update]
+  # The embedded CSV waits for this account, and for its role and binding.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [olm-operator-serviceaccount]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: psm
+  namespace: olm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: psm}
+subjects:
+  - {kind: ServiceAccount, namespace: olm, name: psm}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: psm
+rules:
+  # Without this the answer is Forbidden, which does not show that the cluster is not OpenShift.
+  - apiGroups: [config.openshift.io]
+    resources: [infrastructures, apiservers]
+    resourceNames: [cluster]
+    verbs: [list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: ["system:controller:operator-lifecycle-manager"]
+    verbs: [list, watch]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings]
+    resourceNames: [olm-operator-binding-olm]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: psm
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: psm}
+subjects:
+  - {kind: ServiceAccount, namespace: olm, name: psm}
