@@ -135,7 +135,7 @@ func (s *session) connect(key resolve.CatalogKey, address string) (*catalog.Clie
 
 func (s *session) explain(ctx context.Context, key resolve.CatalogKey, address string, err error) string {
 	message := text.Line(err.Error(), 300)
-	if deadline, _ := ctx.Deadline(); !time.Now().Before(deadline) {
+	if deadline, limited := ctx.Deadline(); limited && !time.Now().Before(deadline) {
 		message = fmt.Sprintf("no answer from %s within %s; see --catalog-timeout", address, s.Timeout)
 	}
 	if host, _, _ := net.SplitHostPort(address); strings.HasSuffix(host, ".svc") || strings.Contains(host, ".svc.") {
