@@ -1,31 +1,59 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+# IMAGE is where `make image` pushes. Without it, the image goes to a tarball in DIST.
+IMAGE ?=
+ARCH ?= $(shell go env GOARCH)
+DIST ?= dist
+PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
+SEEDS ?= 1,2,3,4,5
+BENCH ?= .
 
 # grpcnotrace drops gRPC's debug pages. Their templates call methods by name,
 # which stops the linker from dropping any exported method at all.
 BUILD = CGO_ENABLED=0 go build -trimpath -tags grpcnotrace \
 	-ldflags '-s -w -X github.com/psm-project/psm/pkg/cli.version=$(VERSION)'
+RELEASE = go -C cmd/release run . -root '$(CURDIR)' -out '$(abspath $(DIST))' -version '$(VERSION)'
+WITH_BUILT = PSM_BINARY='$(CURDIR)/bin/psm'
 
-.PHONY: build demo playground test lint generate clean
+.PHONY: build demo playground test lint soak bench image dist generate clean FORCE
 
 build:
 	$(BUILD) -o bin/psm ./cmd/psm
 
+bin/%/psm: FORCE
+	GOOS=$(word 1,$(subst -, ,$*)) GOARCH=$(word 2,$(subst -, ,$*)) $(BUILD) -o $@ ./cmd/psm
+
 bin/demo: build
-	CGO_ENABLED=0 go build -o bin/demo ./test/demo
+	go build -o bin/demo ./test/demo
 
 demo: bin/demo
-	@PSM_BINARY=bin/psm bin/demo
+	@$(WITH_BUILT) bin/demo
 
 playground: bin/demo
-	@PSM_BINARY=bin/psm bin/demo -playground
+	@$(WITH_BUILT) bin/demo -playground
 
+# One package at a time, as several start control planes. Their tests mostly wait, so four share the cores.
 test:
-	go test -race -timeout 45m ./...
+	go test -race -p 1 -parallel 4 -timeout 30m ./...
+	go -C cmd/release test -timeout 30m ./...
 
 lint:
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go vet ./...
 	golangci-lint run
+	cd cmd/release && go vet ./... && golangci-lint run
+
+soak: build
+	$(WITH_BUILT) go test -v -count 1 -timeout 2h ./test/soak -soak.seeds $(SEEDS) -soak.operations 2000
+
+bench: build
+	$(WITH_BUILT) go test -p 1 -run '^$$' -timeout 1h -bench '$(BENCH)' -benchtime 1x ./test/bench
+	go test -run '^$$' -bench '$(BENCH)' ./pkg/internal/dependency
+
+image: bin/linux-$(ARCH)/psm
+	$(RELEASE) -push '$(IMAGE)' image linux-$(ARCH)
+
+dist: $(PLATFORMS:%=bin/%/psm)
+	$(RELEASE) archives $(PLATFORMS)
 
 generate:
 	go generate ./...
