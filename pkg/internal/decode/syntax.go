@@ -108,12 +108,27 @@ func (c chunk) yamlProblem(err error) *fileError {
 			problem.Line = c.linesBefore + line
 		}
 	}
-	advice := "check the indentation and quotes there, and that the file is complete"
-	if bytes.Contains(c.content, []byte("\n\t")) {
-		advice = "indent with spaces, not tabs"
-	}
-	problem.Message = "is not valid YAML: " + problem.Message + "; " + advice
+	problem.Message = "is not valid YAML: " + problem.Message + "; " + c.advice()
 	return problem
+}
+
+// likelyCauses are what pasting leaves in a file, and the parser's messages do not name.
+var likelyCauses = []struct {
+	sign   *regexp.Regexp
+	advice string
+}{
+	{regexp.MustCompile("(?m)^```"), "remove the Markdown fence"},
+	{regexp.MustCompile(`(?m)^\t`), "indent with spaces, not tabs"},
+	{regexp.MustCompile(`(?m)(^ *-?|:)\x{A0}`), "replace the no-break spaces (U+00A0) with plain ones"},
+}
+
+func (c chunk) advice() string {
+	for _, cause := range likelyCauses {
+		if cause.sign.Match(c.content) {
+			return cause.advice
+		}
+	}
+	return "check the indentation and quotes there, and that the file is complete"
 }
 
 func shiftLines(n *yaml.Node, by int) {

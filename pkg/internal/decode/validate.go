@@ -30,10 +30,16 @@ func validate(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) *fileError {
 			return &fileError{Line: nodes[i].Line, Field: fmt.Sprintf("spec.install.spec.deployments[%d].%s", i, missing), Message: isRequired}
 		}
 	}
-	if install.StrategyName == "" {
+	switch install.StrategyName {
+	case v1alpha1.InstallStrategyNameDeployment:
+		return nil
+	case "":
 		return &fileError{Line: lineOf(root, "spec", "install"), Field: "spec.install.strategy", Message: isRequired}
 	}
-	return nil
+	return &fileError{
+		Line: lineOf(root, "spec", "install", "strategy"), Field: "spec.install.strategy",
+		Message: fmt.Sprintf("is %.40q; write deployment, the only one that OLM installs", install.StrategyName),
+	}
 }
 
 func missingIn(d v1alpha1.StrategyDeploymentSpec) string {
