@@ -37,7 +37,9 @@ func BenchmarkConverge(b *testing.B) {
 	for _, count := range []int{100, 1000} {
 		b.Run(fmt.Sprint("manifests=", count), func(b *testing.B) {
 			w := newWorld(b, harness.OLM)
-			other, csv := harness.NewWorld(b, w.Cluster), sized(b)
+			warmUp, other, csv := harness.NewWorld(b, w.Cluster), harness.NewWorld(b, w.Cluster), sized(b)
+			// The server delays creates for the first seconds of a CRD, which would count against the bare clients.
+			createAll(warmUp, 100, func(i int) client.Object { return csv(warmUp.Namespace, i) })
 			bare := untilCreated(other, count, func() { createAll(other, count, func(i int) client.Object { return csv(other.Namespace, i) }) })
 			writeManifests(b, w, count)
 			var psm *harness.Process
