@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -92,6 +93,7 @@ func (o *startOptions) run(cmd *cobra.Command) error {
 	}
 
 	logr.FromContextOrDiscard(ctx).Info("Starting psm", "version", currentVersion(), "instance", config.Owner.String(), "manifests", len(loaded.Set.All()))
+	warnOfTightMemoryLimit(ctx)
 	feed := followManifests(ctx, loader, loaded, config.Ignore)
 	enforce := func(ctx context.Context) error { return engine.Run(ctx, c, config, feed) }
 	if o.withoutElection {
@@ -121,6 +123,14 @@ func (o *startOptions) config(set *desired.Set) (engine.Config, error) {
 		}
 	}
 	return config, errors.Join(ignoreErr, catalogErr, operatorErr)
+}
+
+// warnOfTightMemoryLimit is for the stock Deployment, whose 5MiB keeps the garbage collector running all the time.
+func warnOfTightMemoryLimit(ctx context.Context) {
+	const leastHarmless = 16 << 20
+	if limit := debug.SetMemoryLimit(-1); limit < leastHarmless {
+		logr.FromContextOrDiscard(ctx).Info("GOMEMLIMIT is so low that it costs CPU and slows repairs; raise it to 32MiB", "bytes", limit)
+	}
 }
 
 // followManifests reloads in the background, on a standby too, which then has the last good version of a broken file.

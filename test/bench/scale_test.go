@@ -44,6 +44,7 @@ func BenchmarkConverge(b *testing.B) {
 			writeManifests(b, w, count)
 			var psm *harness.Process
 			took := untilCreated(w, count, func() { psm = startDirect(w, "--manifests", w.Folder) })
+			b.ReportMetric(cpuTime(b, psm).Seconds(), "CPU-s")
 			harness.Until(b, func() bool { return len(w.Statuses()) == count }, "the status lacks components")
 			b.ReportMetric(took.Seconds(), "s")
 			b.ReportMetric(took.Seconds()/bare.Seconds(), "x-bare")

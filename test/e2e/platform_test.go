@@ -3,6 +3,7 @@ package e2e
 import (
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 
 	configv1 "github.com/openshift/api/config/v1"
@@ -102,4 +103,17 @@ func TestIdlePSMIsQuiet(t *testing.T) {
 	awaitMore(w, 1, renews)
 	assert.Empty(t, slices.DeleteFunc(w.Proxy.Requests(all)[settled:], func(r harness.Request) bool { return renews(r) || r.Watches() }))
 	assert.Empty(t, w.Proxy.Requests(of("catalogsources")), "it requires nothing")
+}
+
+func TestWorksUnderTheStockMemoryLimitAndSaysItsCost(t *testing.T) {
+	w := newWorld(t)
+	w.WriteManifest()
+	for limit, warns := range map[string]bool{"5MiB": true, "32MiB": false} {
+		w.Env = append(w.Env, "GOMEMLIMIT="+limit)
+		psm := w.Enforce()
+		w.AwaitImage(fixture.Name, fixture.Image)
+		w.Probe(fixture.Name)
+		psm.Stop()
+		assert.Equal(t, warns, strings.Contains(psm.Log(), "GOMEMLIMIT is so low"), limit)
+	}
 }
