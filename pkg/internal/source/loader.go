@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/text"
 )
@@ -90,19 +92,21 @@ func (l *Loader) Watch(ctx context.Context, changed func(Result)) {
 }
 
 func (l *Loader) load(s *scan) Result {
-	var fresh []*file
-	if l.loaded == nil {
-		fresh = slices.Clone(l.fixed)
-	}
 	files := map[string]*file{}
+	var changed []string
 	for _, path := range slices.Sorted(maps.Keys(s.files)) {
-		f := l.files[path]
-		if f == nil || f.retry || !unchanged(f.info, s.files[path]) {
-			f = readFile(path, s.files[path], l.namespace)
-			f.keepLastGood(path, l.files[path])
-			fresh = append(fresh, f)
+		if f := l.files[path]; f != nil && !f.retry && unchanged(f.info, s.files[path]) {
+			files[path] = f
+		} else {
+			changed = append(changed, path)
 		}
-		files[path] = f
+	}
+	fresh := l.readAll(changed, s)
+	for i, path := range changed {
+		files[path] = fresh[i]
+	}
+	if l.loaded == nil {
+		fresh = slices.Concat(l.fixed, fresh)
 	}
 	for path, f := range l.files {
 		if files[path] == nil && under(path, s.errors) {
@@ -111,6 +115,23 @@ func (l *Loader) load(s *scan) Result {
 	}
 	l.files, l.loaded = files, s
 	return Result{Set: l.set(s), Warnings: warningsOf(fresh)}
+}
+
+// readAll parses side by side, because nothing is enforced until the first load is done.
+func (l *Loader) readAll(paths []string, s *scan) []*file {
+	const mostReaders = 4 // each may hold a file of the largest size
+	files := make([]*file, len(paths))
+	var readers errgroup.Group
+	readers.SetLimit(mostReaders)
+	for i, path := range paths {
+		readers.Go(func() error {
+			files[i] = readFile(path, s.files[path], l.namespace)
+			files[i].keepLastGood(path, l.files[path])
+			return nil
+		})
+	}
+	_ = readers.Wait() // each file holds its own error
+	return files
 }
 
 func under(path string, failed map[string]string) bool {
