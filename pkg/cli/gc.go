@@ -92,7 +92,7 @@ func (o *gcOptions) run(cmd *cobra.Command, _ []string) error {
 	result := gcResult{Ambiguous: itemsOf(slices.DeleteFunc(slices.Clone(objects), func(o *prune.Object) bool { return !o.Incomplete }))}
 	result.Items = itemsOf(orphans)
 	if o.delete && len(orphans) > 0 {
-		say(cmd.ErrOrStderr(), "Found %d orphans. Reading again in %s, in case an owner comes back.", len(orphans), o.grace)
+		say(cmd.ErrOrStderr(), "Orphans found: %d. Reading again in %s, in case an owner comes back.", len(orphans), o.grace)
 		if result.Items, err = o.collect(ctx, orphans, absences); err != nil {
 			return err
 		}

@@ -115,6 +115,7 @@ func TestResolve(t *testing.T) {
 		"already served":        {given: with{withServing(Serving{Served: true}), withCatalog("ns/c", 0, a1)}, want: []string{"AlreadyServed"}},
 		"discovery fails":       {given: with{withServing(Serving{Error: "503"}), withCatalog("ns/c", 0, a1)}, want: []string{"DiscoveryFailed"}},
 		"no provider":           {given: with{withCatalog("ns/c", 0, b1)}, want: []string{"NoProvider"}},
+		"no catalog":            {want: []string{"NoProvider"}, says: "check --global-namespace"},
 		"only in other channel": {given: with{withCatalog("ns/c", 0), withElsewhere}, want: []string{"NotInDefaultChannel"}, says: "channel beta in catalog ns/c"},
 		"deprecated":            {given: with{withCatalog("ns/c", 0, deprecated)}, want: []string{"NotInDefaultChannel"}, says: "deprecated"},
 		"package name":          {given: with{withCatalog("ns/c", 0, z1, a1)}, want: []string{"InCatalog a.v1 ns/c"}, says: "package comes first", installs: "a"},

@@ -76,9 +76,10 @@ func (r *resolution) search(q Question, by *choice, fits func(Bundle) bool) outc
 		return outcome{reason: NotInDefaultChannel, message: "no default channel's head will do; there is " + text.List(elsewhere, 3)}
 	case len(unreadable) > 0:
 		return outcome{reason: NoProvider, message: "no catalog that answered offers it, and these did not answer: " + text.List(unreadable, 5)}
+	case len(r.facts.Catalogs) == 0:
+		return outcome{reason: NoProvider, message: "there is no CatalogSource in scope; check --global-namespace, which is olm with upstream OLM"}
 	}
-	return outcome{reason: NoProvider, message: fmt.Sprintf(
-		"none of the %d catalogs in scope offers it; add one that does, or install a provider", len(r.facts.Catalogs))}
+	return outcome{reason: NoProvider, message: "no catalog in scope offers it; add one that does, or install a provider"}
 }
 
 func (r *resolution) choose(candidates []candidate, by *choice) outcome {
