@@ -6,6 +6,7 @@ DIST ?= dist
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 SEEDS ?= 1,2,3,4,5
 BENCH ?= .
+COUNT ?= 1
 
 # grpcnotrace drops gRPC's debug pages. Their templates call methods by name,
 # which stops the linker from dropping any exported method at all.
@@ -46,8 +47,8 @@ soak: build
 	$(WITH_BUILT) go test -v -count 1 -timeout 2h ./test/soak -soak.seeds $(SEEDS) -soak.operations 2000
 
 bench: build
-	$(WITH_BUILT) go test -p 1 -run '^$$' -timeout 1h -bench '$(BENCH)' -benchtime 1x ./test/bench
-	go test -run '^$$' -bench '$(BENCH)' ./pkg/internal/dependency
+	$(WITH_BUILT) go test -p 1 -run '^$$' -timeout 2h -bench '$(BENCH)' -count $(COUNT) -benchtime 1x ./test/bench
+	go test -run '^$$' -bench '$(BENCH)' -count $(COUNT) ./pkg/internal/dependency
 
 image: bin/linux-$(ARCH)/psm
 	$(RELEASE) -push '$(IMAGE)' image linux-$(ARCH)
