@@ -57,6 +57,7 @@ func TestAvailable(t *testing.T) {
 		"rolling out":              {given: with{installing, rolling}, want: "True/AsExpected"},
 		"an Event makes no fault":  {given: with{withEvent("deployment", "Odd", "", 1)}, want: "True/AsExpected"},
 		"no CSV":                   {given: with{withoutCSV}, want: "False/CSVMissing"},
+		"only a copy":              {given: with{withoutCSV, withSync(No(CopiedCSV, ""))}, want: "False/CSVMissing", mentions: "only OLM's copy"},
 		"being deleted":            {given: with{terminating}, want: "False/Terminating"},
 		"untouched by OLM":         {given: with{withPhase("", "")}, want: "False/NotSeenByOLM", mentions: "OLM has not touched"},
 		"untouched, and no group":  {given: with{withPhase("", ""), withoutGroup}, want: "False/NoOperatorGroup", mentions: "OLM has not touched"},

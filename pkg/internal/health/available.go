@@ -55,6 +55,8 @@ func (o *Observation) blocked() Verdict {
 	switch csv := o.CSV; {
 	case o.Unread.CSVs != nil:
 		return Unknown(DetailMissing, cannotRead("CSVs", o.Unread.CSVs))
+	case csv == nil && o.Sync.Reason == CopiedCSV:
+		return No(CSVMissing, "there is only OLM's copy, which runs nothing here")
 	case csv == nil:
 		return No(CSVMissing, "the CSV does not exist")
 	case csv.Terminating:
