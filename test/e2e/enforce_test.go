@@ -201,3 +201,18 @@ func TestCopiesAreNeverWritten(t *testing.T) {
 	w.Delete(copied)
 	w.AwaitImage(widget, fixture.Image)
 }
+
+func TestAMirrorBehindPSMsOwnWriteCausesNoConflict(t *testing.T) {
+	w := newWorld(t)
+	enforceBoth(w)
+	listsOrWatches := func(r harness.Request) bool {
+		return r.Method == http.MethodGet && strings.HasSuffix(r.Path, "/clusterserviceversions")
+	}
+	w.Proxy.Refuse(http.StatusInternalServerError, listsOrWatches)
+	w.Proxy.DropConnections()
+	for _, image := range []string{"second", "third"} {
+		w.WriteManifest(fixture.WithImage(image))
+		w.AwaitImage(widget, image)
+	}
+	assert.Empty(t, w.Proxy.Requests(func(r harness.Request) bool { return r.WritesCSV() && r.Status == http.StatusConflict }))
+}

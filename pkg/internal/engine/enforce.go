@@ -74,6 +74,8 @@ type pass struct {
 	csvs      *kube.Mirror[cluster.CSV]
 	// csv is nil if there is none.
 	csv *cluster.CSV
+	// mirrored is the resourceVersion that the mirror has, which is empty if it has no CSV.
+	mirrored string
 
 	// record and finding start as the last pass left them, and go back on the board at the end.
 	record  state.Component
@@ -85,7 +87,9 @@ type pass struct {
 type memory struct {
 	writing
 	// stale is set when the mirror has proved wrong, and has the next pass read live.
-	stale        bool
+	stale bool
+	// overwritten is what the mirror had at psm's last write, until it moves on.
+	overwritten  *string
 	claim        claim
 	manifestLost time.Time
 }
@@ -125,7 +129,7 @@ func (e *enforcer) newPass(ctx context.Context, key desired.Key) *pass {
 	}
 }
 
-// read finds the pause and the CSV, with no request unless the mirror has proved stale.
+// read finds the pause and the CSV, with no request unless the mirror is known to be behind.
 func (p *pass) read(ctx context.Context) *outcome {
 	if err := p.view.pauses.Fault(); err != nil {
 		return unreadable("ConfigMap "+state.PausesName, err)
@@ -148,7 +152,7 @@ func (p *pass) read(ctx context.Context) *outcome {
 		}
 		return undecided()
 	}
-	if !p.stale {
+	if !p.mirrorIsBehind() {
 		return nil
 	}
 	live, err := p.cluster.GetCSV(ctx, p.key)
@@ -158,6 +162,17 @@ func (p *pass) read(ctx context.Context) *outcome {
 	}
 	p.csv, p.stale = live, false
 	return nil
+}
+
+// mirrorIsBehind spares psm a conflict with its own write, when a pass starts before the watch has brought that.
+func (p *pass) mirrorIsBehind() bool {
+	if p.csv != nil {
+		p.mirrored = p.csv.ResourceVersion
+	}
+	if p.overwritten != nil && *p.overwritten != p.mirrored {
+		p.overwritten = nil
+	}
+	return p.stale || p.overwritten != nil
 }
 
 // held reports whether psm has been told to leave the CSV alone.

@@ -29,6 +29,9 @@ func (p *pass) write(ctx context.Context, want wish, d *difference) *outcome {
 		p.board.update(p.key, func(c *card) { c.writeErrors++ })
 		return &outcome{verdict: health.No(health.WriteFailed, err.Error()), err: err}
 	}
+	if stored.ResourceVersion != p.mirrored {
+		p.overwritten = new(p.mirrored)
+	}
 	p.learn(want.csv, drift.AsStored(want.csv, stored))
 	p.csv, p.built.written = &cluster.CSV{ObjectMeta: stored.ObjectMeta}, stored.ResourceVersion
 	p.announce(want.live, stored, d)
