@@ -102,7 +102,7 @@ func (d *differ) run(cmd *cobra.Command, names []string, format string) error {
 }
 
 // compare takes the controller's steps, with a dry run in place of the write.
-func (d *differ) compare(ctx context.Context, c *desired.Component) (*diffItem, error) {
+func (d *differ) compare(ctx context.Context, c *desired.Revision) (*diffItem, error) {
 	csv, err := d.cluster.GetCSV(ctx, c.Key())
 	if err != nil {
 		return nil, err
@@ -141,7 +141,7 @@ func (d *differ) compare(ctx context.Context, c *desired.Component) (*diffItem, 
 	return item, err
 }
 
-func (d *differ) build(c *desired.Component, live *cluster.CSV) (*v1alpha1.ClusterServiceVersion, error) {
+func (d *differ) build(c *desired.Revision, live *cluster.CSV) (*v1alpha1.ClusterServiceVersion, error) {
 	facts, err := c.Platform(d.fixedTopology(), d.readTopology, d.readTLS)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", c.Key(), err)

@@ -17,7 +17,7 @@ import (
 // selection is the manifests that a one-shot command works on.
 type selection struct {
 	set        *desired.Set
-	components []*desired.Component
+	components []*desired.Revision
 	// failures are reported at the end, so that one bad manifest costs the others nothing.
 	failures []error
 }
@@ -53,7 +53,7 @@ func (s *shape) load(cmd *cobra.Command, names []string) (*selection, error) {
 		}
 		wanted = append(wanted, key)
 	}
-	picked.components = slices.DeleteFunc(picked.components, func(c *desired.Component) bool { return !slices.Contains(wanted, c.Key()) })
+	picked.components = slices.DeleteFunc(picked.components, func(c *desired.Revision) bool { return !slices.Contains(wanted, c.Key()) })
 	return picked, nil
 }
 

@@ -147,7 +147,7 @@ func (s *shape) loader(stdin io.Reader) (*source.Loader, error) {
 	return loader, nil
 }
 
-func (s *shape) packageServer() (*desired.Component, error) {
+func (s *shape) packageServer() (*desired.Revision, error) {
 	settings := desired.PackageServer{
 		Name: s.name, Namespace: s.namespace, Image: s.packageServerImage(), Interval: s.interval, GlobalNamespace: s.globalNamespace,
 	}

@@ -151,7 +151,7 @@ func followManifests(ctx context.Context, loader *source.Loader, first source.Re
 	}
 	report(first)
 	for _, rule := range rules {
-		if !slices.ContainsFunc(first.Set.All(), func(c *desired.Component) bool { return desired.Named(c.Key(), rule.Name) }) {
+		if !slices.ContainsFunc(first.Set.All(), func(c *desired.Revision) bool { return desired.Named(c.Key(), rule.Name) }) {
 			log.Info("An --ignore rule names no manifest; check its spelling", "name", rule.Name)
 		}
 	}

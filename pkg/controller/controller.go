@@ -66,7 +66,7 @@ func setOf(options Options) (*desired.Set, error) {
 	if len(options.Manifests) == 0 {
 		return nil, errors.New("no manifest was given")
 	}
-	var components []*desired.Component
+	var components []*desired.Revision
 	for i, manifest := range options.Manifests {
 		if manifest == nil {
 			return nil, fmt.Errorf("manifest %d is nil", i)

@@ -22,7 +22,7 @@ type podInterest struct {
 	components []desired.Key
 }
 
-func interestOf(components []*desired.Component) *interest {
+func interestOf(components []*desired.Revision) *interest {
 	i := &interest{deployments: map[string][]desired.Key{}, services: map[string]bool{}, selectors: map[string]*podInterest{}}
 	for _, c := range components {
 		i.all = append(i.all, c.Key())

@@ -122,7 +122,7 @@ func (w *Workloads) Use(set *desired.Set) {
 }
 
 // Observe fills in what is known of a component's workloads, without waiting for anything. csv may be nil.
-func (w *Workloads) Observe(c *desired.Component, csv *CSV, o *health.Observation) {
+func (w *Workloads) Observe(c *desired.Revision, csv *CSV, o *health.Observation) {
 	o.Unread.Deployments, o.Unread.Services = w.deployments.Fault(), w.services.Fault()
 	o.Unread.Pods = cmp.Or(w.pods.Err(), w.replicaSets.Err())
 	o.Unread.DeploymentsPending = errors.Is(o.Unread.Deployments, kube.ErrNotRead) || errors.Is(w.groups.Err(), kube.ErrNotRead)

@@ -38,7 +38,7 @@ type Resolver struct {
 }
 
 // Resolve finds providers for what a component requires. It fails only if the catalogs cannot be listed.
-func (r *Resolver) Resolve(ctx context.Context, c *desired.Component, neighbours []resolve.Neighbour) (resolve.Result, error) {
+func (r *Resolver) Resolve(ctx context.Context, c *desired.Revision, neighbours []resolve.Neighbour) (resolve.Result, error) {
 	facts := &resolve.Facts{
 		Name: c.CSV.Name, Requires: resolve.Required(c.CSV), Neighbours: neighbours,
 		Serving: map[resolve.API]resolve.Serving{}, Answers: map[resolve.Question]resolve.Answer{}, Unreadable: map[resolve.CatalogKey]string{},

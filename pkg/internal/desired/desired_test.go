@@ -57,10 +57,10 @@ func TestBuildNeverGuesses(t *testing.T) {
 }
 
 func TestSuccessor(t *testing.T) {
-	component := func(name, replaces string) *Component {
-		return &Component{CSV: fixture.New(fixture.WithName(name), fixture.WithReplaces(replaces))}
+	component := func(name, replaces string) *Revision {
+		return &Revision{CSV: fixture.New(fixture.WithName(name), fixture.WithReplaces(replaces))}
 	}
-	set := NewSet([]*Component{component("v2", "v1"), component("self", "self"), component("twice", "old"), component("twice", "")}, Sources{})
+	set := NewSet([]*Revision{component("v2", "v1"), component("self", "self"), component("twice", "old"), component("twice", "")}, Sources{})
 	for name, want := range map[string]string{"v1": "v2", "v2": "", "self": "", "old": ""} {
 		assert.Equal(t, want, set.Successor(Key{Name: name}), name)
 	}

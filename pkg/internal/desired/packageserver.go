@@ -22,7 +22,7 @@ type PackageServer struct {
 }
 
 // Component applies the settings to the manifest, and asks for all that the stock manager does with it.
-func (s PackageServer) Component(manifest string) (*Component, error) {
+func (s PackageServer) Component(manifest string) (*Revision, error) {
 	const name = "packageserver" // of both the deployment and its container
 	options := []component.Option{
 		component.WithName(s.Name),
@@ -47,7 +47,7 @@ func (s PackageServer) Component(manifest string) (*Component, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Component{
+	return &Revision{
 		Source: EmbeddedSource, CSV: csv, FollowsTopology: true, Permanent: true,
 		TLSFlagsFor: &Container{Deployment: name, Name: name},
 		Prerequisites: []Prerequisite{

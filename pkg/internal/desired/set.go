@@ -10,8 +10,8 @@ import (
 
 // Set is everything that an instance enforces at one moment. It is read-only.
 type Set struct {
-	components  map[Key]*Component
-	byNamespace map[string][]*Component
+	components  map[Key]*Revision
+	byNamespace map[string][]*Revision
 	clashes     map[Key]string
 	successors  map[Key]string
 	sources     Sources
@@ -28,13 +28,13 @@ type Sources struct {
 }
 
 // NewSet gathers components. Those that name the same CSV clash, whatever their order.
-func NewSet(components []*Component, sources Sources) *Set {
+func NewSet(components []*Revision, sources Sources) *Set {
 	s := &Set{
-		components: map[Key]*Component{}, byNamespace: map[string][]*Component{},
+		components: map[Key]*Revision{}, byNamespace: map[string][]*Revision{},
 		clashes: map[Key]string{}, successors: map[Key]string{}, sources: sources,
 	}
 	files := map[Key][]string{}
-	for _, c := range slices.SortedFunc(slices.Values(components), func(a, b *Component) int {
+	for _, c := range slices.SortedFunc(slices.Values(components), func(a, b *Revision) int {
 		return cmp.Or(CompareKeys(a.Key(), b.Key()), cmp.Compare(a.Source, b.Source))
 	}) {
 		key := c.Key()
@@ -60,17 +60,17 @@ func CompareKeys(a, b Key) int {
 }
 
 // Get returns nil if no manifest names key.
-func (s *Set) Get(key Key) *Component { return s.components[key] }
+func (s *Set) Get(key Key) *Revision { return s.components[key] }
 
 // In returns the components of a namespace, by name.
-func (s *Set) In(namespace string) []*Component { return s.byNamespace[namespace] }
+func (s *Set) In(namespace string) []*Revision { return s.byNamespace[namespace] }
 
 // Namespaces lists the namespaces that have a component, in order.
 func (s *Set) Namespaces() []string { return slices.Sorted(maps.Keys(s.byNamespace)) }
 
 // All returns the components by namespace and name, clashing ones included.
-func (s *Set) All() []*Component {
-	var all []*Component
+func (s *Set) All() []*Revision {
+	var all []*Revision
 	for _, namespace := range s.Namespaces() {
 		all = append(all, s.In(namespace)...)
 	}
@@ -78,8 +78,8 @@ func (s *Set) All() []*Component {
 }
 
 // Usable returns the components that do not clash.
-func (s *Set) Usable() []*Component {
-	return slices.DeleteFunc(s.All(), func(c *Component) bool { return s.Clash(c.Key()) != "" })
+func (s *Set) Usable() []*Revision {
+	return slices.DeleteFunc(s.All(), func(c *Revision) bool { return s.Clash(c.Key()) != "" })
 }
 
 // Clash says which files define key, if there are several.

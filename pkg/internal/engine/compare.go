@@ -35,7 +35,7 @@ type writing struct {
 
 // build is a desired CSV, kept for as long as its inputs are the same.
 type build struct {
-	component *desired.Component
+	component *desired.Revision
 	platform  platform.Platform
 	csv       *v1alpha1.ClusterServiceVersion
 	digest    string

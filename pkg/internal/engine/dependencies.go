@@ -47,7 +47,7 @@ func newResolver(e *engine) *resolver {
 func (r *resolver) apply(ctx context.Context, set *desired.Set) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	requires := func(c *desired.Component) bool { return resolve.RequiresAny(c.CSV) }
+	requires := func(c *desired.Revision) bool { return resolve.RequiresAny(c.CSV) }
 	for namespace, watch := range r.watches {
 		if !slices.ContainsFunc(set.In(namespace), requires) {
 			watch.stop()

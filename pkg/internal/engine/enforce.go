@@ -70,7 +70,7 @@ type pass struct {
 	key desired.Key
 	set *desired.Set
 	// component is nil if the manifest is gone.
-	component *desired.Component
+	component *desired.Revision
 	csvs      *kube.Mirror[cluster.CSV]
 	// csv is nil if there is none.
 	csv *cluster.CSV

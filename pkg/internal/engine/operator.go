@@ -19,7 +19,7 @@ import (
 // CheckClusterOperator refuses a name that OLM writes itself: the two would overwrite each other.
 func CheckClusterOperator(name string, set *desired.Set) error {
 	const olm = "operator-lifecycle-manager"
-	labelled := func(c *desired.Component) bool { return c.CSV.Labels["olm.clusteroperator.name"] == name }
+	labelled := func(c *desired.Revision) bool { return c.CSV.Labels["olm.clusteroperator.name"] == name }
 	if slices.Contains([]string{olm, olm + "-catalog", olm + "-packageserver"}, name) || slices.ContainsFunc(set.All(), labelled) {
 		return fmt.Errorf("OLM writes the ClusterOperator %s itself; give --cluster-operator another name", name)
 	}

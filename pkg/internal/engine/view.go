@@ -159,7 +159,7 @@ func (v *view) resolveIn(namespace string) {
 }
 
 // platformFor returns the facts that a component needs, and watches no others.
-func (v *view) platformFor(c *desired.Component) (platform.Platform, error) {
+func (v *view) platformFor(c *desired.Revision) (platform.Platform, error) {
 	return c.Platform(v.Topology,
 		func() (component.Topology, error) { return v.topology().Get() },
 		func() (platform.TLS, error) { return v.tls().Get() })

@@ -14,7 +14,7 @@ import (
 // file is the outcome of reading one file.
 type file struct {
 	info       fs.FileInfo
-	components []*desired.Component
+	components []*desired.Revision
 	warnings   []string
 	skipped    []string
 	err        error
@@ -66,7 +66,7 @@ func (f *file) keepLastGood(path string, previous *file) {
 		return
 	}
 	for _, old := range previous.components {
-		if !slices.ContainsFunc(f.components, func(c *desired.Component) bool { return c.Key() == old.Key() }) {
+		if !slices.ContainsFunc(f.components, func(c *desired.Revision) bool { return c.Key() == old.Key() }) {
 			f.components = append(f.components, old)
 		}
 	}

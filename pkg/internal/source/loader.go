@@ -44,8 +44,8 @@ func NewLoader(namespace string, paths []string) *Loader {
 }
 
 // Add includes a component that comes from no file.
-func (l *Loader) Add(c *desired.Component) {
-	l.fixed = append(l.fixed, &file{components: []*desired.Component{c}})
+func (l *Loader) Add(c *desired.Revision) {
+	l.fixed = append(l.fixed, &file{components: []*desired.Revision{c}})
 }
 
 // AddStdin includes what standard input holds, read once.
@@ -145,7 +145,7 @@ func under(path string, failed map[string]string) bool {
 
 func (l *Loader) set(s *scan) *desired.Set {
 	sources := desired.Sources{Errors: maps.Clone(s.errors), EmptyFolders: s.empty, WithoutCSV: map[string]bool{}}
-	var components []*desired.Component
+	var components []*desired.Revision
 	include := func(path string, f *file) {
 		components = append(components, f.components...)
 		if f.err != nil {

@@ -3,6 +3,7 @@ package desired
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,8 +18,8 @@ import (
 // Key is a CSV's namespace and name.
 type Key = types.NamespacedName
 
-// Component is one manifest with its place in the cluster. It is read-only once it is in a Set.
-type Component struct {
+// Revision is one version of a component, with its place in the cluster. It is read-only once it is in a Set.
+type Revision struct {
 	// Source is the file that it came from.
 	Source string
 	// CSV is the manifest, with a namespace.
@@ -31,6 +32,17 @@ type Component struct {
 	Prerequisites []Prerequisite
 	// Permanent keeps the CSV from ever being retired.
 	Permanent bool
+	// Package and Dependencies come from a bundle's metadata, also when only its CSV is enforced.
+	Package      string
+	Dependencies []Dependency
+	// Bundle is nil for a lone CSV.
+	Bundle *Bundle
+}
+
+// Dependency is an entry of a bundle's dependencies.yaml.
+type Dependency struct {
+	Type  string          `json:"type"`
+	Value json.RawMessage `json:"value"`
 }
 
 // Container names a container of one of a CSV's deployments.
@@ -40,7 +52,7 @@ type Container struct{ Deployment, Name string }
 type Prerequisite struct{ Kind, Namespace, Name string }
 
 // New places a manifest, in defaultNamespace unless it has its own. It takes ownership of csv.
-func New(source string, csv *v1alpha1.ClusterServiceVersion, defaultNamespace string) (*Component, error) {
+func New(source string, csv *v1alpha1.ClusterServiceVersion, defaultNamespace string) (*Revision, error) {
 	if csv.Namespace == "" {
 		csv.Namespace = defaultNamespace
 	}
@@ -53,19 +65,19 @@ func New(source string, csv *v1alpha1.ClusterServiceVersion, defaultNamespace st
 	for key := range (Owner{}).Labels() {
 		delete(csv.Labels, key)
 	}
-	return &Component{Source: source, CSV: csv, FollowsTopology: asks}, nil
+	return &Revision{Source: source, CSV: csv, FollowsTopology: asks}, nil
 }
 
 // Key is where the CSV lives.
-func (c *Component) Key() Key { return Key{Namespace: c.CSV.Namespace, Name: c.CSV.Name} }
+func (c *Revision) Key() Key { return Key{Namespace: c.CSV.Namespace, Name: c.CSV.Name} }
 
 // Deployments lists the manifest's deployments.
-func (c *Component) Deployments() []v1alpha1.StrategyDeploymentSpec {
+func (c *Revision) Deployments() []v1alpha1.StrategyDeploymentSpec {
 	return c.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs
 }
 
 // Platform gathers the facts that the component needs, and asks for no others. A topology that is not empty overrides the cluster's.
-func (c *Component) Platform(
+func (c *Revision) Platform(
 	topology component.Topology, readTopology func() (component.Topology, error), readTLS func() (platform.TLS, error),
 ) (platform.Platform, error) {
 	p := platform.Platform{Topology: topology}
@@ -87,7 +99,7 @@ var (
 )
 
 // Build returns a new CSV, shaped to the platform and carrying the given labels as well as its own.
-func (c *Component) Build(p platform.Platform, labels map[string]string) (*v1alpha1.ClusterServiceVersion, error) {
+func (c *Revision) Build(p platform.Platform, labels map[string]string) (*v1alpha1.ClusterServiceVersion, error) {
 	options, err := c.optionsFor(p)
 	if err != nil {
 		return nil, err
@@ -105,7 +117,7 @@ func (c *Component) Build(p platform.Platform, labels map[string]string) (*v1alp
 	return csv, nil
 }
 
-func (c *Component) optionsFor(p platform.Platform) ([]component.Option, error) {
+func (c *Revision) optionsFor(p platform.Platform) ([]component.Option, error) {
 	var options []component.Option
 	if c.FollowsTopology {
 		if p.Topology == "" {
