@@ -39,6 +39,16 @@ func writtenByOthers(key string) bool {
 		strings.HasPrefix(key, "olm.operatorframework.io/statusCopyHash")
 }
 
+// isCopy reports whether a CSV is one that OLM copied from another namespace. It reads what correct then drops.
+func isCopy(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) bool {
+	origin := csv.Labels[v1alpha1.CopiedLabelKey]
+	isMarked := (origin != "" && origin != csv.Namespace) || scalarAt(child(root, "status"), "reason") == string(v1alpha1.CSVReasonCopied)
+	return isMarked && csv.Namespace != "" && csv.Namespace != placeholderNamespace
+}
+
+// placeholderNamespace is what operator-sdk writes for "any".
+const placeholderNamespace = "placeholder"
+
 func correct(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node, notes *notes) {
 	if csv.APIVersion != v1alpha1.ClusterServiceVersionAPIVersion {
 		notes.add(lineOf(root, "apiVersion"), "apiVersion",
@@ -50,14 +60,18 @@ func correct(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node, notes *notes)
 		notes.add(lineOf(root, "metadata", "namespace"), "metadata.namespace", "is not a namespace name; psm's own namespace is used")
 		csv.Namespace = ""
 	}
-	if csv.Namespace == "placeholder" {
+	if csv.Namespace == placeholderNamespace {
 		csv.Namespace = ""
 	}
 
 	drop := func(part string, keys map[string]string, unwanted func(string) bool) {
+		if len(keys) == 0 {
+			return
+		}
+		line := lineOf(root, "metadata", part)
 		for _, key := range slices.Sorted(maps.Keys(keys)) {
 			if unwanted(key) {
-				notes.add(lineOf(root, "metadata", part), "metadata."+part+"."+key, "dropped, because OLM or kubectl writes it")
+				notes.add(line, "metadata."+part+"."+key, "dropped, because OLM or kubectl writes it")
 				delete(keys, key)
 			}
 		}

@@ -1,9 +1,10 @@
-// Package decode turns the bytes of a file into ClusterServiceVersions, as
-// leniently as OLM does, and says by file, line and field what it corrected or
-// could not accept.
+// Package decode turns the bytes of a file into ClusterServiceVersions and other
+// objects, as leniently as OLM does, and says by file, line and field what it
+// corrected or could not accept.
 package decode
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/psm-project/psm/pkg/internal/text"
 )
 
 // Limits on one file. The largest published CSV has 740 kB, about 20,000
@@ -19,10 +22,15 @@ const (
 	MaxFileBytes = 8 << 20
 	maxDepth     = 100
 	maxValues    = 500_000
+	maxErrors    = 10
+	maxKinds     = 50
 )
 
 // ErrTooLarge is the reason for refusing a file above MaxFileBytes.
 var ErrTooLarge = fmt.Errorf("is larger than the limit of %d MiB; keep one CSV in each file", MaxFileBytes>>20)
+
+// ErrEmpty is the reason for refusing a file without a document.
+var ErrEmpty = errors.New("is empty; write a manifest to it, or delete it")
 
 // fileError is something wrong at one place in a file.
 type fileError struct {
@@ -38,21 +46,27 @@ func (p *fileError) Error() string {
 		place = fmt.Sprintf("%s:%d", place, p.Line)
 	}
 	if p.Field != "" {
-		place += ": " + p.Field
+		place += ": " + text.Line(p.Field, 300)
 	}
-	return place + ": " + p.Message
+	return place + ": " + text.Line(p.Message, 500)
 }
 
 // Document is one CSV of a file.
 type Document struct {
-	CSV      *v1alpha1.ClusterServiceVersion
+	CSV *v1alpha1.ClusterServiceVersion
+	// Warnings say what was corrected.
 	Warnings []string
+	// Defects say what was left as it is, and keeps OLM from running the CSV.
+	Defects []string
+	// Copy is set for a copy that OLM made, as `kubectl get csv -A` exports them.
+	Copy bool
 }
 
 // Result is all that a file holds. A bad document costs the others nothing.
 type Result struct {
 	Documents []Document
-	// Skipped has the kinds of the documents that are not CSVs, each once.
+	// Others are the documents that are not CSVs, and Skipped has their kinds, each once.
+	Others  []Object
 	Skipped []string
 	Errors  []error
 }
@@ -65,7 +79,26 @@ func File(name string, data []byte) Result {
 		f.fail(problem)
 		return f.Result
 	}
-	roots, problems := parse(content)
+	return f.decode(parse(content))
+}
+
+// Value decodes a manifest that was computed, and so has no lines to name.
+func Value(name string, compactJSON []byte) Result {
+	roots, problems := parse(compactJSON)
+	for _, root := range roots {
+		shiftLines(root, -1)
+	}
+	return (&file{name: name}).decode(roots, problems)
+}
+
+type file struct {
+	Result
+	name     string
+	budget   budget
+	unlisted int
+}
+
+func (f *file) decode(roots []*yaml.Node, problems []*fileError) Result {
 	for _, p := range problems {
 		f.fail(p)
 	}
@@ -76,19 +109,20 @@ func File(name string, data []byte) Result {
 		}
 		f.add(root, "")
 	}
-	if len(f.Documents)+len(f.Skipped)+len(f.Errors) == 0 {
-		f.fail(&fileError{Message: "is empty; write a ClusterServiceVersion to it, or delete it"})
+	if f.unlisted > 0 {
+		f.Errors = append(f.Errors, fmt.Errorf("%s: %d more errors are not listed", f.name, f.unlisted))
+	}
+	if len(f.Documents)+len(f.Others)+len(f.Errors) == 0 {
+		f.Errors = append(f.Errors, fmt.Errorf("%s: %w", f.name, ErrEmpty))
 	}
 	return f.Result
 }
 
-type file struct {
-	Result
-	name   string
-	budget budget
-}
-
 func (f *file) fail(p *fileError) {
+	if len(f.Errors) == maxErrors {
+		f.unlisted++
+		return
+	}
 	p.File = f.name
 	f.Errors = append(f.Errors, p)
 }
@@ -120,9 +154,10 @@ func (f *file) add(root *yaml.Node, impliedKind string) {
 		f.add(items, strings.TrimSuffix(kind, "List"))
 	case resemblesCSV(root, kind):
 		f.fail(&fileError{Line: root.Line, Field: "kind", Message: fmt.Sprintf(
-			"is %q, but the document looks like a CSV; set it to %s", kind, v1alpha1.ClusterServiceVersionKind)})
+			"is %.60q, but the document looks like a CSV; set it to %s", kind, v1alpha1.ClusterServiceVersionKind)})
 	default:
-		f.skip(kind)
+		f.Others = append(f.Others, Object{File: f.name, Line: root.Line, APIVersion: scalarAt(root, "apiVersion"), Kind: kind, root: root})
+		f.skip(text.Line(kind, 63))
 	}
 }
 
@@ -139,15 +174,16 @@ func (f *file) skip(kind string) {
 	if kind == "" {
 		kind = "a document without a kind"
 	}
-	if !slices.Contains(f.Skipped, kind) {
+	if len(f.Skipped) < maxKinds && !slices.Contains(f.Skipped, kind) {
 		f.Skipped = append(f.Skipped, kind)
 	}
 }
 
 func (f *file) addCSV(root *yaml.Node) {
 	csv := &v1alpha1.ClusterServiceVersion{}
-	filler := &filler{}
+	filler := &filler{subject: "a CSV"}
 	problem := filler.fill(reflect.ValueOf(csv).Elem(), root, "")
+	copied := isCopy(csv, root)
 	if problem == nil {
 		correct(csv, root, &filler.notes)
 		problem = validate(csv, root)
@@ -157,5 +193,7 @@ func (f *file) addCSV(root *yaml.Node) {
 		return
 	}
 	applyDefaults(csv)
-	f.Documents = append(f.Documents, Document{CSV: csv, Warnings: filler.notes.render(f.name)})
+	f.Documents = append(f.Documents, Document{
+		CSV: csv, Warnings: filler.notes.render(f.name), Defects: defectsOf(csv, root).render(f.name), Copy: copied,
+	})
 }

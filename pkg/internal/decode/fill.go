@@ -1,15 +1,18 @@
 package decode
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math"
 	"reflect"
 	"slices"
-	"strings"
-	"sync"
+	"strconv"
 
 	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/psm-project/psm/pkg/internal/text"
 )
@@ -17,7 +20,15 @@ import (
 // filler copies nodes into Go values by their JSON tags. The usual route,
 // through JSON text, would lose the line numbers and how a scalar was written:
 // the version 1.10 would become 1.1, and a date would gain a time.
-type filler struct{ notes notes }
+type filler struct {
+	notes notes
+	// subject is what is being filled, such as "a CSV".
+	subject string
+	// strict makes an error of a field that would be dropped.
+	strict bool
+	// confidential keeps values out of messages.
+	confidential bool
+}
 
 func (f *filler) fill(v reflect.Value, n *yaml.Node, path string) *fileError {
 	if n = unalias(n); isNull(n) {
@@ -41,56 +52,98 @@ func (f *filler) fill(v reflect.Value, n *yaml.Node, path string) *fileError {
 		return f.fillString(v, n, path)
 	case reflect.Bool:
 		if n.Kind != yaml.ScalarNode || n.Decode(v.Addr().Interface()) != nil {
-			return mismatch(n, path, "true or false")
+			return f.mismatch(n, path, "true or false")
+		}
+		return nil
+	case reflect.Float64:
+		if n.Kind != yaml.ScalarNode || n.Decode(v.Addr().Interface()) != nil {
+			return f.mismatch(n, path, "a number, without quotes")
 		}
 		return nil
 	default:
-		return fillInteger(v, n, path)
+		return f.fillInteger(v, n, path)
 	}
 }
 
 func (f *filler) fillStruct(v reflect.Value, n *yaml.Node, path string) *fileError {
-	if n.Kind != yaml.MappingNode {
-		return mismatch(n, path, "a mapping")
-	}
 	layout := layoutOf(v.Type())
-	for _, e := range entries(n) {
-		fieldPath := strings.TrimPrefix(path+"."+e.key, ".")
-		index, known := layout.fields[e.key]
-		switch {
-		case writtenByServer[fieldPath]:
-			f.notes.add(e.line, fieldPath, "dropped, because the cluster writes it")
-		case !known:
-			f.notes.add(e.line, fieldPath, "dropped, because a CSV has no such field"+layout.suggestion(e.key))
-		default:
-			if problem := f.fillEntry(v.FieldByIndex(index), e, fieldPath); problem != nil {
-				return problem
-			}
+	problem := f.eachField(layout, n, path, func(field *structField, e entry, path string) *fileError {
+		if writtenByServer[path] && !f.strict {
+			f.notes.add(e.line, path, "dropped, because the cluster writes it")
+			return nil
 		}
-	}
+		target := v.FieldByIndex(field.Index)
+		problem := f.fill(target, e.value, path)
+		if problem != nil {
+			target.SetZero()
+		}
+		return problem
+	})
 	for _, name := range layout.requiredText {
 		if child(n, name) == nil {
 			f.notes.add(n.Line, path+"."+name, "is missing; set to an empty string, as OLM does")
 		}
 	}
+	return problem
+}
+
+// eachField calls take for each key of a mapping that names a field, and deals with the others.
+func (f *filler) eachField(layout *layout, n *yaml.Node, path string, take func(*structField, entry, string) *fileError) *fileError {
+	if n.Kind != yaml.MappingNode {
+		return f.mismatch(n, path, "a mapping")
+	}
+	all := entries(n)
+	var respelled map[*structField]bool
+	for _, e := range all {
+		field, written := layout.find(e.key), join(path, e.key)
+		isExact := field != nil && field.name == e.key
+		switch {
+		case isExact:
+			if problem := cmp.Or(f.noteRepeated(e, written), take(field, e, written)); problem != nil {
+				return problem
+			}
+		case f.strict && field != nil:
+			return &fileError{Line: e.line, Field: written, Message: "is not a known field; write " + field.name}
+		case f.strict:
+			return &fileError{Line: e.line, Field: written, Message: "is not a known field; use one of " + text.List(slices.Sorted(maps.Keys(layout.exact)), 20)}
+		case field == nil:
+			f.notes.add(e.line, written, "dropped, because "+f.subject+" has no such field")
+		case respelled[field] || slices.ContainsFunc(all, func(other entry) bool { return other.key == field.name }):
+			f.notes.add(e.line, written, "dropped, because "+field.name+" is there too")
+		default:
+			if respelled == nil {
+				respelled = map[*structField]bool{}
+			}
+			respelled[field] = true
+			if problem := take(field, e, join(path, field.name)); problem != nil {
+				f.notes.add(e.line, written, "dropped, because it is no valid "+field.name+": "+problem.Message)
+			} else {
+				f.notes.add(e.line, written, "read as "+field.name+", as OLM does; write it that way")
+			}
+		}
+	}
 	return nil
 }
 
-func (f *filler) fillEntry(v reflect.Value, e entry, path string) *fileError {
+func (f *filler) noteRepeated(e entry, path string) *fileError {
+	if e.repeated && f.strict {
+		return &fileError{Line: e.line, Field: path, Message: "appears more than once; keep one"}
+	}
 	if e.repeated {
 		f.notes.add(e.line, path, "appears more than once; the last value is used")
 	}
-	return f.fill(v, e.value, path)
+	return nil
 }
 
 func (f *filler) fillMap(v reflect.Value, n *yaml.Node, path string) *fileError {
 	if n.Kind != yaml.MappingNode {
-		return mismatch(n, path, "a mapping")
+		return f.mismatch(n, path, "a mapping")
 	}
 	v.Set(reflect.MakeMap(v.Type()))
 	for _, e := range entries(n) {
 		value := reflect.New(v.Type().Elem()).Elem()
-		if problem := f.fillEntry(value, e, path+"."+e.key); problem != nil {
+		entryPath := join(path, e.key)
+		if problem := cmp.Or(f.noteRepeated(e, entryPath), f.fill(value, e.value, entryPath)); problem != nil {
 			return problem
 		}
 		v.SetMapIndex(reflect.ValueOf(e.key).Convert(v.Type().Key()), value)
@@ -100,11 +153,11 @@ func (f *filler) fillMap(v reflect.Value, n *yaml.Node, path string) *fileError 
 
 func (f *filler) fillSlice(v reflect.Value, n *yaml.Node, path string) *fileError {
 	if n.Kind != yaml.SequenceNode {
-		return mismatch(n, path, "a list")
+		return f.mismatch(n, path, "a list")
 	}
 	v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
 	for i, item := range n.Content {
-		if problem := f.fill(v.Index(i), item, fmt.Sprintf("%s[%d]", path, i)); problem != nil {
+		if problem := f.fill(v.Index(i), item, indexed(path, i)); problem != nil {
 			return problem
 		}
 	}
@@ -113,7 +166,7 @@ func (f *filler) fillSlice(v reflect.Value, n *yaml.Node, path string) *fileErro
 
 func (f *filler) fillString(v reflect.Value, n *yaml.Node, path string) *fileError {
 	if n.Kind != yaml.ScalarNode {
-		return mismatch(n, path, "text")
+		return f.mismatch(n, path, "text")
 	}
 	if n.ShortTag() != tagString {
 		f.noteUnquoted(n, path)
@@ -126,20 +179,23 @@ func (f *filler) noteUnquoted(n *yaml.Node, path string) {
 	f.notes.add(n.Line, path, "is an unquoted date, number or boolean; kept as the text that was written")
 }
 
-func fillInteger(v reflect.Value, n *yaml.Node, path string) *fileError {
+func (f *filler) fillInteger(v reflect.Value, n *yaml.Node, path string) *fileError {
 	var number float64
 	tag := n.ShortTag()
 	if (tag != tagInt && tag != tagFloat) || n.Decode(&number) != nil || number != math.Trunc(number) {
-		return mismatch(n, path, "a whole number, without quotes")
+		return f.mismatch(n, path, "a whole number, without quotes")
 	}
 	if n.Decode(v.Addr().Interface()) != nil {
-		return mismatch(n, path, "a smaller number")
+		return f.mismatch(n, path, "a smaller number")
 	}
 	return nil
 }
 
 // fillCustom fills a type that decodes itself, such as a quantity or a version.
 func (f *filler) fillCustom(target json.Unmarshaler, n *yaml.Node, path string) *fileError {
+	if _, isQuantity := target.(*resource.Quantity); isQuantity && isHugeQuantity(bytes.TrimSpace([]byte(n.Value))) {
+		return &fileError{Line: n.Line, Field: path, Message: fmt.Sprintf("%s is not valid here: %v", f.describe(n), errHugeQuantity)}
+	}
 	err := unmarshalInto(target, plain(n))
 	if err != nil && n.Kind == yaml.ScalarNode && n.ShortTag() != tagString {
 		if err = unmarshalInto(target, n.Value); err == nil {
@@ -150,9 +206,9 @@ func (f *filler) fillCustom(target json.Unmarshaler, n *yaml.Node, path string) 
 		return nil
 	}
 	if path == "spec.version" {
-		return mismatch(n, path, "a semantic version such as 1.2.3")
+		return f.mismatch(n, path, "a semantic version such as 1.2.3")
 	}
-	return &fileError{Line: n.Line, Field: path, Message: fmt.Sprintf("%s is not valid here: %v", describe(n), err)}
+	return &fileError{Line: n.Line, Field: path, Message: fmt.Sprintf("%s is not valid here: %v", f.describe(n), err)}
 }
 
 func unmarshalInto(target json.Unmarshaler, value any) error {
@@ -189,61 +245,28 @@ func plain(n *yaml.Node) any {
 	return n.Value
 }
 
-func mismatch(n *yaml.Node, path, wanted string) *fileError {
-	return &fileError{Line: n.Line, Field: path, Message: fmt.Sprintf("is %s; write %s", describe(n), wanted)}
+func (f *filler) mismatch(n *yaml.Node, path, wanted string) *fileError {
+	return &fileError{Line: n.Line, Field: path, Message: fmt.Sprintf("is %s; write %s", f.describe(n), wanted)}
 }
 
-func describe(n *yaml.Node) string {
-	switch n.Kind {
-	case yaml.MappingNode:
+func (f *filler) describe(n *yaml.Node) string {
+	switch {
+	case n.Kind == yaml.MappingNode:
 		return "a mapping"
-	case yaml.SequenceNode:
+	case n.Kind == yaml.SequenceNode:
 		return "a list"
+	case f.confidential:
+		return "something else"
 	default:
 		return fmt.Sprintf("%q", text.Line(n.Value, 60))
 	}
 }
 
-// layout is how a struct looks in JSON.
-type layout struct {
-	fields       map[string][]int
-	requiredText []string
-}
-
-var layouts sync.Map // reflect.Type to *layout
-
-func layoutOf(t reflect.Type) *layout {
-	cached, _ := layouts.Load(t)
-	if l, ok := cached.(*layout); ok {
-		return l
+func join(path, key string) string {
+	if path == "" {
+		return key
 	}
-	l := &layout{fields: map[string][]int{}}
-	l.include(t, nil)
-	layouts.Store(t, l)
-	return l
+	return path + "." + key
 }
 
-func (l *layout) include(t reflect.Type, parent []int) {
-	for i := range t.NumField() {
-		field, index := t.Field(i), append(slices.Clip(parent), i)
-		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
-		switch {
-		case name == "" && field.Anonymous:
-			l.include(field.Type, index)
-		case name != "" && name != "-":
-			l.fields[name] = index
-			if field.Type.Kind() == reflect.String && options == "" {
-				l.requiredText = append(l.requiredText, name)
-			}
-		}
-	}
-}
-
-func (l *layout) suggestion(unknown string) string {
-	for name := range l.fields {
-		if strings.EqualFold(name, unknown) {
-			return "; did you mean " + name + "?"
-		}
-	}
-	return ""
-}
+func indexed(path string, i int) string { return path + "[" + strconv.Itoa(i) + "]" }

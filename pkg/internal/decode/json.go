@@ -13,14 +13,20 @@ import (
 
 // parseJSON builds YAML nodes from JSON, which YAML parsers only nearly
 // accept: they refuse surrogate pairs, and values that follow one another.
-func (c chunk) parseJSON() ([]*yaml.Node, *fileError) {
-	r := &jsonReader{content: c.content, decoder: json.NewDecoder(bytes.NewReader(c.content)), line: c.linesBefore + 1}
+func (c chunk) parseJSON(values *int) ([]*yaml.Node, *fileError) {
+	r := &jsonReader{content: c.content, decoder: json.NewDecoder(bytes.NewReader(c.content)), line: c.linesBefore + 1, values: values}
 	r.decoder.UseNumber()
 	var roots []*yaml.Node
 	for len(bytes.TrimSpace(c.content[r.offset:])) > 0 {
 		root, err := r.value(0)
 		if errors.Is(err, errTooDeep) {
 			return roots, tooDeep(r.line)
+		}
+		if errors.Is(err, errTooMany) {
+			return nil, tooManyValues(r.line)
+		}
+		if comment := c.commentAt(r.offset); err != nil && comment != nil {
+			return roots, comment
 		}
 		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 			return roots, &fileError{Line: r.line, Message: "ends in the middle of a JSON value; check that the file is complete"}
@@ -33,12 +39,32 @@ func (c chunk) parseJSON() ([]*yaml.Node, *fileError) {
 	return roots, nil
 }
 
-var errTooDeep = errors.New("nested too deeply")
+const hasComment = "has a comment, which JSON does not allow; remove it, or write the file as YAML with # comments"
+
+func startsComment(content []byte) bool {
+	return bytes.HasPrefix(content, []byte("//")) || bytes.HasPrefix(content, []byte("/*"))
+}
+
+// commentAt returns an error if the next token after offset is a comment.
+func (c chunk) commentAt(offset int) *fileError {
+	rest := bytes.TrimLeft(c.content[offset:], " \t\n,:")
+	if !startsComment(rest) {
+		return nil
+	}
+	return &fileError{Line: c.linesBefore + 1 + bytes.Count(c.content[:len(c.content)-len(rest)], []byte("\n")), Message: hasComment}
+}
+
+var (
+	errTooDeep = errors.New("nested too deeply")
+	errTooMany = errors.New("too many values")
+)
 
 type jsonReader struct {
 	content      []byte
 	decoder      *json.Decoder
 	offset, line int
+	// values counts what isTooDense cannot: values that follow one another without a comma.
+	values *int
 }
 
 func (r *jsonReader) token() (json.Token, error) {
@@ -52,6 +78,10 @@ func (r *jsonReader) token() (json.Token, error) {
 func (r *jsonReader) value(depth int) (*yaml.Node, error) {
 	if depth > maxDepth {
 		return nil, errTooDeep
+	}
+	*r.values++
+	if *r.values > maxValues {
+		return nil, errTooMany
 	}
 	token, err := r.token()
 	if err != nil {

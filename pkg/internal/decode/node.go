@@ -3,6 +3,8 @@ package decode
 import (
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -72,7 +74,8 @@ type entry struct {
 
 // entries lists a mapping's keys, each once: the last of repeated keys wins, and any key wins over a merged (<<) one.
 func entries(mapping *yaml.Node) []entry {
-	var own, merged []entry
+	own := make([]entry, 0, len(mapping.Content)/2)
+	var merged []entry
 	for pair := range slices.Chunk(mapping.Content, 2) {
 		key, value := unalias(pair[0]), unalias(pair[1])
 		if key.Tag == tagMerge {
@@ -81,8 +84,7 @@ func entries(mapping *yaml.Node) []entry {
 			own = append(own, entry{key: key.Value, line: key.Line, value: value})
 		}
 	}
-	result := make([]entry, 0, len(own)+len(merged))
-	position := make(map[string]int, cap(result))
+	result, position := own[:0], map[string]int{}
 	for i, e := range append(own, merged...) {
 		at, seen := position[e.key]
 		switch {
@@ -108,17 +110,21 @@ func mergedEntries(source *yaml.Node) []entry {
 	return all
 }
 
-// child returns the value of a key, or nil if n is nil, is no mapping or lacks the key.
+// child returns the value of a key, in another case if need be, or nil if n is nil, is no mapping or lacks the key.
 func child(n *yaml.Node, key string) *yaml.Node {
 	if n == nil || n.Kind != yaml.MappingNode {
 		return nil
 	}
+	var respelled *yaml.Node
 	for _, e := range entries(n) {
 		if e.key == key {
 			return e.value
 		}
+		if respelled == nil && strings.EqualFold(e.key, key) {
+			respelled = e.value
+		}
 	}
-	return nil
+	return respelled
 }
 
 func scalarAt(n *yaml.Node, key string) string {
@@ -128,14 +134,22 @@ func scalarAt(n *yaml.Node, key string) string {
 	return ""
 }
 
-// lineOf returns the line of the deepest of the nested keys that exists.
+// lineOf returns the line of the deepest of the nested keys and list indexes that exists.
 func lineOf(n *yaml.Node, keys ...string) int {
 	for _, key := range keys {
 		next := child(n, key)
+		if i, err := strconv.Atoi(key); err == nil && n.Kind == yaml.SequenceNode && i >= 0 && i < len(n.Content) {
+			next = unalias(n.Content[i])
+		}
 		if next == nil {
 			break
 		}
 		n = next
 	}
 	return n.Line
+}
+
+// lineOfField is lineOf for a path such as spec.patches[0].target.
+func lineOfField(n *yaml.Node, field string) int {
+	return lineOf(n, strings.FieldsFunc(field, func(r rune) bool { return strings.ContainsRune(".[]", r) })...)
 }

@@ -3,20 +3,30 @@ package decode
 import (
 	"fmt"
 	"regexp"
-
-	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// notes collects the corrections made to one CSV. The same correction in many items of a list counts as one.
+// maxNotes bounds the warnings about one document.
+const maxNotes = 50
+
+// notes collects the warnings about one document. The same one in many items of a list counts once.
 type notes struct {
 	first   []fileError
 	repeats []int
 	index   map[string]int
+	// total counts the warnings in first with their repeats, and unlisted those after them.
+	total, unlisted int
 }
 
 var listIndex = regexp.MustCompile(`\[\d+\]`)
 
+func (n *notes) full() bool { return len(n.first) == maxNotes || n.total >= 20*maxNotes }
+
 func (n *notes) add(line int, field, message string) {
+	if n.full() {
+		n.unlisted++
+		return
+	}
+	n.total++
 	kind := listIndex.ReplaceAllString(field, "[]") + message
 	if at, seen := n.index[kind]; seen {
 		n.repeats[at]++
@@ -26,22 +36,21 @@ func (n *notes) add(line int, field, message string) {
 		n.index = map[string]int{}
 	}
 	n.index[kind] = len(n.first)
-	n.first = append(n.first, fileError{Line: line, Field: text.Line(field, 300), Message: message})
+	n.first = append(n.first, fileError{Line: line, Field: field, Message: message})
 	n.repeats = append(n.repeats, 0)
 }
 
 func (n *notes) render(file string) []string {
-	const maxWarnings = 50
 	var warnings []string
 	for i, p := range n.first {
-		if i == maxWarnings {
-			return append(warnings, fmt.Sprintf("%s: %d more corrections are not listed", file, len(n.first)-i))
-		}
 		p.File = file
 		if n.repeats[i] > 0 {
 			p.Message += fmt.Sprintf(" (and in %d more list items)", n.repeats[i])
 		}
 		warnings = append(warnings, p.Error())
+	}
+	if n.unlisted > 0 {
+		warnings = append(warnings, fmt.Sprintf("%s: %d more warnings are not listed", file, n.unlisted))
 	}
 	return warnings
 }

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -14,15 +15,14 @@ import (
 // parse returns the root of every well-formed document. It splits the stream
 // itself, because a YAML parser cannot go on after a syntax error.
 func parse(content []byte) (roots []*yaml.Node, problems []*fileError) {
-	const maxProblems = 20
-	marks := 0
+	if isTooDense(content) {
+		return nil, []*fileError{tooManyValues(0)}
+	}
+	jsonValues := 0
 	for _, c := range split(content) {
-		if problem := tooDense(c, &marks); problem != nil {
-			return nil, []*fileError{problem}
-		}
-		parsed, problem := c.parse()
+		parsed, problem := c.parse(&jsonValues)
 		roots = append(roots, parsed...)
-		if problem != nil && len(problems) < maxProblems {
+		if problem != nil {
 			problems = append(problems, problem)
 		}
 	}
@@ -59,22 +59,41 @@ func startsDocument(line []byte) bool {
 	return found && (len(rest) == 0 || strings.ContainsRune(" \t\n", rune(rest[0])))
 }
 
-// tooDense refuses a file that is bound to exceed maxValues before the parser spends memory on it.
-func tooDense(c chunk, marks *int) *fileError {
-	*marks += bytes.Count(c.content, []byte(",")) + bytes.Count(c.content, []byte("\n"))
-	if *marks > maxValues {
-		return tooManyValues(0)
+// isTooDense tells from the punctuation alone that a file is past maxValues, since the parser takes 200 bytes for each value.
+func isTooDense(content []byte) bool {
+	separators, indicators := 0, 0
+	for i, c := range content {
+		switch c {
+		case ',', '\n':
+			separators++
+		case ':', '[', '{':
+			indicators++
+		case '?':
+			indicators += 2 // a mapping, and the empty value of its key
+		case '-':
+			if i+1 < len(content) && (content[i+1] <= ' ' || content[i+1] >= utf8.RuneSelf) {
+				indicators++
+			}
+		}
 	}
-	return nil
+	// Indented JSON has the most punctuation of any usual form: three marks for two values.
+	return separators > maxValues || separators+indicators > maxValues*3/2
 }
 
-func (c chunk) parse() ([]*yaml.Node, *fileError) {
+// commentedJSON is JSON after a comment.
+var commentedJSON = regexp.MustCompile(`\A(?s:(?://[^\n]*\n|/\*.*?\*/)\s*)+[{\[]`)
+
+func (c chunk) parse(jsonValues *int) ([]*yaml.Node, *fileError) {
 	trimmed := bytes.TrimSpace(c.content)
+	if startsComment(trimmed) && commentedJSON.Match(trimmed) {
+		return nil, c.commentAt(0)
+	}
 	if len(trimmed) == 0 || (trimmed[0] != '{' && trimmed[0] != '[') {
 		return c.parseYAML()
 	}
-	roots, problem := c.parseJSON()
-	if problem != nil {
+	roots, problem := c.parseJSON(jsonValues)
+	// YAML would read a comment as a part of the next key or value.
+	if problem != nil && problem.Message != hasComment {
 		if flowStyle, notYAML := c.parseYAML(); notYAML == nil {
 			return flowStyle, nil
 		}
@@ -107,6 +126,9 @@ func (c chunk) yamlProblem(err error) *fileError {
 		if line, err := strconv.Atoi(match[1]); err == nil {
 			problem.Line = c.linesBefore + line
 		}
+	}
+	if strings.HasPrefix(problem.Message, "unknown anchor") { // the parser quotes the word, which may be a password
+		problem.Message = "a value starts with * and names no anchor"
 	}
 	problem.Message = "is not valid YAML: " + problem.Message + "; " + c.advice()
 	return problem

@@ -20,14 +20,13 @@ func validate(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) *fileError {
 		return problem
 	}
 	install := csv.Spec.InstallStrategy
-	line := lineOf(root, "spec", "install", "spec", "deployments")
+	const deployments = "spec.install.spec.deployments"
 	if install.StrategySpec.DeploymentSpecs == nil {
-		return &fileError{Line: line, Field: "spec.install.spec.deployments", Message: isRequired}
+		return &fileError{Line: lineOfField(root, deployments), Field: deployments, Message: isRequired}
 	}
-	nodes := child(child(child(child(root, "spec"), "install"), "spec"), "deployments").Content
 	for i, d := range install.StrategySpec.DeploymentSpecs {
 		if missing := missingIn(d); missing != "" {
-			return &fileError{Line: nodes[i].Line, Field: fmt.Sprintf("spec.install.spec.deployments[%d].%s", i, missing), Message: isRequired}
+			return &fileError{Line: lineOfField(root, indexed(deployments, i)), Field: join(indexed(deployments, i), missing), Message: isRequired}
 		}
 	}
 	switch install.StrategyName {

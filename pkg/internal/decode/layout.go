@@ -1,0 +1,62 @@
+package decode
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// layout is how a struct looks in JSON.
+type layout struct {
+	// fields are by their names in lower case.
+	fields       map[string]*structField
+	exact        map[string]*structField
+	requiredText []string
+}
+
+// structField has an Index that starts at the outermost struct.
+type structField struct {
+	reflect.StructField
+	name      string
+	omitEmpty bool
+}
+
+var layouts sync.Map // reflect.Type to *layout
+
+func layoutOf(t reflect.Type) *layout {
+	cached, _ := layouts.Load(t)
+	if l, ok := cached.(*layout); ok {
+		return l
+	}
+	l := &layout{fields: map[string]*structField{}, exact: map[string]*structField{}}
+	l.include(t, nil)
+	layouts.Store(t, l)
+	return l
+}
+
+func (l *layout) include(t reflect.Type, parent []int) {
+	for i := range t.NumField() {
+		field := t.Field(i)
+		field.Index = append(slices.Clip(parent), i)
+		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
+		switch {
+		case name == "" && field.Anonymous:
+			l.include(field.Type, field.Index)
+		case name != "" && name != "-":
+			l.exact[name] = &structField{StructField: field, name: name, omitEmpty: strings.Contains(options, "omitempty")}
+			l.fields[strings.ToLower(name)] = l.exact[name]
+			if field.Type.Kind() == reflect.String && options == "" {
+				l.requiredText = append(l.requiredText, name)
+			}
+		}
+	}
+}
+
+// find returns the field that a key names in any case, as encoding/json does for OLM and opm, or nil.
+func (l *layout) find(key string) *structField {
+	if field := l.exact[key]; field != nil {
+		return field
+	}
+	return l.fields[strings.ToLower(key)]
+}

@@ -1,0 +1,69 @@
+package decode
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+)
+
+// resource.ParseQuantity computes every digit of a value, so that "1e-1000000000" takes it hours.
+const maxQuantityLength = 1000
+
+var hugeExponent = regexp.MustCompile(`^[+-]?[0-9.]*[eE][+-]?0*[1-9][0-9]{3,}$`)
+
+var errHugeQuantity = errors.New("a quantity has an exponent or a length of 1000 or more; write one such as 500m or 64Mi")
+
+func isHugeQuantity(value []byte) bool {
+	return len(value) >= maxQuantityLength || hugeExponent.Match(value)
+}
+
+// Spec decodes the spec of a live CSV. It refuses the quantities that the CRD admits and that would take hours to parse.
+func Spec(raw json.RawMessage) (v1alpha1.ClusterServiceVersionSpec, error) {
+	var spec v1alpha1.ClusterServiceVersionSpec
+	// Only the Go type knows which values are quantities. With the suspects spoiled, it fails at once if one of them is.
+	if spoiled := spoilHugeNumbers(raw); spoiled != nil {
+		if err := json.Unmarshal(spoiled, &v1alpha1.ClusterServiceVersionSpec{}); err != nil {
+			return spec, fmt.Errorf("%w (%w)", errHugeQuantity, err)
+		}
+	}
+	if err := json.Unmarshal(raw, &spec); err != nil {
+		return v1alpha1.ClusterServiceVersionSpec{}, err
+	}
+	return spec, nil
+}
+
+// spoilHugeNumbers returns a copy of JSON in which a letter starts each word that reads as a huge quantity, or nil if there is none.
+func spoilHugeNumbers(raw []byte) (spoiled []byte) {
+	const shortest = len("e1000")
+	for start := 0; start < len(raw); start++ {
+		end := start
+		for end < len(raw) && inNumber[raw[end]] {
+			end++
+		}
+		// Next to a letter, the digits belong to a word such as an image's digest. Only a long number can have a unit as well.
+		suspect := end-start >= shortest && !isLetterAt(raw, start-1) && (end-start >= maxQuantityLength || !isLetterAt(raw, end))
+		if suspect && isHugeQuantity(raw[start:end]) {
+			if spoiled == nil {
+				spoiled = bytes.Clone(raw)
+			}
+			spoiled[start] = 'x'
+		}
+		start = end
+	}
+	return spoiled
+}
+
+var inNumber = func() (table [256]bool) {
+	for _, c := range []byte("0123456789.+-eE") {
+		table[c] = true
+	}
+	return table
+}()
+
+func isLetterAt(data []byte, i int) bool {
+	return i >= 0 && i < len(data) && (data[i] >= 'a' && data[i] <= 'z' || data[i] >= 'A' && data[i] <= 'Z')
+}
