@@ -1,5 +1,8 @@
 package desired
 
+// ImageScheme starts the source of a bundle that is an image.
+const ImageScheme = "oci://"
+
 // Bundle is what a revision has besides its CSV.
 type Bundle struct {
 	// Name is the component's: that of the Bundle document, or else the package's.

@@ -4,54 +4,104 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"strings"
 )
 
 // Set is everything that an instance enforces at one moment. It is read-only.
 type Set struct {
-	components  map[Key]*Revision
+	revisions   map[Key]*Revision
 	byNamespace map[string][]*Revision
 	clashes     map[Key]string
 	successors  map[Key]string
 	sources     Sources
+	// doubt is the reason that holds for every file.
+	doubt string
 }
 
-// Sources is the state of the files behind a Set.
+// Sources is the state of the files and images behind a Set.
 type Sources struct {
-	// Errors has the fault of each file or folder that could not be read whole.
+	// Errors has the fault of each file, folder or bundle that could not be read whole.
 	Errors map[string]string
-	// EmptyFolders hold no manifest file, which is also how an unmounted volume looks.
+	// EmptyFolders were named as sources and hold no manifest file, which is also how an unmounted volume looks.
 	EmptyFolders []string
+	// Unseen has the other places that may hide manifests, such as an empty subfolder or a dangling link, each with what it is now.
+	Unseen map[string]string
 	// WithoutCSV has the files that hold only other kinds.
 	WithoutCSV map[string]bool
+	// Pending has the sources whose first pull, or whose pipe, has not ended.
+	Pending map[string]bool
+	// Unloaded has the source of each named bundle that has no revision.
+	Unloaded map[Key]string
+	// Unreachable is set when an image could not be pulled.
+	Unreachable bool
 }
 
-// NewSet gathers components. Those that name the same CSV clash, whatever their order.
-func NewSet(components []*Revision, sources Sources) *Set {
+// NewSet gathers revisions. Those that name the same CSV or the same bundle clash, whatever their order.
+func NewSet(revisions []*Revision, sources Sources) *Set {
 	s := &Set{
-		components: map[Key]*Revision{}, byNamespace: map[string][]*Revision{},
+		revisions: make(map[Key]*Revision, len(revisions)), byNamespace: map[string][]*Revision{},
 		clashes: map[Key]string{}, successors: map[Key]string{}, sources: sources,
 	}
-	files := map[Key][]string{}
-	for _, c := range slices.SortedFunc(slices.Values(components), func(a, b *Revision) int {
+	byCSV, byBundle := make(map[Key][]*Revision, len(revisions)), map[Key][]*Revision{}
+	for _, r := range slices.SortedFunc(slices.Values(revisions), func(a, b *Revision) int {
 		return cmp.Or(CompareKeys(a.Key(), b.Key()), cmp.Compare(a.Source, b.Source))
 	}) {
-		key := c.Key()
-		files[key] = append(files[key], c.Source)
-		if s.components[key] != nil {
-			s.clashes[key] = fmt.Sprintf("%s is defined in %s; remove all but one", key, strings.Join(files[key], " and in "))
+		key := r.Key()
+		byCSV[key] = append(byCSV[key], r)
+		if r.Bundle != nil {
+			name := Key{Namespace: key.Namespace, Name: r.Bundle.Name}
+			byBundle[name] = append(byBundle[name], r)
+		}
+		if s.revisions[key] == nil {
+			s.revisions[key] = r
+			s.byNamespace[key.Namespace] = append(s.byNamespace[key.Namespace], r)
+		}
+	}
+	s.addClashes(byBundle)
+	s.addClashes(byCSV)
+	for _, r := range s.Usable() {
+		if old := r.CSV.Spec.Replaces; old != "" && old != r.CSV.Name {
+			s.successors[Key{Namespace: r.CSV.Namespace, Name: old}] = r.CSV.Name
+		}
+	}
+	s.doubt = s.generalDoubt()
+	return s
+}
+
+func (s *Set) addClashes(definitions map[Key][]*Revision) {
+	const mostNamed = 5
+	for name, revisions := range definitions {
+		if len(revisions) == 1 {
 			continue
 		}
-		s.components[key] = c
-		s.byNamespace[key.Namespace] = append(s.byNamespace[key.Namespace], c)
-	}
-	for _, c := range s.All() {
-		if old := c.CSV.Spec.Replaces; old != "" && old != c.CSV.Name && s.Clash(c.Key()) == "" {
-			s.successors[Key{Namespace: c.CSV.Namespace, Name: old}] = c.CSV.Name
+		var places []string
+		for _, r := range revisions[:min(len(revisions), mostNamed)] {
+			places = append(places, r.Source)
+		}
+		if len(revisions) > mostNamed {
+			places = append(places, fmt.Sprintf("%d more", len(revisions)-mostNamed))
+		}
+		clash := fmt.Sprintf("%s is defined in %s; remove all but one", name, strings.Join(places, " and in "))
+		for _, r := range revisions {
+			s.clashes[r.Key()] = clash
 		}
 	}
-	return s
+}
+
+func (s *Set) generalDoubt() string {
+	switch {
+	case len(s.sources.Errors) > 0:
+		return slices.Min(slices.Collect(maps.Keys(s.sources.Errors))) + " cannot be read"
+	case len(s.sources.Pending) > 0:
+		return slices.Min(slices.Collect(maps.Keys(s.sources.Pending))) + " is still being read"
+	case len(s.sources.EmptyFolders) > 0:
+		return s.sources.EmptyFolders[0] + " is empty"
+	case len(s.revisions) == 0:
+		return "no manifest is left at all"
+	}
+	return ""
 }
 
 // CompareKeys orders by namespace, then name.
@@ -60,15 +110,15 @@ func CompareKeys(a, b Key) int {
 }
 
 // Get returns nil if no manifest names key.
-func (s *Set) Get(key Key) *Revision { return s.components[key] }
+func (s *Set) Get(key Key) *Revision { return s.revisions[key] }
 
-// In returns the components of a namespace, by name.
+// In returns the revisions of a namespace, by name.
 func (s *Set) In(namespace string) []*Revision { return s.byNamespace[namespace] }
 
-// Namespaces lists the namespaces that have a component, in order.
+// Namespaces lists the namespaces that have a revision, in order.
 func (s *Set) Namespaces() []string { return slices.Sorted(maps.Keys(s.byNamespace)) }
 
-// All returns the components by namespace and name, clashing ones included.
+// All returns the revisions by namespace and name, clashing ones included.
 func (s *Set) All() []*Revision {
 	var all []*Revision
 	for _, namespace := range s.Namespaces() {
@@ -77,7 +127,7 @@ func (s *Set) All() []*Revision {
 	return all
 }
 
-// Usable returns the components that do not clash.
+// Usable returns the revisions that do not clash.
 func (s *Set) Usable() []*Revision {
 	return slices.DeleteFunc(s.All(), func(c *Revision) bool { return s.Clash(c.Key()) != "" })
 }
@@ -88,33 +138,45 @@ func (s *Set) Clash(key Key) string { return s.clashes[key] }
 // Successor is the name of a manifest that replaces key, if any.
 func (s *Set) Successor(key Key) string { return s.successors[key] }
 
-// SourceError says why the file, or a folder above it, cannot be read now.
-func (s *Set) SourceError(file string) string {
-	for _, path := range slices.Sorted(maps.Keys(s.sources.Errors)) {
-		if path == file || strings.HasPrefix(file, path+"/") {
-			return s.sources.Errors[path]
-		}
-	}
-	return ""
-}
+// SourceError says why the source, or a folder above it, cannot be read now.
+func (s *Set) SourceError(source string) string { return atOrAbove(s.sources.Errors, source) }
 
 // Problems lists every unreadable source and every clash.
 func (s *Set) Problems() []string {
-	return append(slices.Sorted(maps.Values(s.sources.Errors)), slices.Sorted(maps.Values(s.clashes))...)
+	return append(slices.Sorted(maps.Values(s.sources.Errors)), slices.Compact(slices.Sorted(maps.Values(s.clashes)))...)
 }
 
 // Doubt says why the absence of a manifest that used to be in file may be an
 // accident. It is empty when that absence can be taken for a decision.
 func (s *Set) Doubt(file string) string {
-	switch {
-	case len(s.sources.Errors) > 0:
-		return slices.Min(slices.Collect(maps.Keys(s.sources.Errors))) + " cannot be read"
-	case len(s.sources.EmptyFolders) > 0:
-		return s.sources.EmptyFolders[0] + " is empty"
-	case len(s.components) == 0:
-		return "no manifest is left at all"
-	case s.sources.WithoutCSV[file]:
+	if s.doubt == "" && s.sources.WithoutCSV[file] {
 		return file + " is still there and holds no CSV"
+	}
+	return cmp.Or(s.doubt, atOrAbove(s.sources.Unseen, file))
+}
+
+// Pending reports whether the source waits for the first pull of an image, or for the end of a pipe.
+func (s *Set) Pending(source string) bool { return s.sources.Pending[source] }
+
+// AnyPending reports whether any source is Pending.
+func (s *Set) AnyPending() bool { return len(s.sources.Pending) > 0 }
+
+// Unloaded returns the source of each Bundle document, by its namespace and name, whose bundle has never been read.
+func (s *Set) Unloaded() map[Key]string { return s.sources.Unloaded }
+
+// Unreachable reports whether an image could not be pulled, which can pass without anyone changing a source.
+func (s *Set) Unreachable() bool { return s.sources.Unreachable }
+
+// atOrAbove returns the entry for a source, or for the nearest folder above it.
+func atOrAbove(byPath map[string]string, source string) string {
+	isPath := source != "" && source != EmbeddedSource && !strings.HasPrefix(source, ImageScheme)
+	for len(byPath) > 0 {
+		entry, found := byPath[source]
+		parent := filepath.Dir(source)
+		if found || !isPath || parent == source {
+			return entry
+		}
+		source = parent
 	}
 	return ""
 }

@@ -1,73 +1,162 @@
 package source
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io"
-	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
+	"syscall"
 
+	"github.com/psm-project/psm/pkg/internal/bundle"
 	"github.com/psm-project/psm/pkg/internal/decode"
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/text"
 )
 
 // file is the outcome of reading one file.
 type file struct {
-	info       fs.FileInfo
-	components []*desired.Revision
-	warnings   []string
-	skipped    []string
-	err        error
-	// retry is set when reading failed, which can pass without the file changing.
-	retry bool
+	found foundFile
+	// sum tells a file that was only written again, as each key of a ConfigMap is when one changes.
+	sum       [sha256.Size]byte
+	metadata  *metadata
+	revisions []*desired.Revision
+	requests  []request
+	// folders has the bundle folders that the file's Bundle documents name, broken documents included.
+	folders []string
+	err     error
+	// warnings and skipped are cleared once they are reported.
+	warnings, skipped []string
 }
 
-func readFile(path string, info fs.FileInfo, namespace string) *file {
-	f, err := os.Open(path)
+func readBytes(path string, size int64) ([]byte, error) {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // it may have become a pipe since the scan
 	if err != nil {
-		return &file{info: info, err: unreadable(path, err), retry: true}
+		return nil, err
 	}
 	defer f.Close()
-	result := read(path, f, namespace)
-	result.info = info
-	return result
+	return readLimited(f, size)
 }
 
-func read(name string, r io.Reader, namespace string) *file {
-	// One byte past the limit is enough for decode to refuse it.
-	data, err := io.ReadAll(io.LimitReader(r, decode.MaxFileBytes+1))
-	if err != nil {
-		return &file{err: unreadable(name, err), retry: true}
+// readLimited reads one byte past the limit at most, which is enough for decode to refuse the file.
+func readLimited(r io.Reader, sizeHint int64) ([]byte, error) {
+	data := bytes.NewBuffer(make([]byte, 0, min(sizeHint, decode.MaxFileBytes)+bytes.MinRead+1))
+	_, err := data.ReadFrom(io.LimitReader(r, decode.MaxFileBytes+1))
+	return data.Bytes(), err
+}
+
+// readFile returns previous, with the new stat, if the content is the same.
+func readFile(path string, found foundFile, namespace string, metadata *metadata, previous *file) *file {
+	data, err := readBytes(path, found.info.Size())
+	sum := sha256.Sum256(data)
+	var f *file
+	switch {
+	case err != nil:
+		f = &file{err: unreadable(path, err)}
+	case previous != nil && previous.sum == sum && previous.metadata == metadata:
+		previous.found = found
+		return previous
+	default:
+		f = parse(path, data, namespace)
+		f.sum = sum
 	}
+	f.found, f.metadata = found, metadata
+	if metadata != nil {
+		for _, revision := range f.revisions {
+			revision.Package, revision.Dependencies = metadata.Package, metadata.Dependencies
+		}
+	}
+	f.keepLastGood(path, previous)
+	return f
+}
+
+func parse(name string, data []byte, namespace string) *file {
 	decoded := decode.File(name, data)
-	result := &file{skipped: decoded.Skipped}
+	f, errs := &file{}, decoded.Errors
+	var copies []string
 	for _, document := range decoded.Documents {
-		c, err := desired.New(name, document.CSV, namespace)
-		if err != nil {
-			decoded.Errors = append(decoded.Errors, err)
+		if document.Copy {
+			copies = append(copies, document.CSV.Namespace+"/"+document.CSV.Name)
 			continue
 		}
-		result.components = append(result.components, c)
-		result.warnings = append(result.warnings, document.Warnings...)
+		revision, err := desired.New(name, document.CSV, namespace)
+		if err != nil {
+			errs = append(errs, err)
+			continue
+		}
+		f.revisions = append(f.revisions, revision)
+		f.warnings = append(append(f.warnings, document.Warnings...), document.Defects...)
 	}
-	result.err = errors.Join(decoded.Errors...)
-	return result
+	for _, object := range decoded.Others {
+		if !bundle.IsDocument(object) {
+			continue
+		}
+		if err := f.addRequest(object, namespace); err != nil {
+			errs = append(errs, err)
+		}
+	}
+	f.skipped = decoded.Skipped
+	if !slices.ContainsFunc(decoded.Others, func(o decode.Object) bool { return o.Kind == bundle.DocumentKind && !bundle.IsDocument(o) }) {
+		f.skipped = slices.DeleteFunc(f.skipped, func(kind string) bool { return kind == bundle.DocumentKind })
+	}
+	f.warnings = firstFew(f.warnings, mostWarnings, name)
+	if len(copies) > 0 {
+		f.warnings = append(f.warnings, fmt.Sprintf("%s: skipped the copies that OLM made, as only originals are installed: %s", name, text.List(copies, 3)))
+	}
+	f.err = joinErrors(name, errs)
+	return f
 }
+
+func (f *file) addRequest(object decode.Object, namespace string) error {
+	document, err := bundle.ParseDocument(object, namespace)
+	r := request{source: object.File, Document: document}
+	if r.Source != "" && !r.isImage() {
+		if !filepath.IsAbs(r.Source) {
+			r.Source = filepath.Join(filepath.Dir(object.File), r.Source)
+		}
+		f.folders = append(f.folders, r.Source)
+	}
+	switch {
+	case err != nil:
+		return err
+	case f.hasRequest(r.id()):
+		return object.Errorf("metadata.name", "%s is defined earlier in this file; remove all but one", r.id().name)
+	}
+	f.requests = append(f.requests, r)
+	return nil
+}
+
+func (f *file) hasRequest(id requestID) bool {
+	return slices.ContainsFunc(f.requests, func(r request) bool { return r.id() == id })
+}
+
+func (f *file) isEmpty() bool { return len(f.revisions)+len(f.requests) == 0 }
+
+// needsRetry reports whether reading failed, which can pass without the file changing.
+func (f *file) needsRetry() bool { return errors.Is(f.err, bundle.ErrUnreadable) }
 
 // keepLastGood carries over the manifests that a broken file has lost.
 func (f *file) keepLastGood(path string, previous *file) {
 	if previous == nil {
 		return
 	}
-	if f.err == nil && len(f.components) == 0 && len(previous.components) > 0 {
-		f.err = errors.New(path + ": no longer holds a ClusterServiceVersion; restore it, or delete the file")
+	if f.err == nil && f.isEmpty() && !previous.isEmpty() {
+		f.err = errors.New(path + ": no longer holds a ClusterServiceVersion or a Bundle; restore it, or delete the file")
 	}
 	if f.err == nil {
 		return
 	}
-	for _, old := range previous.components {
-		if !slices.ContainsFunc(f.components, func(c *desired.Revision) bool { return c.Key() == old.Key() }) {
-			f.components = append(f.components, old)
+	for _, old := range previous.revisions {
+		if !slices.ContainsFunc(f.revisions, func(r *desired.Revision) bool { return r.Key() == old.Key() }) {
+			f.revisions = append(f.revisions, old)
+		}
+	}
+	for _, old := range previous.requests {
+		if !f.hasRequest(old.id()) {
+			f.requests = append(f.requests, old)
 		}
 	}
 }

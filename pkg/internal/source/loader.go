@@ -1,178 +1,260 @@
-// Package source reads manifests from files and folders, and notices when they change.
+// Package source reads manifests and bundles from files, folders and images, and notices when they change.
 package source
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"maps"
+	"path/filepath"
+	"runtime"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+	corev1 "k8s.io/api/core/v1"
 
+	"github.com/psm-project/psm/pkg/internal/bundle"
 	"github.com/psm-project/psm/pkg/internal/desired"
-	"github.com/psm-project/psm/pkg/internal/text"
 )
-
-// pollPeriod is how often files are checked. Polling sees through symlink
-// swaps, bind mounts and network file systems, which notifications do not.
-const pollPeriod = time.Second
 
 const stdin = "standard input"
 
-// Loader reads one list of paths. It is for one goroutine at a time.
+// Loader reads one list of sources. It is for one goroutine at a time.
 type Loader struct {
+	// PullSecret reads the Secret that a Bundle document names, from any goroutine. Without it, Docker's login is used instead.
+	PullSecret func(ctx context.Context, namespace, name string) (*corev1.Secret, error)
+
 	namespace string
 	paths     []string
-	fixed     []*file
-	files     map[string]*file
-	// loaded is the scan that files came from, and seen the latest one.
-	loaded, seen *scan
-}
+	fixed     []*desired.Revision
+	// requests are the bundles that no document asks for.
+	requests []request
 
-// Result is one reading of the sources.
-type Result struct {
-	Set *desired.Set
-	// Warnings are about the files that this reading found new or changed.
-	Warnings []string
+	// loaded is the scan that the following came from, and seen the latest one.
+	loaded, seen *scan
+	files        map[string]*file
+	metadata     map[string]*metadata
+	readings     map[requestID]*reading
+	scanCost     time.Duration
+	// parsedBytes is about how much was parsed since memory was last given back.
+	parsedBytes int64
+
+	// Streams and pulls are the tasks that run in the background. Each signals taskDone when it has news.
+	streams   map[string]*stream
+	pulls     map[pullKey]*pull
+	taskDone  chan struct{}
+	pullSlots sync.Map
+	tagPeriod time.Duration
+	// gaveUp is why LoadAll stopped waiting for them.
+	gaveUp error
 }
 
 // NewLoader reads paths, and puts manifests without a namespace in namespace.
 func NewLoader(namespace string, paths []string) *Loader {
-	return &Loader{namespace: namespace, paths: paths}
+	return &Loader{namespace: namespace, paths: paths, streams: map[string]*stream{}, taskDone: make(chan struct{}, 1), tagPeriod: tagPeriod}
 }
 
-// Add includes a component that comes from no file.
-func (l *Loader) Add(c *desired.Revision) {
-	l.fixed = append(l.fixed, &file{components: []*desired.Revision{c}})
-}
+// Add includes a revision that comes from no file.
+func (l *Loader) Add(revision *desired.Revision) { l.fixed = append(l.fixed, revision) }
 
-// AddStdin includes what standard input holds, read once.
+// AddStdin includes what standard input holds, which LoadAll reads once.
 func (l *Loader) AddStdin(r io.Reader) {
-	l.fixed = append(l.fixed, read(stdin, r, l.namespace))
+	l.streams[stdin] = &stream{open: func() (io.ReadCloser, error) { return io.NopCloser(r), nil }}
 }
 
-// Load reads the sources now.
+// AddBundle includes a whole bundle, from a folder or from oci://REFERENCE. Its namespace defaults to the loader's.
+func (l *Loader) AddBundle(source string, options bundle.Options) {
+	options.Namespace = cmp.Or(options.Namespace, l.namespace)
+	l.requests = append(l.requests, request{source: source, Document: bundle.Document{Source: source, Options: options}})
+}
+
+// Load reads the files and folders now. Images, pipes and standard input are pending until LoadAll or Watch has read them.
 func (l *Loader) Load() Result {
-	l.seen = scanPaths(l.paths)
+	l.seen = l.scan()
 	return l.load(l.seen)
+}
+
+// LoadAll is Load that waits for each pending source, with one attempt for each image. When ctx ends first, those that are left are errors.
+func (l *Loader) LoadAll(ctx context.Context) Result {
+	ctx, stopTasks := context.WithCancel(ctx)
+	defer stopTasks()
+	defer func() { l.gaveUp = nil }()
+	result := l.Load()
+	for result.Set.AnyPending() && l.gaveUp == nil {
+		l.startTasks(ctx)
+		select {
+		case <-l.taskDone:
+		case <-ctx.Done():
+			l.gaveUp = context.Cause(ctx)
+		}
+		next := l.load(l.loaded)
+		result = Result{Set: next.Set, Warnings: append(result.Warnings, next.Warnings...)}
+	}
+	return result
 }
 
 // Poll reads the sources if they have changed and then held still since the last call, so that
 // a file is not read while it is being written. It returns false when there is nothing new.
 func (l *Loader) Poll() (Result, bool) {
-	current := scanPaths(l.paths)
-	still := current.equal(l.seen)
+	current := l.scan()
+	isStill := current.equal(l.seen)
 	l.seen = current
-	retry := slices.ContainsFunc(slices.Collect(maps.Values(l.files)), func(f *file) bool { return f.retry })
-	if !still || (current.equal(l.loaded) && !retry) {
+	switch {
+	case current.equal(l.loaded):
+		l.loaded = current
+		if !l.hasRecovered() {
+			return Result{}, false
+		}
+	case !isStill:
 		return Result{}, false
 	}
 	return l.load(current), true
 }
 
-// Watch polls until ctx ends, and calls changed with each new reading.
-func (l *Loader) Watch(ctx context.Context, changed func(Result)) {
-	if len(l.paths) == 0 {
-		return
+func (l *Loader) scan() *scan {
+	started := time.Now()
+	s := scanPaths(l.paths, len(l.files))
+	for _, r := range l.readings {
+		if !r.request.isImage() {
+			s.addBundle(r.request.Source)
+		}
 	}
-	ticker := time.NewTicker(pollPeriod)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			if result, ok := l.Poll(); ok {
-				changed(result)
+	l.scanCost = time.Since(started)
+	return s
+}
+
+// hasRecovered reports whether something that could not be read now fares differently.
+func (l *Loader) hasRecovered() bool {
+	for path, f := range l.files {
+		if _, listed := l.loaded.files[path]; listed && f.needsRetry() {
+			if _, err := readBytes(path, 0); err == nil {
+				return true
 			}
 		}
 	}
-}
-
-func (l *Loader) load(s *scan) Result {
-	files := map[string]*file{}
-	var changed []string
-	for _, path := range slices.Sorted(maps.Keys(s.files)) {
-		if f := l.files[path]; f != nil && !f.retry && unchanged(f.info, s.files[path]) {
-			files[path] = f
-		} else {
-			changed = append(changed, path)
-		}
-	}
-	fresh := l.readAll(changed, s)
-	for i, path := range changed {
-		files[path] = fresh[i]
-	}
-	if l.loaded == nil {
-		fresh = slices.Concat(l.fixed, fresh)
-	}
-	for path, f := range l.files {
-		if files[path] == nil && under(path, s.errors) {
-			files[path] = f // out of reach, not removed
-		}
-	}
-	l.files, l.loaded = files, s
-	return Result{Set: l.set(s), Warnings: warningsOf(fresh)}
-}
-
-// readAll parses side by side, because nothing is enforced until the first load is done.
-func (l *Loader) readAll(paths []string, s *scan) []*file {
-	const mostReaders = 4 // each may hold a file of the largest size
-	files := make([]*file, len(paths))
-	var readers errgroup.Group
-	readers.SetLimit(mostReaders)
-	for i, path := range paths {
-		readers.Go(func() error {
-			files[i] = readFile(path, s.files[path], l.namespace)
-			files[i].keepLastGood(path, l.files[path])
-			return nil
-		})
-	}
-	_ = readers.Wait() // each file holds its own error
-	return files
-}
-
-func under(path string, failed map[string]string) bool {
-	for parent := range failed {
-		if path == parent || strings.HasPrefix(path, parent+"/") {
-			return true
+	for id, r := range l.readings {
+		if r.needsRetry() {
+			l.readings[id] = l.readFolder(r.request, r.stamp, r)
+			if fmt.Sprint(l.readings[id].err) != fmt.Sprint(r.err) {
+				return true
+			}
 		}
 	}
 	return false
 }
 
-func (l *Loader) set(s *scan) *desired.Set {
-	sources := desired.Sources{Errors: maps.Clone(s.errors), EmptyFolders: s.empty, WithoutCSV: map[string]bool{}}
-	var components []*desired.Revision
-	include := func(path string, f *file) {
-		components = append(components, f.components...)
-		if f.err != nil {
-			sources.Errors[path] = f.err.Error()
-		} else if len(f.components) == 0 {
-			sources.WithoutCSV[path] = true
+func (l *Loader) startTasks(ctx context.Context) {
+	signal := func() {
+		select {
+		case l.taskDone <- struct{}{}:
+		default:
 		}
 	}
-	for _, f := range l.fixed {
-		include(stdin, f)
+	for name, s := range l.streams {
+		s.start(name, l.namespace, signal)
 	}
-	for path, f := range l.files {
-		include(path, f)
+	for _, p := range l.pulls {
+		if !p.isRunning() {
+			pullCtx, cancel := context.WithCancel(ctx)
+			p.done, p.cancel = pullCtx.Done(), cancel
+			go puller{secret: l.PullSecret, changed: signal, tagPeriod: l.tagPeriod, slots: &l.pullSlots}.run(pullCtx, p.key, &p.state)
+		}
 	}
-	return desired.NewSet(components, sources)
 }
 
-func warningsOf(files []*file) []string {
-	var warnings, skipped []string
+func (l *Loader) load(s *scan) Result {
+	l.readFiles(s)
+	files := maps.Clone(l.files)
+	for name, stream := range l.streams {
+		if f := stream.file.Load(); f != nil {
+			files[name] = f
+		}
+	}
+	requests := slices.Clone(l.requests)
+	var folders []string
 	for _, f := range files {
-		warnings = append(warnings, f.warnings...)
-		skipped = append(skipped, f.skipped...)
+		requests, folders = append(requests, f.requests...), append(folders, f.folders...)
 	}
-	if len(skipped) > 0 {
-		slices.Sort(skipped)
-		warnings = append(warnings, text.Line(
-			"psm enforces only ClusterServiceVersions; install these some other way: skipped "+text.List(slices.Compact(skipped), 20), 1000))
+	l.readRequests(requests, s)
+	dropPartsOfBundles(files, slices.AppendSeq(folders, maps.Keys(s.bundles)), s.places)
+	l.loaded = s
+	return Result{Set: l.set(s, files), Warnings: l.takeWarnings(files)}
+}
+
+// dropPartsOfBundles keeps a bundle that lies beside its Bundle document from being taken for a lone CSV as well.
+func dropPartsOfBundles(files map[string]*file, bundleFolders []string, places *places) {
+	taken := map[string]bool{}
+	for _, folder := range bundleFolders {
+		taken[places.follow(filepath.Join(folder, bundle.ManifestsFolder))] = true
+		taken[places.follow(filepath.Join(folder, bundle.MetadataFolder))] = true
 	}
-	return warnings
+	maps.DeleteFunc(files, func(_ string, f *file) bool {
+		folder := f.found.folder
+		for len(taken) > 0 && !taken[folder] && folder != filepath.Dir(folder) {
+			folder = filepath.Dir(folder)
+		}
+		return taken[folder] && len(f.requests)+len(f.folders) == 0
+	})
+}
+
+// readFiles brings the files up to date with a scan.
+func (l *Loader) readFiles(s *scan) {
+	metadata := map[string]*metadata{}
+	for folder, current := range s.metadata {
+		metadata[folder] = readMetadata(folder, current, l.metadata[folder])
+	}
+	files := make(map[string]*file, len(s.files))
+	var changed []string
+	for path, found := range s.files {
+		if isStream(found.info) {
+			l.streams[path] = cmp.Or(l.streams[path], newPipe(path))
+			continue
+		}
+		delete(l.streams, path)
+		if f := l.files[path]; f != nil && !f.needsRetry() && unchanged(f.found.info, found.info) && f.metadata == metadata[found.bundle] {
+			f.found, files[path] = found, f
+		} else {
+			changed = append(changed, path)
+		}
+	}
+	l.metadata = metadata
+	for i, f := range l.readSideBySide(changed, s) {
+		files[changed[i]] = f
+	}
+	for path, f := range l.files {
+		if files[path] == nil && s.isOutOfReach(path) {
+			files[path] = f
+		}
+	}
+	l.files = files
+}
+
+// readSideBySide uses several cores, because nothing is enforced until the first load is done.
+func (l *Loader) readSideBySide(paths []string, s *scan) []*file {
+	// Parsing takes many times a file's size, so a large one is parsed alone.
+	const bytesAtOnce = 1 << 20
+	room := semaphore.NewWeighted(bytesAtOnce)
+	files, next := make([]*file, len(paths)), make(chan int, len(paths))
+	for i, path := range paths {
+		l.parsedBytes += s.files[path].info.Size()
+		next <- i
+	}
+	close(next)
+	var readers sync.WaitGroup
+	for range min(runtime.GOMAXPROCS(0), len(paths)) {
+		readers.Go(func() {
+			for i := range next {
+				found := s.files[paths[i]]
+				weight := min(found.info.Size(), bytesAtOnce)
+				_ = room.Acquire(context.Background(), weight) // it fails only with its context
+				files[i] = readFile(paths[i], found, l.namespace, l.metadata[found.bundle], l.files[paths[i]])
+				room.Release(weight)
+			}
+		})
+	}
+	readers.Wait()
+	return files
 }

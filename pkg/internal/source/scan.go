@@ -3,94 +3,151 @@ package source
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
+
+	"github.com/psm-project/psm/pkg/internal/bundle"
 )
 
-// maxFiles stops a scan that was pointed at the wrong folder.
-const maxFiles = 20_000
+// maxEntries stops a scan that was pointed at the wrong folder. Every file and folder below one path counts.
+const maxEntries = 20_000
 
 // scan is what the paths hold at one moment, by name and stat alone.
 type scan struct {
-	files  map[string]fs.FileInfo
+	files map[string]foundFile
+	// errors, empty and unseen are as in desired.Sources.
 	errors map[string]string
 	empty  []string
-	// resolved has each file and folder with its links followed, so that two ways to one count once and a loop ends.
-	resolved map[string]bool
+	unseen map[string]string
+	// metadata has the bundle folders among the paths, and bundles those that are installed whole.
+	metadata, bundles map[string]stamp
+
+	places *places
+	// visited has each file and folder with its links followed, so that two ways to one count once and a loop ends.
+	visited map[string]bool
+	// entriesLeft is what the current path may still list.
+	entriesLeft int
 }
 
-func scanPaths(paths []string) *scan {
-	s := &scan{files: map[string]fs.FileInfo{}, errors: map[string]string{}, resolved: map[string]bool{}}
+// foundFile is a manifest file.
+type foundFile struct {
+	info fs.FileInfo
+	// folder is the one that listed the file, with its links followed. It is empty for a file that was named.
+	folder string
+	// bundle is the bundle folder that the file is in, if any.
+	bundle string
+}
+
+func scanPaths(paths []string, sizeHint int) *scan {
+	s := &scan{
+		files: make(map[string]foundFile, sizeHint), errors: map[string]string{}, unseen: map[string]string{},
+		metadata: map[string]stamp{}, bundles: map[string]stamp{}, places: newPlaces(), visited: make(map[string]bool, sizeHint),
+	}
 	for _, path := range paths {
-		path = filepath.Clean(path)
-		info, err := os.Stat(path)
-		switch {
-		case err != nil:
-			s.fail(path, err)
-		case info.IsDir():
-			if !s.folder(path) && !isConfigMap(path) {
-				s.empty = append(s.empty, path)
-			}
-		case s.firstVisit(path):
-			s.files[path] = info
-		}
+		s.root(filepath.Clean(path))
 	}
 	return s
 }
 
-// folder adds the manifest files in and below path, and reports whether there are any.
-func (s *scan) folder(path string) (found bool) {
-	if !s.firstVisit(path) {
+func (s *scan) root(path string) {
+	s.entriesLeft = maxEntries
+	target := s.places.follow(path)
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		s.places.watchEntry(target)
+		s.fail(path, err)
+	case !info.IsDir():
+		s.places.watchEntry(target)
+		if s.firstVisit(target) {
+			s.files[path] = foundFile{info: info}
+		}
+	// A mounted ConfigMap without keys puts only its own files in doubt, as it may stay that way for good.
+	case !s.folder(path, target, "") && !exists(filepath.Join(path, "..data")):
+		s.empty = append(s.empty, path)
+	}
+	if s.entriesLeft < 0 {
+		s.errors[path] = fmt.Sprintf("%s: has more than the limit of %d files and folders; name a smaller folder", path, maxEntries)
+	}
+}
+
+// folder adds the manifest files in and below path, which leads to target, and reports whether there may be any.
+func (s *scan) folder(path, target, inBundle string) (found bool) {
+	if s.entriesLeft < 0 || !s.firstVisit(target) {
 		return true
 	}
-	if isBundle(path) {
-		return s.folder(filepath.Join(path, "manifests"))
-	}
-	entries, err := os.ReadDir(path)
+	s.places.watchFolder(target)
+	entries, err := readDir(path, s.entriesLeft)
 	if err != nil {
 		s.fail(path, err)
 	}
+	s.entriesLeft -= len(entries)
+	switch {
+	case s.entriesLeft < 0:
+		return true
+	case isBundle(path, entries):
+		s.metadata[path] = s.stampOf(path, bundle.MetadataFolder)
+		manifests := filepath.Join(path, bundle.ManifestsFolder)
+		return s.folder(manifests, s.places.follow(manifests), path)
+	}
 	for _, entry := range entries {
-		if len(s.files) >= maxFiles {
-			s.errors[path] = fmt.Sprintf("%s: has more than the limit of %d manifest files; name a smaller folder", path, maxFiles)
-			break
-		}
 		// Hidden entries are editors' files and a ConfigMap's ..data, whose files are linked from here too.
-		if !strings.HasPrefix(entry.Name(), ".") && s.entry(filepath.Join(path, entry.Name())) {
+		if !strings.HasPrefix(entry.Name(), ".") && s.entry(path, target, inBundle, entry) {
 			found = true
 		}
+	}
+	if !found {
+		s.unseen[path] = path + " has no manifest, like a volume that is not mounted; remove it if that is meant"
 	}
 	return found
 }
 
-func (s *scan) entry(path string) (found bool) {
-	isManifest := slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path)))
+func (s *scan) entry(folder, folderTarget, inBundle string, entry fs.DirEntry) (found bool) {
+	isManifest := bundle.HasManifestExtension(entry.Name())
+	if entry.Type().IsRegular() && !isManifest {
+		return false
+	}
+	path, target := filepath.Join(folder, entry.Name()), s.places.followEntry(folderTarget, entry)
 	info, err := os.Stat(path)
 	switch {
 	case err != nil && isManifest:
 		s.fail(path, err)
 	case err != nil:
+		s.unseen[path] = unreadable(path, err).Error()
 	case info.IsDir():
-		return s.folder(path)
-	case isManifest && info.Mode().IsRegular() && s.firstVisit(path):
-		s.files[path] = info
+		return s.folder(path, target, inBundle)
+	case !info.Mode().IsRegular():
+		s.unseen[path] = path + " is no longer a file or a folder"
+	case isManifest && s.firstVisit(target):
+		s.files[path] = foundFile{info: info, folder: folderTarget, bundle: inBundle}
 	}
 	return isManifest
 }
 
-func (s *scan) firstVisit(path string) bool {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
+// readDir lists a folder by name, and stops at one entry more than limit.
+func readDir(path string, limit int) ([]fs.DirEntry, error) {
+	folder, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a pipe in its place must not block
+	if err != nil {
+		return nil, err
 	}
-	if absolute, err := filepath.Abs(path); err == nil {
-		path = absolute
+	defer folder.Close()
+	entries, err := folder.ReadDir(limit + 1)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
 	}
-	seen := s.resolved[path]
-	s.resolved[path] = true
+	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+	return entries, nil
+}
+
+func (s *scan) firstVisit(target string) bool {
+	seen := s.visited[target]
+	s.visited[target] = true
 	return !seen
 }
 
@@ -100,24 +157,44 @@ func unreadable(path string, err error) error {
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
 		err = cause.Err
 	}
-	return fmt.Errorf("%s: %w; check the path and its permissions", path, err)
+	return fmt.Errorf("%s: %w; %w", path, err, bundle.ErrUnreadable)
+}
+
+// isOutOfReach reports whether a file that the scan lacks is at or below a path that it could not read.
+func (s *scan) isOutOfReach(path string) bool {
+	for ; s.errors[path] == ""; path = filepath.Dir(path) {
+		if path == filepath.Dir(path) {
+			return false
+		}
+	}
+	return true
 }
 
 func (s *scan) equal(other *scan) bool {
-	return other != nil && maps.EqualFunc(s.files, other.files, unchanged) &&
-		maps.Equal(s.errors, other.errors) && slices.Equal(s.empty, other.empty)
+	sameFile := func(a, b foundFile) bool { return a.bundle == b.bundle && unchanged(a.info, b.info) }
+	return other != nil && maps.EqualFunc(s.files, other.files, sameFile) &&
+		maps.Equal(s.errors, other.errors) && slices.Equal(s.empty, other.empty) && maps.Equal(s.unseen, other.unseen) &&
+		maps.EqualFunc(s.metadata, other.metadata, stamp.equal) && maps.EqualFunc(s.bundles, other.bundles, stamp.equal)
 }
 
+// unchanged takes nil for a file that has no stat.
 func unchanged(a, b fs.FileInfo) bool {
+	switch {
+	case a == nil || b == nil:
+		return a == b
+	case isStream(a):
+		return isStream(b) // it is read once, and each write would count as a change
+	}
 	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime()) && a.Mode() == b.Mode()
 }
 
-func isBundle(path string) bool {
-	return exists(filepath.Join(path, "metadata", "annotations.yaml")) && exists(filepath.Join(path, "manifests"))
-}
+// isStream tells a pipe or a device, whose reading can block and cannot be repeated.
+func isStream(info fs.FileInfo) bool { return !info.Mode().IsRegular() && !info.IsDir() }
 
-// isConfigMap tells a mounted ConfigMap without keys, which someone emptied, from a folder that is not mounted.
-func isConfigMap(path string) bool { return exists(filepath.Join(path, "..data")) }
+func isBundle(path string, entries []fs.DirEntry) bool {
+	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == bundle.MetadataFolder }) &&
+		exists(filepath.Join(path, bundle.MetadataFolder, "annotations.yaml")) && exists(filepath.Join(path, bundle.ManifestsFolder))
+}
 
 func exists(path string) bool {
 	_, err := os.Stat(path)

@@ -1,0 +1,115 @@
+package bundle
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/psm-project/psm/pkg/internal/decode"
+	"github.com/psm-project/psm/pkg/internal/desired"
+)
+
+// The type of a Bundle document.
+const (
+	DocumentAPIVersion = "psm/v1"
+	DocumentKind       = "Bundle"
+)
+
+// Document asks for a bundle.
+type Document struct {
+	// Source is a folder, relative to the document's file, or oci://REFERENCE.
+	Source string
+	// PullSecret names a Secret in the bundle's namespace.
+	PullSecret string
+	Options
+}
+
+// documentFields is a Document as it is written.
+type documentFields struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Metadata   struct {
+		Name      string `json:"name"`
+		Namespace string `json:"namespace"`
+		// Tools such as kustomize add labels and annotations to every document. They have no effect.
+		Labels      map[string]string `json:"labels"`
+		Annotations map[string]string `json:"annotations"`
+	} `json:"metadata"`
+	Spec struct {
+		Source           string                       `json:"source"`
+		TargetNamespaces []string                     `json:"targetNamespaces"`
+		Config           *v1alpha1.SubscriptionConfig `json:"config"`
+		Patches          []Patch                      `json:"patches"`
+		PullSecret       string                       `json:"pullSecret"`
+		Adopt            *bool                        `json:"adopt"`
+		Rollout          struct {
+			Rollback      *bool `json:"rollback"`
+			AllowDowntime *bool `json:"allowDowntime"`
+		} `json:"rollout"`
+	} `json:"spec"`
+}
+
+// IsDocument reports whether an object is meant as a Bundle document, so that a mistyped one is an error and not another kind.
+func IsDocument(o decode.Object) bool {
+	group, _, hasGroup := strings.Cut(strings.ToLower(o.APIVersion), "/")
+	return group == "psm" || (!hasGroup && strings.EqualFold(o.Kind, DocumentKind))
+}
+
+// ParseDocument reads a Bundle document, for defaultNamespace unless it has its own.
+// On an error, the result has the Source if that could be read, and nothing else.
+func ParseDocument(o decode.Object, defaultNamespace string) (Document, error) {
+	document, err := parseDocument(o, defaultNamespace)
+	if err != nil {
+		var partial struct {
+			Spec struct {
+				Source string `json:"source"`
+			} `json:"spec"`
+		}
+		_ = o.Into(&partial) // err says more
+		return Document{Source: partial.Spec.Source}, err
+	}
+	return document, nil
+}
+
+func parseDocument(o decode.Object, defaultNamespace string) (Document, error) {
+	if o.APIVersion != DocumentAPIVersion {
+		return Document{}, o.Errorf("apiVersion", "is %.40q; write %s", o.APIVersion, DocumentAPIVersion)
+	}
+	if o.Kind != DocumentKind {
+		return Document{}, o.Errorf("kind", "is %.40q; write %s, the only kind of %s", o.Kind, DocumentKind, DocumentAPIVersion)
+	}
+	var fields documentFields
+	if err := o.IntoStrict(&fields); err != nil {
+		return Document{}, err
+	}
+	spec := fields.Spec
+	d := Document{Source: spec.Source, PullSecret: spec.PullSecret, Options: Options{
+		Name: fields.Metadata.Name, Namespace: cmp.Or(fields.Metadata.Namespace, defaultNamespace),
+		TargetNamespaces: spec.TargetNamespaces, Config: spec.Config, Patches: spec.Patches,
+		Policy: desired.Policy{Adopt: spec.Adopt, Rollback: spec.Rollout.Rollback, AllowDowntime: spec.Rollout.AllowDowntime},
+	}}
+	if problem := cmp.Or(d.validateOwn(), d.validate()); problem != nil {
+		return Document{}, o.Errorf(problem.field, "%s", problem.message)
+	}
+	return d, nil
+}
+
+func (d Document) validateOwn() *optionError {
+	isImage := strings.HasPrefix(d.Source, desired.ImageScheme)
+	switch {
+	case d.Name == "":
+		return &optionError{"metadata.name", "is missing; name the component"}
+	case d.Source == "":
+		return &optionError{"spec.source", "is missing; write a folder, relative to this file, or oci://REFERENCE"}
+	case !isImage && strings.Contains(d.Source, "://"):
+		return &optionError{"spec.source", "has a scheme that psm does not read; write a folder, relative to this file, or oci://REFERENCE"}
+	case d.PullSecret != "" && !isImage:
+		return &optionError{"spec.pullSecret", "is for images, and the source is a folder; remove it, or start the source with oci://"}
+	}
+	if reasons := validation.IsDNS1123Subdomain(d.PullSecret); d.PullSecret != "" && len(reasons) > 0 {
+		return &optionError{"spec.pullSecret", reasons[0]}
+	}
+	return nil
+}

@@ -1,0 +1,158 @@
+// Package image pulls a bundle's image, and returns its files. When to pull is left to package source.
+package image
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/psm-project/psm/pkg/internal/text"
+)
+
+// pullTimeout lets the largest image through at 1 MB/s.
+const pullTimeout = 5 * time.Minute
+
+// Reference names an image by tag or by digest.
+type Reference struct{ name name.Reference }
+
+// ErrReference is the error of Parse.
+var ErrReference = errors.New("is not an image reference; write oci://REGISTRY/REPOSITORY:TAG or oci://REGISTRY/REPOSITORY@sha256:DIGEST")
+
+// Parse reads REGISTRY/REPOSITORY:TAG or REGISTRY/REPOSITORY@DIGEST, with Docker's defaults.
+func Parse(reference string) (Reference, error) {
+	parsed, err := name.ParseReference(reference)
+	if err == nil && isLoopback(hostOf(parsed.Context().RegistryStr())) {
+		parsed, err = name.ParseReference(reference, name.Insecure)
+	}
+	if err != nil {
+		return Reference{}, ErrReference
+	}
+	return Reference{parsed}, nil
+}
+
+// Registry is the host, with any port.
+func (r Reference) Registry() string { return r.name.Context().RegistryStr() }
+
+// IsTag reports whether the reference can come to mean another image.
+func (r Reference) IsTag() bool {
+	_, isTag := r.name.(name.Tag)
+	return isTag
+}
+
+// Image is a pulled bundle. It is read-only.
+type Image struct {
+	// Pinned is the reference by digest.
+	Pinned string
+	// Files has the folders manifests and metadata, compressed in memory.
+	Files fs.FS
+}
+
+// ErrContent marks an image that is no usable bundle, however often it is pulled.
+var ErrContent = errors.New("the image cannot be used")
+
+// Pull fetches the image, or returns known if the reference still means that one.
+// The login is that of pullSecret if there is one, and otherwise Docker's or Podman's.
+func (r Reference) Pull(ctx context.Context, pullSecret *corev1.Secret, known *Image) (*Image, error) {
+	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
+	defer cancel()
+	login, err := loginFor(r.name.Context(), pullSecret)
+	if err != nil {
+		return nil, err
+	}
+	base, err := newTransport(pullSecret)
+	if err != nil {
+		return nil, err
+	}
+	defer base.CloseIdleConnections()
+	pulled, err := r.pull(known, remote.WithContext(ctx), login, remote.WithTransport(secureTransport{base}),
+		remote.WithUserAgent("psm"), remote.WithRetryBackoff(remote.Backoff{Steps: 1}))
+	if err != nil && !errors.Is(err, ErrContent) {
+		return nil, fmt.Errorf("cannot pull the image: %s; %s", text.Line(err.Error(), 500), adviceFor(err))
+	}
+	return pulled, err
+}
+
+func (r Reference) pull(known *Image, options ...remote.Option) (*Image, error) {
+	pin := func(digest v1.Hash) string { return r.name.Context().Digest(digest.String()).String() }
+	if known != nil {
+		// Registries that limit pulls do not count a HEAD. Some do not answer one, so its failure decides nothing.
+		if head, err := remote.Head(r.name, options...); err == nil && pin(head.Digest) == known.Pinned {
+			return known, nil
+		}
+	}
+	descriptor, err := remote.Get(r.name, options...)
+	if err != nil {
+		return nil, err
+	}
+	if known != nil && pin(descriptor.Digest) == known.Pinned {
+		return known, nil
+	}
+	img, err := imageOf(descriptor)
+	if err != nil {
+		return nil, err
+	}
+	files, err := extract(img)
+	if err != nil {
+		return nil, err
+	}
+	return &Image{Pinned: pin(descriptor.Digest), Files: files}, nil
+}
+
+// imageOf takes the first image of an index. A bundle is the same for every platform, and so psm reads the same one on each.
+func imageOf(descriptor *remote.Descriptor) (v1.Image, error) {
+	if !descriptor.MediaType.IsIndex() {
+		return descriptor.Image()
+	}
+	index, err := descriptor.ImageIndex()
+	if err != nil {
+		return nil, err
+	}
+	const deepest = 4
+	for range deepest {
+		manifest, err := index.IndexManifest()
+		if err != nil {
+			return nil, err
+		}
+		at := slices.IndexFunc(manifest.Manifests, func(child v1.Descriptor) bool {
+			isAttestation := child.Platform != nil && child.Platform.OS == "unknown"
+			return !isAttestation && (child.MediaType.IsImage() || child.MediaType.IsIndex())
+		})
+		if at < 0 {
+			break
+		}
+		child := manifest.Manifests[at]
+		if child.MediaType.IsImage() {
+			return index.Image(child.Digest)
+		}
+		if index, err = index.ImageIndex(child.Digest); err != nil {
+			return nil, err
+		}
+	}
+	return nil, fmt.Errorf("%w: its index lists no image; push the bundle again", ErrContent)
+}
+
+func adviceFor(err error) string {
+	if refusal, ok := errors.AsType[*transport.Error](err); ok {
+		switch refusal.StatusCode {
+		case http.StatusUnauthorized, http.StatusForbidden:
+			return "check the reference, and log in to the registry or set spec.pullSecret"
+		case http.StatusNotFound:
+			return "check the repository and the tag"
+		}
+	}
+	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
+		return "add the registry's CA to SSL_CERT_FILE, or to the pull secret as ca.crt"
+	}
+	return "check that the registry is up, and any HTTPS_PROXY"
+}

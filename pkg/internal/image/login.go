@@ -1,0 +1,70 @@
+package image
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	corev1 "k8s.io/api/core/v1"
+)
+
+// loginFor picks the most specific of a pull secret's entries, as the kubelet does.
+func loginFor(repository name.Repository, pullSecret *corev1.Secret) (remote.Option, error) {
+	if pullSecret == nil {
+		return remote.WithAuthFromKeychain(authn.DefaultKeychain), nil
+	}
+	var config struct {
+		Auths map[string]authn.AuthConfig `json:"auths"`
+	}
+	var err error
+	switch current, legacy := pullSecret.Data[corev1.DockerConfigJsonKey], pullSecret.Data[corev1.DockerConfigKey]; {
+	case current != nil:
+		err = json.Unmarshal(current, &config)
+	case legacy != nil:
+		err = json.Unmarshal(legacy, &config.Auths)
+	case pullSecret.Data[caKey] != nil:
+		return remote.WithAuthFromKeychain(authn.DefaultKeychain), nil
+	}
+	if err != nil { // its text can quote the login
+		return nil, fmt.Errorf("the Secret %s holds no valid Docker config; create it with kubectl create secret docker-registry", pullSecret.Name)
+	}
+	best, bestScope := "", ""
+	for _, key := range slices.Sorted(maps.Keys(config.Auths)) {
+		if scope := scopeOf(key); covers(scope, repository) && len(scope) > len(bestScope) {
+			best, bestScope = key, scope
+		}
+	}
+	if bestScope == "" {
+		return nil, fmt.Errorf("the Secret %s has no login for %s; create it with kubectl create secret docker-registry --docker-server %[2]s",
+			pullSecret.Name, repository.RegistryStr())
+	}
+	return remote.WithAuth(authn.FromConfig(config.Auths[best])), nil
+}
+
+// scopeOf turns a key such as https://index.docker.io/v1/ into HOST/ or HOST/PATH/.
+func scopeOf(key string) string {
+	host, below, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(key, "https://"), "http://"), "/")
+	if host == "docker.io" {
+		host = name.DefaultRegistry
+	}
+	if slices.Contains([]string{"v1", "v2"}, strings.Trim(below, "/")) {
+		below = ""
+	}
+	return path.Join(host, below) + "/"
+}
+
+// covers lets each part of the host be a pattern, as in *.example.com.
+func covers(scope string, repository name.Repository) bool {
+	host, below, _ := strings.Cut(scope, "/")
+	sameHost := slices.EqualFunc(strings.Split(host, "."), strings.Split(repository.RegistryStr(), "."), func(pattern, part string) bool {
+		matches, _ := path.Match(pattern, part)
+		return matches || pattern == part
+	})
+	return sameHost && strings.HasPrefix(repository.RepositoryStr()+"/", below)
+}

@@ -1,0 +1,139 @@
+package source
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/image"
+)
+
+const (
+	// tagPeriod is how often a tag is checked for a new image.
+	tagPeriod = 5 * time.Minute
+	// A failed pull is tried again after a wait that doubles.
+	firstRetry, longestRetry = time.Second, time.Minute
+	// pullsPerRegistry bounds memory and load, and lets no registry hold up another.
+	pullsPerRegistry = 4
+)
+
+// pullKey is what the requests that share a pull have in common.
+type pullKey struct {
+	source string
+	secret desired.Key
+}
+
+func pullKeyOf(r request) pullKey {
+	if r.PullSecret == "" {
+		return pullKey{source: r.Source}
+	}
+	return pullKey{r.Source, desired.Key{Namespace: r.Namespace, Name: r.PullSecret}}
+}
+
+// pull keeps one image up to date. Only state is shared with its goroutine.
+type pull struct {
+	key pullKey
+	// state is nil until the first attempt has ended.
+	state atomic.Pointer[pullState]
+	// done and cancel are those of the goroutine's context, once it was started.
+	done   <-chan struct{}
+	cancel context.CancelFunc
+	// reported is the last state whose error was given as a warning.
+	reported *pullState
+}
+
+// pullState has both an image and an error when a tag could not be checked again.
+type pullState struct {
+	image *image.Image
+	err   error
+}
+
+// isTransient reports whether the error may pass by itself.
+func (s *pullState) isTransient() bool {
+	return s.err != nil && !errors.Is(s.err, image.ErrContent) && !errors.Is(s.err, image.ErrReference)
+}
+
+func (p *pull) isRunning() bool {
+	select {
+	case <-p.done:
+		return false
+	default:
+		return p.done != nil
+	}
+}
+
+func (p *pull) stop() {
+	if p.cancel != nil {
+		p.cancel()
+	}
+}
+
+// puller has what the goroutines of all pulls share.
+type puller struct {
+	secret    func(ctx context.Context, namespace, name string) (*corev1.Secret, error)
+	changed   func()
+	tagPeriod time.Duration
+	// slots has a semaphore for each registry.
+	slots *sync.Map
+}
+
+func (p puller) run(ctx context.Context, key pullKey, state *atomic.Pointer[pullState]) {
+	reference, err := image.Parse(strings.TrimPrefix(key.source, desired.ImageScheme))
+	if err != nil {
+		state.Store(&pullState{err: err})
+		p.changed()
+		return
+	}
+	for retry := firstRetry; ; {
+		previous := cmp.Or(state.Load(), &pullState{})
+		if previous.image != nil && !reference.IsTag() {
+			return
+		}
+		next := &pullState{}
+		next.image, next.err = p.attempt(ctx, reference, key.secret, previous.image)
+		if ctx.Err() != nil {
+			return
+		}
+		wait := p.tagPeriod
+		if next.isTransient() {
+			next.image, wait, retry = previous.image, retry, min(2*retry, longestRetry)
+		} else {
+			retry = firstRetry
+		}
+		if next.image != previous.image || fmt.Sprint(next.err) != fmt.Sprint(previous.err) {
+			state.Store(next)
+			p.changed()
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait):
+		}
+	}
+}
+
+func (p puller) attempt(ctx context.Context, reference image.Reference, secretKey desired.Key, known *image.Image) (*image.Image, error) {
+	var secret *corev1.Secret
+	if secretKey.Name != "" && p.secret != nil {
+		var err error
+		if secret, err = p.secret(ctx, secretKey.Namespace, secretKey.Name); err != nil {
+			return nil, fmt.Errorf("cannot read the pull secret %s: %w", secretKey, err)
+		}
+	}
+	stored, _ := p.slots.LoadOrStore(reference.Registry(), semaphore.NewWeighted(pullsPerRegistry))
+	slots, _ := stored.(*semaphore.Weighted)
+	if err := slots.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer slots.Release(1)
+	return reference.Pull(ctx, secret, known)
+}

@@ -1,0 +1,143 @@
+package source
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+
+	"github.com/psm-project/psm/pkg/internal/bundle"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/image"
+)
+
+// request asks for a whole bundle. Its folder is relative to the working directory.
+type request struct {
+	// source is the Bundle document's file, or the bundle's location if no document asks for it.
+	source string
+	bundle.Document
+}
+
+// requestID stays the same through a request's edits. Without a document, the name may be empty.
+type requestID struct {
+	source string
+	name   desired.Key
+}
+
+func (r request) id() requestID {
+	return requestID{r.source, desired.Key{Namespace: r.Namespace, Name: r.Name}}
+}
+
+func (r request) isImage() bool { return strings.HasPrefix(r.Source, desired.ImageScheme) }
+
+// explain names the document, if any, before an error about its bundle.
+func (r request) explain(err error) error {
+	if r.source == r.Source {
+		return err
+	}
+	return fmt.Errorf("%s: Bundle %s: %w", r.source, r.Name, err)
+}
+
+// reading is the outcome of a request.
+type reading struct {
+	request request
+	// stamp or image is what was read.
+	stamp stamp
+	image *image.Image
+	// revision is the last good one, if there is an error or a pull is pending.
+	revision *desired.Revision
+	err      error
+	// warnings are cleared once they are reported.
+	warnings               []string
+	isPending, unreachable bool
+}
+
+func (r *reading) needsRetry() bool {
+	return errors.Is(r.err, bundle.ErrUnreadable) && !r.request.isImage()
+}
+
+// readRequests brings the readings up to date with the requests, and with the folders and images that they name.
+func (l *Loader) readRequests(requests []request, s *scan) {
+	readings, folders := map[requestID]*reading{}, map[string]stamp{}
+	pulls := map[pullKey]*pull{}
+	for _, r := range requests {
+		if readings[r.id()] != nil {
+			continue
+		}
+		previous := cmp.Or(l.readings[r.id()], &reading{})
+		if r.isImage() {
+			key := pullKeyOf(r)
+			pulls[key] = cmp.Or(pulls[key], l.pulls[key], &pull{key: key})
+			readings[r.id()] = l.readImage(r, pulls[key].state.Load(), previous)
+		} else {
+			folders[r.Source] = s.addBundle(r.Source)
+			readings[r.id()] = l.readFolder(r, folders[r.Source], previous)
+		}
+	}
+	for key, p := range l.pulls {
+		if pulls[key] == nil {
+			p.stop()
+		}
+	}
+	l.readings, l.pulls, s.bundles = readings, pulls, folders
+}
+
+func (l *Loader) readImage(r request, state *pullState, previous *reading) *reading {
+	switch {
+	case state == nil:
+		return &reading{request: r, revision: previous.revision, isPending: true}
+	case state.image == nil:
+		return &reading{request: r, revision: previous.revision, err: fmt.Errorf("%s: %w", r.Source, state.err), unreachable: state.isTransient()}
+	case state.image == previous.image && reflect.DeepEqual(r, previous.request):
+		return previous
+	}
+	next := &reading{request: r, image: state.image}
+	l.read(next, state.image.Files, previous.revision)
+	return next
+}
+
+func (l *Loader) readFolder(r request, current stamp, previous *reading) *reading {
+	if previous.stamp != nil && previous.stamp.equal(current) && reflect.DeepEqual(r, previous.request) && !previous.needsRetry() {
+		return previous
+	}
+	next := &reading{request: r, stamp: current, revision: previous.revision}
+	target, err := filepath.EvalSymlinks(r.Source)
+	if err != nil {
+		next.err = unreadable(r.Source, err)
+		return next
+	}
+	if info, err := os.Stat(target); err == nil && !info.IsDir() {
+		next.err = fmt.Errorf("%s: is a file; name a bundle's folder, or give a Bundle document or a CSV to --manifests", r.Source)
+		return next
+	}
+	l.read(next, os.DirFS(target), previous.revision)
+	if !current.equal(scanPaths(nil, 0).addBundle(r.Source)) {
+		// The files may be from two versions. The next scan sees the change too.
+		return &reading{request: r, revision: previous.revision, err: fmt.Errorf("%s: changed while it was being read; try again", r.Source)}
+	}
+	return next
+}
+
+// read keeps lastGood if the bundle is broken, and also if it is the same, so that nothing seems to have changed.
+func (l *Loader) read(into *reading, files fs.FS, lastGood *desired.Revision) {
+	revision, warnings, err := bundle.Read(into.request.Source, files, into.request.Options)
+	into.revision, into.err = lastGood, err
+	if err != nil {
+		return
+	}
+	revision.Source = into.request.source
+	if into.image != nil {
+		revision.Bundle.Image = into.image.Pinned
+	}
+	for _, object := range revision.Bundle.Objects {
+		const compression = 10
+		l.parsedBytes += compression * int64(len(object.Content))
+	}
+	if !reflect.DeepEqual(revision, lastGood) {
+		into.revision, into.warnings = revision, warnings
+	}
+}

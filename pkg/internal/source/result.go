@@ -1,0 +1,125 @@
+package source
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/text"
+)
+
+// Bounds on the messages about one file.
+const (
+	mostWarnings = 100
+	mostErrors   = 20
+)
+
+// Result is one reading of the sources.
+type Result struct {
+	Set *desired.Set
+	// Warnings are about the sources that this reading found new or changed.
+	Warnings []string
+}
+
+// set gathers the files that count and the bundles.
+func (l *Loader) set(s *scan, files map[string]*file) *desired.Set {
+	sources := desired.Sources{
+		Errors: maps.Clone(s.errors), EmptyFolders: s.empty, Unseen: s.unseen,
+		WithoutCSV: map[string]bool{}, Pending: map[string]bool{}, Unloaded: map[desired.Key]string{},
+	}
+	revisions, errs := slices.Clone(l.fixed), map[string][]error{}
+	for path, f := range files {
+		revisions = append(revisions, f.revisions...)
+		if f.err != nil {
+			errs[path] = []error{f.err}
+		} else if f.isEmpty() {
+			sources.WithoutCSV[path] = true
+		}
+	}
+	for name := range l.streams {
+		if files[name] == nil {
+			sources.Pending[name] = true
+		}
+	}
+	for _, r := range l.sortedReadings() {
+		id := r.request.id()
+		if r.revision != nil {
+			revisions = append(revisions, r.revision)
+		} else if id.name.Name != "" {
+			sources.Unloaded[id.name] = id.source
+		}
+		if r.err != nil {
+			errs[id.source] = append(errs[id.source], r.request.explain(r.err))
+		}
+		if r.isPending {
+			sources.Pending[id.source] = true
+		}
+		sources.Unreachable = sources.Unreachable || r.unreachable
+	}
+	for source := range sources.Pending {
+		if l.gaveUp != nil {
+			errs[source] = append(errs[source], fmt.Errorf("%s: was not read to its end: %w", source, l.gaveUp))
+		}
+	}
+	for source, all := range errs {
+		sources.Errors[source] = cmp.Or(sources.Errors[source], joinErrors(source, all).Error())
+	}
+	return desired.NewSet(revisions, sources)
+}
+
+func (l *Loader) sortedReadings() []*reading {
+	return slices.SortedFunc(maps.Values(l.readings), func(a, b *reading) int {
+		return cmp.Or(cmp.Compare(a.request.source, b.request.source), desired.CompareKeys(a.request.id().name, b.request.id().name))
+	})
+}
+
+// takeWarnings returns those that have not been reported yet.
+func (l *Loader) takeWarnings(files map[string]*file) []string {
+	var warnings, skipped, paths []string
+	for path, f := range files {
+		if len(f.warnings)+len(f.skipped) > 0 || f.metadata != nil {
+			paths = append(paths, path)
+		}
+	}
+	slices.Sort(paths)
+	for _, path := range paths {
+		f := files[path]
+		if f.metadata != nil {
+			warnings, f.metadata.warnings = append(warnings, f.metadata.warnings...), nil
+		}
+		warnings, f.warnings = append(warnings, f.warnings...), nil
+		skipped, f.skipped = append(skipped, f.skipped...), nil
+	}
+	for _, r := range l.sortedReadings() {
+		warnings, r.warnings = append(warnings, r.warnings...), nil
+	}
+	for key, p := range l.pulls {
+		if state := p.state.Load(); state != p.reported && state.image != nil && state.err != nil {
+			warnings, p.reported = append(warnings, fmt.Sprintf("%s: stays at %s: %v", key.source, state.image.Pinned, state.err)), state
+		}
+	}
+	warnings = firstFew(warnings, 10*mostWarnings, "the manifests")
+	if len(skipped) > 0 {
+		slices.Sort(skipped)
+		warnings = append(warnings, text.Line(
+			"psm enforces only ClusterServiceVersions and Bundles; install these some other way: skipped "+text.List(slices.Compact(skipped), 20), 1000))
+	}
+	return warnings
+}
+
+func firstFew(warnings []string, most int, source string) []string {
+	if len(warnings) <= most {
+		return warnings
+	}
+	return append(warnings[:most:most], fmt.Sprintf("%s: %d more warnings are not listed", source, len(warnings)-most))
+}
+
+func joinErrors(source string, errs []error) error {
+	if unlisted := len(errs) - mostErrors; unlisted > 0 {
+		errs = append(errs[:mostErrors:mostErrors], fmt.Errorf("%s: %d more errors are not listed", source, unlisted))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,135 @@
+package source
+
+import (
+	"context"
+	"path/filepath"
+	"runtime/debug"
+	"time"
+
+	"github.com/fsnotify/fsnotify"
+
+	"github.com/psm-project/psm/pkg/internal/bundle"
+)
+
+const (
+	// holdStill is how long the files must stay as they are, so that none is read while it is being written.
+	holdStill = time.Second
+	// Polling is for network file systems and bind mounts, which may send no notification. It takes a thousandth of a core.
+	idleFactor             = 1000
+	shortestIdle, mostIdle = time.Second, 2 * time.Minute
+	// A notification is answered after a wait that gathers a burst, and keeps a busy folder from taking more than a twentieth.
+	burstFactor              = 20
+	shortestBurst, mostBurst = 50 * time.Millisecond, 500 * time.Millisecond
+)
+
+// Watch follows the sources until ctx ends, and calls changed with each new reading. It also does the pulls that Load left pending.
+func (l *Loader) Watch(ctx context.Context, changed func(Result)) {
+	if len(l.paths)+len(l.requests)+len(l.streams) == 0 {
+		return
+	}
+	if l.loaded == nil {
+		changed(l.Load())
+	}
+	notifier := newNotifier()
+	defer notifier.close()
+	notifier.watch(l.loaded.places)
+	l.startTasks(ctx)
+
+	// The first poll covers what changed before the watches began.
+	timer, isIdle := time.NewTimer(mostBurst), false
+	defer timer.Stop()
+	pollSoon := func() {
+		if isIdle {
+			isIdle = false
+			timer.Reset(min(max(burstFactor*l.scanCost, shortestBurst), mostBurst))
+		}
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case event := <-notifier.events:
+			if l.seen.places.isAffectedBy(event) {
+				pollSoon()
+			}
+		case <-notifier.errors: // notifications were lost
+			pollSoon()
+		case <-l.taskDone:
+			changed(l.load(l.loaded))
+			l.startTasks(ctx)
+			l.releaseMemory()
+		case <-timer.C:
+			if result, isNew := l.Poll(); isNew {
+				changed(result)
+				l.startTasks(ctx)
+			}
+			l.releaseMemory()
+			hasNewWatches := notifier.watch(l.seen.places)
+			isIdle = l.seen == l.loaded
+			timer.Reset(holdStill)
+			if isIdle && !hasNewWatches {
+				timer.Reset(min(max(idleFactor*l.scanCost, shortestIdle), mostIdle))
+			}
+		}
+	}
+}
+
+// releaseMemory gives back what parsing took, about twenty times the input. An idle process would keep it for many minutes.
+func (l *Loader) releaseMemory() {
+	const worthwhile = 256 << 10
+	if l.parsedBytes >= worthwhile {
+		l.parsedBytes = 0
+		debug.FreeOSMemory()
+	}
+}
+
+// isAffectedBy leaves out the writes to other files, such as a log beside the manifests.
+func (p *places) isAffectedBy(event fsnotify.Event) bool {
+	if p.entries[event.Name] || p.folders[event.Name] {
+		return true
+	}
+	return p.folders[filepath.Dir(event.Name)] && (event.Op != fsnotify.Write || bundle.HasManifestExtension(event.Name))
+}
+
+// notifier gives the file system's notifications. When there are none to be had, its channels are nil and polling is left.
+type notifier struct {
+	watcher *fsnotify.Watcher
+	events  <-chan fsnotify.Event
+	errors  <-chan error
+}
+
+func newNotifier() *notifier {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
+		return &notifier{}
+	}
+	return &notifier{watcher: watcher, events: watcher.Events, errors: watcher.Errors}
+}
+
+// watch moves the watches to the places. It reports whether any is new, and so may have missed a change since the scan.
+func (n *notifier) watch(p *places) bool {
+	if n.watcher == nil {
+		return false
+	}
+	wanted, kept := p.toWatch(), 0
+	for _, folder := range n.watcher.WatchList() {
+		if wanted[folder] {
+			kept++
+		} else {
+			_ = n.watcher.Remove(folder) // it fails for a folder that is gone
+		}
+		delete(wanted, folder)
+	}
+	for folder := range wanted {
+		// Polling covers a folder that is missing, forbidden, or past the system's limit of watches.
+		_ = n.watcher.Add(folder)
+	}
+	// One folder under two names has one watch, so a successful Add does not tell.
+	return len(n.watcher.WatchList()) > kept
+}
+
+func (n *notifier) close() {
+	if n.watcher != nil {
+		_ = n.watcher.Close()
+	}
+}
