@@ -14,7 +14,6 @@ import (
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/mutate"
 
 	"github.com/psm-project/psm/pkg/internal/bundle"
 )
@@ -48,13 +47,13 @@ func extract(img v1.Image) (fs.FS, error) {
 			return nil, errTooLarge
 		}
 	}
-	flattened := mutate.Extract(&limitedImage{Image: img, left: maxUnpackedBytes})
+	flattened := flatten(img)
 	defer flattened.Close()
 	found := &tree{files: map[string][]byte{}, links: map[string]string{}}
 	if err := found.read(tar.NewReader(flattened)); err != nil {
 		return nil, err
 	}
-	// The archive is closed in good order even after a layer failed its digest, so the error comes after its end.
+	// mutate.Extract ends the archive in good order even when a layer failed, so that error comes after its end.
 	if _, err := io.Copy(io.Discard, flattened); err != nil {
 		return nil, err
 	}
@@ -72,7 +71,7 @@ type tree struct {
 }
 
 func (t *tree) read(archive *tar.Reader) error {
-	for range maxEntries {
+	for {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -84,33 +83,30 @@ func (t *tree) read(archive *tar.Reader) error {
 			return err
 		}
 	}
-	return errTooLarge
 }
 
 // inRoot returns a path as a container would see it, where nothing is above the root.
 func inRoot(name string) string { return strings.TrimPrefix(path.Clean("/"+name), "/") }
 
+func isInBundle(name string) bool {
+	folder, _, _ := strings.Cut(name, "/")
+	return folder == bundle.ManifestsFolder || folder == bundle.MetadataFolder
+}
+
 func (t *tree) add(header *tar.Header, content io.Reader) error {
-	name := inRoot(header.Name)
-	folder, _, isBelow := strings.Cut(name, "/")
-	_, isKnown := t.files[name] // upper layers come first
-	if !isBelow || (folder != bundle.ManifestsFolder && folder != bundle.MetadataFolder) || isKnown || t.links[name] != "" {
+	if header.Typeflag == tar.TypeDir || !strings.Contains(header.Name, "/") || !isInBundle(header.Name) {
 		return nil
 	}
-	switch {
-	case header.Typeflag == tar.TypeSymlink && !path.IsAbs(header.Linkname):
-		t.links[name] = "/" + inRoot(path.Join(path.Dir(name), header.Linkname))
-	case header.Typeflag == tar.TypeSymlink, header.Typeflag == tar.TypeLink:
-		t.links[name] = "/" + inRoot(header.Linkname)
-	case header.Typeflag == tar.TypeReg:
-		if err := t.count(header.Size); err != nil {
-			return err
-		}
-		t.files[name] = make([]byte, header.Size)
-		_, err := io.ReadFull(content, t.files[name])
+	if err := t.count(header.Size); err != nil {
 		return err
 	}
-	return nil
+	if header.Typeflag != tar.TypeReg {
+		t.links[header.Name] = header.Linkname
+		return nil
+	}
+	t.files[header.Name] = make([]byte, header.Size)
+	_, err := io.ReadFull(content, t.files[header.Name])
+	return err
 }
 
 func (t *tree) count(size int64) error {

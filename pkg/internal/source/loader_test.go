@@ -1,6 +1,7 @@
 package source
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/psm-project/psm/pkg/internal/bundle"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/test/fixture"
 )
@@ -29,6 +31,49 @@ func withLink(path, target string) change {
 		require.NoError(t, os.Symlink(target, path+".new"))
 		require.NoError(t, os.Rename(path+".new", path))
 	}
+}
+
+func withFolder(path string) change {
+	return func(t *testing.T) { require.NoError(t, os.MkdirAll(path, 0o755)) }
+}
+
+func withOtherFiles(folder string, count int) change {
+	return func(t *testing.T) {
+		withFile(folder+"/0.txt", "")(t)
+		for i := 1; i < count; i++ {
+			require.NoError(t, os.Link(folder+"/0.txt", fmt.Sprintf("%s/%d.txt", folder, i)))
+		}
+	}
+}
+
+func withBundle(path, app string, options ...fixture.BundleOption) change {
+	return func(t *testing.T) { fixture.NewBundle(app, options...).Write(t, path) }
+}
+
+func withDocument(path, name, spec string) change {
+	return withFile(path, fmt.Sprintf("apiVersion: psm/v1\nkind: Bundle\nmetadata: {name: %s, namespace: team}\nspec: {%s}\n", name, spec))
+}
+
+// given starts in a new folder.
+func given(t *testing.T, changes ...change) {
+	t.Chdir(t.TempDir())
+	apply(t, changes...)
+}
+
+func apply(t *testing.T, changes ...change) {
+	for _, c := range changes {
+		c(t)
+	}
+}
+
+// reload returns what the loader reads once the changes have held still.
+func reload(t *testing.T, loader *Loader, changes ...change) Result {
+	t.Helper()
+	apply(t, changes...)
+	loader.Poll()
+	result, loaded := loader.Poll()
+	require.True(t, loaded)
+	return result
 }
 
 func without(path string) change {
@@ -76,6 +121,28 @@ func TestLoad(t *testing.T) {
 		"a mounted ConfigMap": {
 			given: []change{withFile("d/..2026/a.yaml", csv("a")), withLink("d/..data", "..2026"), withLink("d/a.yaml", "..data/a.yaml")},
 			want:  []string{"ns/a"},
+		},
+		"a bundle, of which only the CSV is taken": {given: []change{withBundle("d/w", "w")}, want: []string{"ns/w.v1.0.0"}, warning: "d/w: is a bundle, and --manifests"},
+		"OLM's copies": {
+			given: []change{withFile("d/all.yaml", csv("a", fixture.WithNamespace("own"))+"---\n"+csv("a", fixture.WithNamespace("b"), fixture.WithLabel("olm.copiedFrom", "own")))},
+			want:  []string{"own/a"}, warning: "d/all.yaml: skipped the copies that OLM made, as only originals are installed: b/a",
+		},
+		"what cannot run": {given: []change{withFile("d/a.yaml", csv("a", fixture.WithImage("")))}, want: []string{"ns/a"}, warning: "image: is missing"},
+		"a Bundle document beside its bundle": {
+			given: []change{withBundle("d/w", "w"), withDocument("d/w.yaml", "w", "source: w")}, want: []string{"team/w.v1.0.0"},
+		},
+		"a broken one beside its bundle": {
+			given: []change{withBundle("d/w", "w"), withDocument("d/w.yaml", "w", "source: w, colour: red")}, problem: "d/w.yaml:4: spec.colour: is not a known field",
+		},
+		"one without its bundle": {given: []change{withDocument("d/w.yaml", "w", "source: ../w")}, problem: "d/w.yaml: Bundle w: w: no such file"},
+		"two of one name": {
+			given:   []change{withBundle("x", "x"), withBundle("y", "y"), withDocument("d/x.yaml", "w", "source: ../x"), withDocument("d/y.yaml", "w", "source: ../y")},
+			problem: "team/w is defined in d/x.yaml and in d/y.yaml",
+		},
+		"someone else's kind Bundle": {given: []change{withFile("d/a.yaml", "apiVersion: trust.example/v1\nkind: Bundle")}, warning: "skipped Bundle"},
+		"too many other files": {
+			given: []change{withOtherFiles("d", maxEntries+1), withFile("e/a.yaml", csv("a"))}, paths: []string{"d", "e"},
+			want: []string{"ns/a"}, problem: "d: has more than the limit of 20000 files",
 		},
 		"a bad file": {given: []change{withFile("d/a.yaml", csv("a")), withFile("d/b.json", "{")}, want: []string{"ns/a"}, problem: "d/b.json:1:"},
 		"a missing path": {
@@ -164,4 +231,89 @@ func TestReloadFollowsAConfigMapSwap(t *testing.T) {
 	result, loaded := loader.Poll()
 	require.True(t, loaded)
 	assert.Equal(t, []string{"ns/b"}, usable(result.Set))
+}
+
+func TestAPlaceThatCannotBeSeenIsNoDecision(t *testing.T) {
+	const lost = "d/team/deep/b.yaml"
+	tests := map[string]struct {
+		changes []change
+		doubt   string
+	}{
+		"an emptied subfolder":       {[]change{without(lost)}, "d/team/deep has no manifest"},
+		"a bare mount point above":   {[]change{without("d/team/deep")}, "d/team has no manifest"},
+		"a link that dangles":        {[]change{without("d/team"), withLink("d/team", "nowhere")}, "d/team: no such file"},
+		"a ConfigMap without keys":   {[]change{without(lost), withFolder("d/team/deep/..1"), withLink("d/team/deep/..data", "..1")}, "has no manifest"},
+		"a removed subfolder":        {changes: []change{without("d/team")}},
+		"an unrelated empty one":     {changes: []change{without("d/team"), withFolder("d/other")}},
+		"a file beside others, gone": {changes: []change{without(lost), withFile("d/team/deep/c.yaml", csv("c"))}},
+	}
+	for name, tc := range tests {
+		t.Run(name, func(t *testing.T) {
+			given(t, withFile("d/a.yaml", csv("a")), withFile(lost, csv("b")))
+			running := NewLoader("ns", []string{"d"})
+			running.Load()
+			for _, set := range []*desired.Set{reload(t, running, tc.changes...).Set, NewLoader("ns", []string{"d"}).Load().Set} {
+				assertMentions(t, tc.doubt, set.Doubt(lost))
+				assert.Empty(t, set.Doubt("d/removed.yaml"))
+			}
+		})
+	}
+}
+
+func TestAConfigMapWithoutKeysPutsOnlyItsFilesInDoubt(t *testing.T) {
+	given(t, withFile("d/a.yaml", csv("a")), withFolder("mount/..1"), withLink("mount/..data", "..1"))
+	set := NewLoader("ns", []string{"d", "mount"}).Load().Set
+	assert.Contains(t, set.Doubt("mount/b.yaml"), "mount has no manifest")
+	assert.Empty(t, set.Doubt("d/b.yaml"))
+}
+
+func TestUnchangedSourcesKeepTheirRevisions(t *testing.T) {
+	all := []change{
+		withFile("d/a.yaml", csv("a")), withBundle("d/lone", "lone"), withBundle("w", "w"), withDocument("d/w.yaml", "w", "source: ../w"), withBundle("x", "x"),
+	}
+	given(t, all...)
+	loader := NewLoader("ns", []string{"d"})
+	loader.AddBundle("./x/", bundle.Options{})
+	before := loader.Load().Set.All()
+	require.Len(t, before, 4)
+	assert.Equal(t, "./x/", before[2].Source)
+
+	again := reload(t, loader, all...)
+	for _, revision := range before {
+		assert.Same(t, revision, again.Set.Get(revision.Key()))
+	}
+	assert.NotContains(t, strings.Join(again.Warnings, "\n"), "--bundle")
+}
+
+func TestALoneCSVHasItsBundlesMetadata(t *testing.T) {
+	given(t, withBundle("d", "w"))
+	loader := NewLoader("ns", []string{"d"})
+	assert.Equal(t, "w", loader.Load().Set.All()[0].Package)
+	needs := withFile("d/metadata/needs.yaml", "dependencies: [{type: olm.package, value: {packageName: db}}]")
+	revision := reload(t, loader, needs).Set.All()[0]
+	assert.Equal(t, []desired.Dependency{{Type: "olm.package", Value: []byte(`{"packageName":"db"}`)}}, revision.Dependencies)
+	assert.Nil(t, revision.Bundle)
+}
+
+func TestABrokenBundleKeepsItsLastGoodRevision(t *testing.T) {
+	for name, tc := range map[string]struct {
+		change change
+		want   string
+	}{
+		"a broken manifest": {withBundle("w", "w", fixture.WithVersion("2.0.0"), fixture.WithManifest("metrics", "a: [")), "w/manifests/metrics.yaml:1"},
+		"a missing folder":  {without("w"), "w: no such file"},
+		"a broken document": {withFile("d/w.yaml", "kind: ["), "d/w.yaml:1"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			given(t, withBundle("w", "w"), withDocument("d/w.yaml", "w", "source: ../w"))
+			loader := NewLoader("ns", []string{"d"})
+			good := loader.Load().Set.All()[0]
+			set := reload(t, loader, tc.change).Set
+			assert.Same(t, good, set.Get(good.Key()))
+			assert.Contains(t, set.SourceError(good.Source), tc.want)
+			assert.Empty(t, set.Unloaded())
+			_, loaded := loader.Poll()
+			assert.False(t, loaded, "the same fault was reported again")
+		})
+	}
 }
