@@ -118,7 +118,9 @@ func TestObjectsAreReadyToApply(t *testing.T) {
 				"spec: {clusterIP: '', selector: null, ports: [{port: 80, targetPort: 0}]}\nstatus: {loadBalancer: {}}",
 			want: service + here + "spec: {ports: [{port: 80}]}",
 		},
-		"numbers where text belongs": {shipped: configMap + named + "data: {a: 1.10}", want: configMap + here + "data: {a: '1.10'}", warning: "x.yaml:4: data.a: is an unquoted"},
+		"numbers where text belongs": {
+			shipped: configMap + named + "data: {a: 1.10}", want: configMap + here + "data: {a: '1.10'}", warning: "x.yaml:4: data.a: is an unquoted",
+		},
 		"a role without an apiVersion or rules": {
 			shipped: "kind: ClusterRole\n" + here, want: rbac + "kind: ClusterRole\n" + named + "rules: []", warning: "corrected to rbac.authorization.k8s.io/v1",
 		},
@@ -134,7 +136,9 @@ func TestObjectsAreReadyToApply(t *testing.T) {
 			shipped: "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: w}\nsecrets: []\nautomountServiceAccountToken: false",
 			want:    "apiVersion: v1\nkind: ServiceAccount\nmetadata: {name: w, namespace: ns, labels: {olm.managed: 'true'}}\nautomountServiceAccountToken: false",
 		},
-		"stringData and an empty key": {shipped: secret + named + "data: {a: YQ==, b: YQ==, c: ''}\nstringData: {b: b}", want: secret + here + "data: {a: YQ==, b: Yg==}"},
+		"stringData and an empty key": {
+			shipped: secret + named + "data: {a: YQ==, b: YQ==, c: ''}\nstringData: {b: b}", want: secret + here + "data: {a: YQ==, b: Yg==}",
+		},
 		"empty keys that the type needs": {
 			shipped: secret + named + "type: kubernetes.io/tls\ndata: {tls.crt: '', tls.key: '', ca.crt: ''}",
 			want:    secret + here + "type: kubernetes.io/tls\ndata: {tls.crt: '', tls.key: ''}",
@@ -147,7 +151,8 @@ func TestObjectsAreReadyToApply(t *testing.T) {
 		"a webhook's Service": {
 			options: with{withWebhook(v1alpha1.MutatingAdmissionWebhook)},
 			shipped: service + "metadata: {name: w-service}\nspec: {selector: {a: b}, ports: [{port: 443, targetPort: 1}, {port: 80}]}",
-			want:    service + "metadata: {name: w-service, namespace: ns}\nspec: {ports: [{name: '443', port: 443, protocol: TCP, targetPort: 9443}, {name: '80', port: 80}]}",
+			want: service + "metadata: {name: w-service, namespace: ns}\n" +
+				"spec: {ports: [{name: '443', port: 443, protocol: TCP, targetPort: 9443}, {name: '80', port: 80}]}",
 		},
 		"conversion that OLM sets": {
 			options: with{withWebhook(v1alpha1.ConversionWebhook, "x")},
@@ -162,8 +167,10 @@ func TestObjectsAreReadyToApply(t *testing.T) {
 			want:    crd + "spec: {versions: [{served: false, subresources: {status: {}}, schema: {openAPIV3Schema: {items: {minimum: 0, default: 0}}}}]}",
 			warning: "openAPIV3Schema.items.colour: dropped, because a CustomResourceDefinition has no such field",
 		},
-		"a kind without a Go type": {shipped: monitor + named + "spec: {any: [{a: 1, b: null}], empty: {}}\nstatus: {}", want: monitor + here + "spec: {any: [{a: 1}], empty: {}}"},
-		"the same object twice":    {shipped: configMap + named + "---\n" + configMap + here, want: configMap + here},
+		"a kind without a Go type": {
+			shipped: monitor + named + "spec: {any: [{a: 1, b: null}], empty: {}}\nstatus: {}", want: monitor + here + "spec: {any: [{a: 1}], empty: {}}",
+		},
+		"the same object twice": {shipped: configMap + named + "---\n" + configMap + here, want: configMap + here},
 		"two that differ": {
 			shipped: configMap + named + "---\n" + configMap + named + "data: {a: b}", want: configMap + here + "data: {a: b}", warning: "ConfigMap x differs",
 		},
@@ -254,7 +261,8 @@ func TestRefusals(t *testing.T) {
 		"stringData: is something else":            {options: with{withExtra(secret + "stringData: hunter2")}},
 		"names no anchor":                          {options: with{withExtra(secret + "stringData: {a: *hunter2}")}},
 		"cannot patch w/manifests/x.yaml": {
-			spec: "patches: [{target: {kind: Secret}, patch: [{op: test, path: /stringData/a, value: hunter2}]}]", options: with{withExtra(secret + "stringData: {a: hunter22}")},
+			spec:    "patches: [{target: {kind: Secret}, patch: [{op: test, path: /stringData/a, value: hunter2}]}]",
+			options: with{withExtra(secret + "stringData: {a: hunter22}")},
 		},
 		"csv.yaml, once changed: spec.install.spec.deployments[0].spec.replicas: is \"two\"": {
 			spec: "patches: [{target: {kind: ClusterServiceVersion}, patch: [{op: add, path: " + fixture.DeploymentPointer + "/replicas, value: two}]}]",

@@ -82,7 +82,7 @@ func (r *reader) readManifests() error {
 	}
 	// OLM reads a file whatever its name. Those such as role.yaml.orig go first, so that the file itself replaces them.
 	others := slices.DeleteFunc(slices.Clone(files), func(f file) bool { return HasManifestExtension(f.name) })
-	files = append(others, slices.DeleteFunc(files, func(f file) bool { return !HasManifestExtension(f.name) })...)
+	files = slices.Concat(others, slices.DeleteFunc(files, func(f file) bool { return !HasManifestExtension(f.name) }))
 
 	var errs []error
 	for _, f := range files {

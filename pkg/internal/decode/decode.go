@@ -4,6 +4,7 @@
 package decode
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -109,6 +110,7 @@ func (f *file) decode(roots []*yaml.Node, problems []*fileError) Result {
 		}
 		f.add(root, "")
 	}
+	f.Skipped = KindsOf(f.Others)
 	if f.unlisted > 0 {
 		f.Errors = append(f.Errors, fmt.Errorf("%s: %d more errors are not listed", f.name, f.unlisted))
 	}
@@ -157,7 +159,6 @@ func (f *file) add(root *yaml.Node, impliedKind string) {
 			"is %.60q, but the document looks like a CSV; set it to %s", kind, v1alpha1.ClusterServiceVersionKind)})
 	default:
 		f.Others = append(f.Others, Object{File: f.name, Line: root.Line, APIVersion: scalarAt(root, "apiVersion"), Kind: kind, root: root})
-		f.skip(text.Line(kind, 63))
 	}
 }
 
@@ -170,13 +171,16 @@ func resemblesCSV(root *yaml.Node, kind string) bool {
 		strings.HasPrefix(strings.ToLower(v1alpha1.ClusterServiceVersionKind), strings.ToLower(kind))
 }
 
-func (f *file) skip(kind string) {
-	if kind == "" {
-		kind = "a document without a kind"
+// KindsOf names the first few kinds among objects, each once.
+func KindsOf(objects []Object) []string {
+	var kinds []string
+	for _, o := range objects {
+		kind := cmp.Or(text.Line(o.Kind, 63), "a document without a kind")
+		if len(kinds) < maxKinds && !slices.Contains(kinds, kind) {
+			kinds = append(kinds, kind)
+		}
 	}
-	if len(f.Skipped) < maxKinds && !slices.Contains(f.Skipped, kind) {
-		f.Skipped = append(f.Skipped, kind)
-	}
+	return kinds
 }
 
 func (f *file) addCSV(root *yaml.Node) {

@@ -271,16 +271,22 @@ func TestDefects(t *testing.T) {
 		"a full minKubeVersion": {edits: []edit{withSpec("minKubeVersion: v1.21.0-0")}},
 		"a short one":           {[]edit{withSpec(`minKubeVersion: "1.21"`)}, `f.yaml:8: spec.minKubeVersion: is "1.21"`},
 		"replaces itself":       {[]edit{withSpec("replaces: widget.v1")}, "spec.replaces: names this CSV itself"},
-		"no image":              {[]edit{with("image: widget", "")}, "f.yaml:27: spec.install.spec.deployments[0].spec.template.spec.containers[0].image: is missing"},
-		"a container's name":    {[]edit{with("name: manager", "name: Manager")}, "containers[0].name: a lowercase"},
-		"another selector":      {[]edit{with("{app: widget}", "{app: other}")}, "f.yaml:22: spec.install.spec.deployments[0].spec.selector: does not match"},
-		"an empty selector":     {[]edit{with("{matchLabels: {app: widget}}", "{}")}, "selector: is empty"},
-		"no install mode":       {[]edit{with("supported: true", "supported: false")}, "spec.installModes: supports no mode"},
-		"a served webhook":      {edits: []edit{withSpec(fmt.Sprintf(webhook, "ConversionWebhook", "widget", "conversionCRDs: [a.b]"))}},
-		"an unserved webhook":   {[]edit{withSpec(fmt.Sprintf(webhook, "MutatingAdmissionWebhook", "other", ""))}, `deploymentName: is "other"`},
-		"a webhook on all":      {[]edit{withSpec(fmt.Sprintf(webhook, "MutatingAdmissionWebhook", "widget", "rules: [{apiGroups: ['*']}]"))}, "covers OLM's own API"},
+		"no image": {
+			[]edit{with("image: widget", "")}, "f.yaml:27: spec.install.spec.deployments[0].spec.template.spec.containers[0].image: is missing",
+		},
+		"a container's name":  {[]edit{with("name: manager", "name: Manager")}, "containers[0].name: a lowercase"},
+		"another selector":    {[]edit{with("{app: widget}", "{app: other}")}, "f.yaml:22: spec.install.spec.deployments[0].spec.selector: does not match"},
+		"an empty selector":   {[]edit{with("{matchLabels: {app: widget}}", "{}")}, "selector: is empty"},
+		"no install mode":     {[]edit{with("supported: true", "supported: false")}, "spec.installModes: supports no mode"},
+		"a mistyped mode":     {[]edit{with("AllNamespaces", "allNamespaces")}, `spec.installModes[0].type: is "allNamespaces"`},
+		"a served webhook":    {edits: []edit{withSpec(fmt.Sprintf(webhook, "ConversionWebhook", "widget", "conversionCRDs: [a.b]"))}},
+		"an unserved webhook": {[]edit{withSpec(fmt.Sprintf(webhook, "MutatingAdmissionWebhook", "other", ""))}, `deploymentName: is "other"`},
+		"a webhook on all": {
+			[]edit{withSpec(fmt.Sprintf(webhook, "MutatingAdmissionWebhook", "widget", "rules: [{apiGroups: ['*']}]"))}, "covers OLM's own API",
+		},
 		"conversion in one namespace": {
-			[]edit{withSpec(fmt.Sprintf(webhook, "ConversionWebhook", "widget", "conversionCRDs: [a.b]")), with("AllNamespaces", "OwnNamespace")}, "only if AllNamespaces",
+			[]edit{withSpec(fmt.Sprintf(webhook, "ConversionWebhook", "widget", "conversionCRDs: [a.b]")), with("AllNamespaces", "OwnNamespace")},
+			"only if AllNamespaces",
 		},
 	}
 	for name, tc := range tests {

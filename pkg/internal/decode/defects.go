@@ -66,6 +66,15 @@ func (in *inspector) installModes() {
 	if _, err := v1alpha1.NewInstallModeSet(modes); err != nil {
 		in.report("spec.installModes", "has a type twice, which OLM refuses; list each once")
 	}
+	for i, mode := range modes {
+		switch mode.Type {
+		case v1alpha1.InstallModeTypeOwnNamespace, v1alpha1.InstallModeTypeSingleNamespace,
+			v1alpha1.InstallModeTypeMultiNamespace, v1alpha1.InstallModeTypeAllNamespaces:
+		default:
+			in.report(fmt.Sprintf("spec.installModes[%d].type", i),
+				fmt.Sprintf("is %.40q, which OLM ignores; write OwnNamespace, SingleNamespace, MultiNamespace or AllNamespaces", mode.Type))
+		}
+	}
 	if !slices.ContainsFunc(modes, func(m v1alpha1.InstallMode) bool { return m.Supported }) {
 		in.report("spec.installModes", "supports no mode, so no OperatorGroup fits; add one, such as {type: AllNamespaces, supported: true}")
 	}

@@ -9,8 +9,8 @@ import (
 
 // layout is how a struct looks in JSON.
 type layout struct {
-	// fields are by their names in lower case.
-	fields       map[string]*structField
+	// exact has the fields by name, and folded by name in lower case.
+	folded       map[string]*structField
 	exact        map[string]*structField
 	requiredText []string
 }
@@ -29,7 +29,7 @@ func layoutOf(t reflect.Type) *layout {
 	if l, ok := cached.(*layout); ok {
 		return l
 	}
-	l := &layout{fields: map[string]*structField{}, exact: map[string]*structField{}}
+	l := &layout{folded: map[string]*structField{}, exact: map[string]*structField{}}
 	l.include(t, nil)
 	layouts.Store(t, l)
 	return l
@@ -45,7 +45,7 @@ func (l *layout) include(t reflect.Type, parent []int) {
 			l.include(field.Type, field.Index)
 		case name != "" && name != "-":
 			l.exact[name] = &structField{StructField: field, name: name, omitEmpty: strings.Contains(options, "omitempty")}
-			l.fields[strings.ToLower(name)] = l.exact[name]
+			l.folded[strings.ToLower(name)] = l.exact[name]
 			if field.Type.Kind() == reflect.String && options == "" {
 				l.requiredText = append(l.requiredText, name)
 			}
@@ -58,5 +58,5 @@ func (l *layout) find(key string) *structField {
 	if field := l.exact[key]; field != nil {
 		return field
 	}
-	return l.fields[strings.ToLower(key)]
+	return l.folded[strings.ToLower(key)]
 }

@@ -86,10 +86,12 @@ func TestExtract(t *testing.T) {
 		want    map[string]string
 		wantErr string
 	}{
-		"an upper file":      {upper: layer(withFile("/manifests/a", "new")), want: map[string]string{"manifests/a": "new", "metadata/b": "old"}},
-		"a whiteout":         {upper: layer(withFile("manifests/.wh.a", "")), want: map[string]string{"metadata/b": "old"}},
-		"an absolute one":    {upper: layer(withFile("/manifests/.wh.a", "")), want: map[string]string{"metadata/b": "old"}},
-		"an opaque whiteout": {upper: layer(withFile("metadata/.wh..wh..opq", ""), withFile("metadata/c", "new")), want: map[string]string{"manifests/a": "old", "metadata/c": "new"}},
+		"an upper file":   {upper: layer(withFile("/manifests/a", "new")), want: map[string]string{"manifests/a": "new", "metadata/b": "old"}},
+		"a whiteout":      {upper: layer(withFile("manifests/.wh.a", "")), want: map[string]string{"metadata/b": "old"}},
+		"an absolute one": {upper: layer(withFile("/manifests/.wh.a", "")), want: map[string]string{"metadata/b": "old"}},
+		"an opaque whiteout": {
+			upper: layer(withFile("metadata/.wh..wh..opq", ""), withFile("metadata/c", "new")), want: map[string]string{"manifests/a": "old", "metadata/c": "new"},
+		},
 		"links within": {
 			upper: layer(withLink(tar.TypeSymlink, "manifests/c", "../metadata/b"), withLink(tar.TypeLink, "manifests/d", "manifests/c")),
 			want:  map[string]string{"manifests/a": "old", "manifests/c": "old", "manifests/d": "old", "metadata/b": "old"},

@@ -98,10 +98,7 @@ func parse(name string, data []byte, namespace string) *file {
 			errs = append(errs, err)
 		}
 	}
-	f.skipped = decoded.Skipped
-	if !slices.ContainsFunc(decoded.Others, func(o decode.Object) bool { return o.Kind == bundle.DocumentKind && !bundle.IsDocument(o) }) {
-		f.skipped = slices.DeleteFunc(f.skipped, func(kind string) bool { return kind == bundle.DocumentKind })
-	}
+	f.skipped = decode.KindsOf(slices.DeleteFunc(decoded.Others, bundle.IsDocument))
 	f.warnings = firstFew(f.warnings, mostWarnings, name)
 	if len(copies) > 0 {
 		f.warnings = append(f.warnings, fmt.Sprintf("%s: skipped the copies that OLM made, as only originals are installed: %s", name, text.List(copies, 3)))

@@ -122,10 +122,13 @@ func TestLoad(t *testing.T) {
 			given: []change{withFile("d/..2026/a.yaml", csv("a")), withLink("d/..data", "..2026"), withLink("d/a.yaml", "..data/a.yaml")},
 			want:  []string{"ns/a"},
 		},
-		"a bundle, of which only the CSV is taken": {given: []change{withBundle("d/w", "w")}, want: []string{"ns/w.v1.0.0"}, warning: "d/w: is a bundle, and --manifests"},
+		"a bundle, of which only the CSV is taken": {
+			given: []change{withBundle("d/w", "w")}, want: []string{"ns/w.v1.0.0"}, warning: "d/w: is a bundle, and --manifests",
+		},
 		"OLM's copies": {
-			given: []change{withFile("d/all.yaml", csv("a", fixture.WithNamespace("own"))+"---\n"+csv("a", fixture.WithNamespace("b"), fixture.WithLabel("olm.copiedFrom", "own")))},
-			want:  []string{"own/a"}, warning: "d/all.yaml: skipped the copies that OLM made, as only originals are installed: b/a",
+			given: []change{withFile("d/all.yaml", csv("a", fixture.WithNamespace("own"))+"---\n"+
+				csv("a", fixture.WithNamespace("b"), fixture.WithLabel("olm.copiedFrom", "own")))},
+			want: []string{"own/a"}, warning: "d/all.yaml: skipped the copies that OLM made, as only originals are installed: b/a",
 		},
 		"what cannot run": {given: []change{withFile("d/a.yaml", csv("a", fixture.WithImage("")))}, want: []string{"ns/a"}, warning: "image: is missing"},
 		"a Bundle document beside its bundle": {
