@@ -372,6 +372,15 @@ func TestSpec(t *testing.T) {
 	}
 }
 
+func TestAHugeNumberIsFoundAtAnyOffset(t *testing.T) {
+	for i := range 8 {
+		for j := range 8 {
+			raw := strings.Repeat(" ", i) + "1," + strings.Repeat(" ", j) + "1e1000"
+			assert.Equal(t, strings.Replace(raw, "1e", "xe", 1), string(spoilHugeNumbers([]byte(raw))))
+		}
+	}
+}
+
 func TestRealManifests(t *testing.T) {
 	paths := append(fixture.Shared("corpus/*.yaml"), filepath.Join(fixture.Root(), "embed", "packageserver.clusterserviceversion.yaml"))
 	for _, path := range paths {

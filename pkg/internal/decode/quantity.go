@@ -38,21 +38,28 @@ func Spec(raw json.RawMessage) (v1alpha1.ClusterServiceVersionSpec, error) {
 
 // spoilHugeNumbers returns a copy of JSON in which a letter starts each word that reads as a huge quantity, or nil if there is none.
 func spoilHugeNumbers(raw []byte) (spoiled []byte) {
-	const shortest = len("e1000")
-	for start := 0; start < len(raw); start++ {
-		end := start
+	// Each has four digits in a row, so looking at every fourth byte finds it.
+	const stride = len("1000")
+	for at := 0; at < len(raw); at += stride {
+		if raw[at]-'0' > 9 {
+			continue
+		}
+		start, end := at, at
+		for start > 0 && inNumber[raw[start-1]] {
+			start--
+		}
 		for end < len(raw) && inNumber[raw[end]] {
 			end++
 		}
 		// Next to a letter, the digits belong to a word such as an image's digest. Only a long number can have a unit as well.
-		suspect := end-start >= shortest && !isLetterAt(raw, start-1) && (end-start >= maxQuantityLength || !isLetterAt(raw, end))
+		suspect := end-start > stride && !isLetterAt(raw, start-1) && (end-start >= maxQuantityLength || !isLetterAt(raw, end))
 		if suspect && isHugeQuantity(raw[start:end]) {
 			if spoiled == nil {
 				spoiled = bytes.Clone(raw)
 			}
 			spoiled[start] = 'x'
 		}
-		start = end
+		at = end
 	}
 	return spoiled
 }
