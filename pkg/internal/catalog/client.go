@@ -54,10 +54,14 @@ func (c *Client) Close() { _ = c.connection.Close() }
 func (c *Client) Ask(ctx context.Context, q resolve.Question) (resolve.Answer, error) {
 	var answer resolve.Answer
 	var err error
-	if q.Package != "" {
+	api := &registry.GroupVersionKind{Group: q.API.Group, Version: q.API.Version, Kind: q.API.Kind}
+	switch {
+	case q.Package != "":
 		answer, err = c.askPackage(ctx, q.Package)
-	} else {
-		answer, err = c.askAPI(ctx, &registry.GroupVersionKind{Group: q.API.Group, Version: q.API.Version, Kind: q.API.Kind})
+	case q.Older:
+		answer, err = c.askOlder(ctx, api)
+	default:
+		answer, err = c.askHeads(ctx, api)
 	}
 	if s, isStatus := status.FromError(err); err != nil && isStatus {
 		err = fmt.Errorf("%s: %s", s.Code(), s.Message())
@@ -70,47 +74,66 @@ func (c *Client) askPackage(ctx context.Context, name string) (resolve.Answer, e
 	if err != nil {
 		return resolve.Answer{}, unlessNotFound(err)
 	}
-	for _, channel := range pkg.GetChannels() {
-		if channel.GetName() == pkg.GetDefaultChannelName() {
-			head, err := c.bundle(ctx, &registry.ChannelEntry{PackageName: name, ChannelName: channel.GetName(), BundleName: channel.GetHead()})
-			return resolve.Answer{Heads: []resolve.Bundle{head}}, err
-		}
+	entry := &registry.ChannelEntry{PackageName: name, ChannelName: pkg.GetDefaultChannelName(), BundleName: headOf(pkg, pkg.GetDefaultChannelName())}
+	if entry.GetBundleName() == "" {
+		return resolve.Answer{}, nil
 	}
-	return resolve.Answer{}, nil
+	head, err := c.bundle(ctx, entry)
+	return resolve.Answer{Heads: []resolve.Bundle{head}}, err
 }
 
-func (c *Client) askAPI(ctx context.Context, api *registry.GroupVersionKind) (resolve.Answer, error) {
+func (c *Client) askHeads(ctx context.Context, api *registry.GroupVersionKind) (resolve.Answer, error) {
 	var answer resolve.Answer
-	heads, err := collect(c.registry.GetLatestChannelEntriesThatProvide(ctx, api))
+	latest, err := collect(c.registry.GetLatestChannelEntriesThatProvide(ctx, api))
 	if err != nil {
 		return answer, err
 	}
 	packages := map[string]*registry.Package{}
-	for _, entry := range heads {
+	for _, entry := range latest {
 		name := entry.GetPackageName()
 		if packages[name] == nil {
 			if packages[name], err = c.registry.GetPackage(ctx, &registry.PackageQuery{Name: name}); err != nil {
 				return answer, err
 			}
 		}
-		if entry.GetChannelName() != packages[name].GetDefaultChannelName() {
+		switch {
+		// A SQLite catalog answers with each channel's newest provider, even when the head has dropped the API.
+		case entry.GetBundleName() != headOf(packages[name], entry.GetChannelName()):
+			answer.Elsewhere = append(answer.Elsewhere, describeOlder(entry))
+		case entry.GetChannelName() != packages[name].GetDefaultChannelName():
 			answer.Elsewhere = append(answer.Elsewhere, fmt.Sprintf("%s in the non-default channel %s", entry.GetBundleName(), entry.GetChannelName()))
-			continue
+		default:
+			head, err := c.bundle(ctx, entry)
+			if err != nil {
+				return answer, err
+			}
+			answer.Heads = append(answer.Heads, head)
 		}
-		head, err := c.bundle(ctx, entry)
-		if err != nil {
-			return answer, err
-		}
-		answer.Heads = append(answer.Heads, head)
 	}
-	if len(heads) > 0 {
-		return answer, nil
-	}
-	older, err := collect(c.registry.GetChannelEntriesThatProvide(ctx, api))
-	for _, entry := range older {
-		answer.Elsewhere = append(answer.Elsewhere, fmt.Sprintf("the older bundle %s in channel %s", entry.GetBundleName(), entry.GetChannelName()))
+	return answer, nil
+}
+
+func (c *Client) askOlder(ctx context.Context, api *registry.GroupVersionKind) (resolve.Answer, error) {
+	var answer resolve.Answer
+	entries, err := collect(c.registry.GetChannelEntriesThatProvide(ctx, api))
+	for _, entry := range entries {
+		answer.Elsewhere = append(answer.Elsewhere, describeOlder(entry))
 	}
 	return answer, err
+}
+
+func describeOlder(entry *registry.ChannelEntry) string {
+	return fmt.Sprintf("the older bundle %s in channel %s", entry.GetBundleName(), entry.GetChannelName())
+}
+
+// headOf is empty if the package has no such channel.
+func headOf(pkg *registry.Package, channel string) string {
+	for _, c := range pkg.GetChannels() {
+		if c.GetName() == channel {
+			return c.GetHead()
+		}
+	}
+	return ""
 }
 
 func (c *Client) bundle(ctx context.Context, entry *registry.ChannelEntry) (resolve.Bundle, error) {

@@ -46,8 +46,9 @@ func TestAsk(t *testing.T) {
 	}{
 		"a default channel that is not the first": {resolve.Question{API: api("Certificate")}, resolve.Answer{Heads: head, Elsewhere: beta}},
 		"only another channel":                    {resolve.Question{API: api("Preview")}, resolve.Answer{Elsewhere: beta}},
+		"no head":                                 {resolve.Question{API: api("Legacy")}, resolve.Answer{}},
 		"only an older bundle": {
-			resolve.Question{API: api("Legacy")}, resolve.Answer{Elsewhere: []string{"the older bundle certs.v2.0.0 in channel v3"}},
+			resolve.Question{API: api("Legacy"), Older: true}, resolve.Answer{Elsewhere: []string{"the older bundle certs.v2.0.0 in channel v3"}},
 		},
 		"an unknown API":     {resolve.Question{API: api("Nothing")}, resolve.Answer{}},
 		"a package":          {resolve.Question{Package: "certs"}, resolve.Answer{Heads: head}},
@@ -60,6 +61,17 @@ func TestAsk(t *testing.T) {
 			assert.Equal(t, tc.want, answer)
 		})
 	}
+}
+
+func TestLatestProviderOfASQLiteCatalogIsNoHead(t *testing.T) {
+	server := catalogtest.Serve(t,
+		catalogtest.Bundle{Name: "queue.v1.0.0", Channel: "stable", Provides: []string{"Queue"}},
+		catalogtest.Bundle{Name: "queue.v2.0.0", Channel: "stable"},
+	)
+	server.SQLite.Store(true)
+	answer, err := dial(t, server.Address).Ask(t.Context(), resolve.Question{API: api("Queue")})
+	require.NoError(t, err)
+	assert.Equal(t, resolve.Answer{Elsewhere: []string{"the older bundle queue.v1.0.0 in channel stable"}}, answer)
 }
 
 func TestOnlyNotFoundIsNoFault(t *testing.T) {
@@ -157,7 +169,8 @@ func TestTheTestServerAnswersAsTheRealOne(t *testing.T) {
 	for _, address := range addresses {
 		client, ctx := dial(t, address), t.Context()
 		for question, want := range map[resolve.Question]resolve.Answer{
-			{API: api("Nothing")}: {}, {Package: "nothing"}: {}, {API: api("Queue")}: {Elsewhere: []string{"the older bundle queue.v1.0.0 in channel stable"}},
+			{API: api("Nothing")}: {}, {Package: "nothing"}: {}, {API: api("Queue")}: {},
+			{API: api("Queue"), Older: true}: {Elsewhere: []string{"the older bundle queue.v1.0.0 in channel stable"}},
 		} {
 			answer, err := client.Ask(ctx, question)
 			require.NoError(t, err)

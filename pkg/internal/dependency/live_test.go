@@ -9,6 +9,7 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -71,7 +72,7 @@ func TestOwnersInTheNamespace(t *testing.T) {
 	assert.Equal(t, 1, s.resolve().Code)
 
 	s.CreateCSV(fixture.WithName("cache.v1"), fixture.WithOwned("Cache"), fixture.WithLabel("olm.copiedFrom", "elsewhere"))
-	s.Await(widget, "DependenciesResolved=True/AllInstalled")
+	s.Await(widget, "DependenciesResolved=True/AllInstalled", "does not count the present provider of Cache")
 	assert.Zero(t, s.resolve().Code)
 
 	second := s.CreateCSV(fixture.WithName("cache.v2"), fixture.WithOwned("Cache"))
@@ -210,6 +211,36 @@ func TestSubscribesOnceAndOnlyWhenSure(t *testing.T) {
 		Package: "cache", Channel: "stable", CatalogSource: "healthy", CatalogSourceNamespace: s.global.Namespace, InstallPlanApproval: v1alpha1.ApprovalManual,
 	}, all[0].Spec)
 	assert.Equal(t, theirs.ResourceVersion, all[1].ResourceVersion)
+}
+
+func TestSubscribesOnlyWhenOLMCanSolveTheWholeCSV(t *testing.T) {
+	s := newScene(t)
+	s.WriteManifest(fixture.WithRequired("Cache"), fixture.WithRequired("Disk"))
+	createCatalog(s.World, "local", catalogtest.Serve(t, cache).Address, 0)
+	s.enforce("--install-dependencies")
+	s.Await(widget, "DependenciesResolved=False/NoProvider", "Disk", "whole namespace")
+	copied := s.CreateCSV(fixture.WithName("copy.v1"), fixture.WithOwned("Disk"), fixture.WithLabel("olm.copiedFrom", "elsewhere"))
+	s.Await(widget, "DependenciesResolved=True/InstallNeeded", "does not count")
+	assert.Empty(t, s.subscriptions())
+
+	s.Delete(copied)
+	s.CreateCSV(fixture.WithName("disk.v1"), fixture.WithOwned("Disk"))
+	s.AwaitEvent("Subscribed")
+}
+
+func TestShowsOLMsFailureToResolve(t *testing.T) {
+	s := newScene(t)
+	createCatalog(s.World, "local", catalogtest.Serve(t, cache).Address, 0)
+	s.enforce("--install-dependencies")
+	s.AwaitEvent("Subscribed")
+	subscription := s.subscriptions()[0]
+	subscription.Status.LastUpdated = subscription.CreationTimestamp
+	subscription.Status.SetCondition(v1alpha1.SubscriptionCondition{
+		Type: v1alpha1.SubscriptionResolutionFailed, Status: corev1.ConditionTrue, Message: "constraints not satisfiable",
+	})
+	require.NoError(t, s.Cluster.Status().Update(t.Context(), &subscription))
+	assert.Contains(t, s.resolve().Stdout, "ResolutionFailed on Subscription cache: constraints not satisfiable")
+	s.Await(widget, "DependenciesResolved=True/InstallNeeded", "constraints not satisfiable")
 }
 
 func TestSubscribesWithTheShippedRights(t *testing.T) {

@@ -18,16 +18,22 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// DefaultTimeout keeps a resolution with one hanging catalog within five seconds.
-const DefaultTimeout = 4 * time.Second
+const (
+	// DefaultTimeout keeps a resolution with one hanging catalog within five seconds.
+	DefaultTimeout = 4 * time.Second
+
+	maxErrorLength = 300
+)
 
 // Cluster is what a resolution reads from the API server.
 type Cluster interface {
 	Catalogs(ctx context.Context, namespace, globalNamespace string) ([]resolve.Catalog, error)
 	Serves(ctx context.Context, api resolve.API) (bool, error)
+	Subscriptions(ctx context.Context, namespace string) ([]resolve.Subscription, error)
 }
 
 // Resolver holds no connection and no catalog content between resolutions, so a deleted catalog leaves no trace.
+// It is safe for concurrent use, and must not be copied once it is in use.
 type Resolver struct {
 	Cluster         Cluster
 	GlobalNamespace string
@@ -35,14 +41,21 @@ type Resolver struct {
 	Timeout time.Duration
 	// Addresses replaces the addresses of some catalogs.
 	Addresses map[resolve.CatalogKey]string
+
+	scans scanLimiter
 }
 
-// Resolve finds providers for what a component requires. It fails only if the catalogs cannot be listed.
-func (r *Resolver) Resolve(ctx context.Context, c *desired.Revision, neighbours []resolve.Neighbour) (resolve.Result, error) {
+// Resolve finds providers for what a revision requires. It fails only if the catalogs cannot be listed.
+func (r *Resolver) Resolve(ctx context.Context, revision *desired.Revision, neighbours []resolve.Neighbour) (resolve.Result, error) {
 	facts := &resolve.Facts{
-		Name: c.CSV.Name, Requires: resolve.Required(c.CSV), Neighbours: neighbours,
+		Name: revision.CSV.Name, Requires: resolve.Required(revision.CSV), Dependencies: revision.Dependencies, Neighbours: neighbours,
 		Serving: map[resolve.API]resolve.Serving{}, Answers: map[resolve.Question]resolve.Answer{}, Unreadable: map[resolve.CatalogKey]string{},
 	}
+	subscriptions, err := r.Cluster.Subscriptions(ctx, revision.CSV.Namespace)
+	if err != nil {
+		facts.SubscriptionsError = text.Line(err.Error(), maxErrorLength)
+	}
+	facts.Subscriptions = subscriptions
 	if result, missing := resolve.Resolve(facts); missing.None() {
 		return result, nil // no catalog can change the outcome
 	}
@@ -50,21 +63,21 @@ func (r *Resolver) Resolve(ctx context.Context, c *desired.Revision, neighbours 
 	defer s.close()
 	for {
 		// Listing again after the last answer keeps out a catalog that was deleted while it was being asked.
-		var err error
-		if facts.Catalogs, err = r.Cluster.Catalogs(ctx, c.CSV.Namespace, r.GlobalNamespace); err != nil {
+		if facts.Catalogs, err = r.Cluster.Catalogs(ctx, revision.CSV.Namespace, r.GlobalNamespace); err != nil {
 			return resolve.Result{}, err
 		}
 		result, missing := resolve.Resolve(facts)
 		if missing.None() {
 			return result, nil
 		}
-		if s.fetch(ctx, missing); ctx.Err() != nil {
+		s.fetch(ctx, missing)
+		if ctx.Err() != nil {
 			return resolve.Result{}, ctx.Err()
 		}
 	}
 }
 
-// session is the connections and findings of one resolution.
+// session is the connections and facts of one resolution.
 type session struct {
 	*Resolver
 	clients map[resolve.CatalogKey]*catalog.Client
@@ -100,16 +113,31 @@ func (s *session) fetch(ctx context.Context, missing resolve.Missing) {
 		fetching.Go(func() {
 			var answer resolve.Answer
 			if err == nil {
-				answer, err = client.Ask(ctx, q)
+				answer, err = s.ask(ctx, client, address, q)
 			}
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			if s.facts.Answers[q] = answer; err != nil {
+			s.facts.Answers[q] = answer
+			if err != nil {
 				s.facts.Unreadable[q.Catalog] = s.explain(ctx, q.Catalog, address, err)
 			}
 		})
 	}
 	fetching.Wait()
+}
+
+// ask never fails for a question about older bundles, so that the catalog's other answers still count.
+func (s *session) ask(ctx context.Context, client *catalog.Client, address string, q resolve.Question) (resolve.Answer, error) {
+	if !q.Older {
+		return client.Ask(ctx, q)
+	}
+	var answer resolve.Answer
+	err := s.scans.run(ctx, address, func() (err error) {
+		answer, err = client.Ask(ctx, q)
+		return err
+	})
+	answer.Unanswered = err != nil
+	return answer, nil
 }
 
 func (s *session) addressOf(key resolve.CatalogKey) string {
@@ -134,7 +162,7 @@ func (s *session) connect(key resolve.CatalogKey, address string) (*catalog.Clie
 }
 
 func (s *session) explain(ctx context.Context, key resolve.CatalogKey, address string, err error) string {
-	message := text.Line(err.Error(), 300)
+	message := text.Line(err.Error(), maxErrorLength)
 	if deadline, limited := ctx.Deadline(); limited && !time.Now().Before(deadline) {
 		message = fmt.Sprintf("no answer from %s within %s; see --catalog-timeout", address, s.Timeout)
 	}

@@ -1,54 +1,16 @@
-// Package resolve finds a provider for each API that a CSV requires, as a pure
-// function of what was listed. Where it lacks a fact it asks for it, so the
-// caller fetches only what the answer depends on.
+// Package resolve finds a provider for each API and package that a component
+// requires, as a pure function of what was listed. Where it lacks a fact it
+// asks for it, so the caller fetches only what the answer depends on.
 package resolve
 
 import (
-	"cmp"
-	"slices"
 	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
 )
-
-// API is a kind at one version.
-type API struct{ Group, Version, Kind string }
-
-// String spells an API as kubectl takes it.
-func (a API) String() string {
-	if a == (API{}) {
-		return ""
-	}
-	return strings.TrimSuffix(a.Kind+"."+a.Version+"."+a.Group, ".")
-}
-
-func sortedAPIs(apis []API) []API {
-	return slices.Compact(slices.SortedFunc(slices.Values(apis), func(a, b API) int { return cmp.Compare(a.String(), b.String()) }))
-}
-
-// APIsOf lists the APIs that a CSV describes, as owned or as required.
-func APIsOf(crds []v1alpha1.CRDDescription, services []v1alpha1.APIServiceDescription) []API {
-	var apis []API
-	for _, crd := range crds {
-		_, group, _ := strings.Cut(crd.Name, ".")
-		apis = append(apis, API{group, crd.Version, crd.Kind})
-	}
-	for _, service := range services {
-		apis = append(apis, API{service.Group, service.Version, service.Kind})
-	}
-	return sortedAPIs(apis)
-}
-
-// Required lists the APIs that a CSV requires.
-func Required(csv *v1alpha1.ClusterServiceVersion) []API {
-	return APIsOf(csv.Spec.CustomResourceDefinitions.Required, csv.Spec.APIServiceDefinitions.Required)
-}
-
-// RequiresAny reports whether Required would list anything.
-func RequiresAny(csv *v1alpha1.ClusterServiceVersion) bool {
-	return len(csv.Spec.CustomResourceDefinitions.Required)+len(csv.Spec.APIServiceDefinitions.Required) > 0
-}
 
 // Neighbour is a CSV in the component's namespace, or a manifest that psm enforces there.
 type Neighbour struct {
@@ -58,6 +20,8 @@ type Neighbour struct {
 	Package, Version string
 	// Planned is set for a manifest, which may not have been created yet.
 	Planned bool
+	// Copied is set for OLM's copy of a CSV in another namespace.
+	Copied bool
 }
 
 // NeighbourOf describes a manifest.
@@ -71,6 +35,13 @@ func NeighbourOf(csv *v1alpha1.ClusterServiceVersion) Neighbour {
 // isOf falls back on the convention that names a CSV PACKAGE.VERSION.
 func (n Neighbour) isOf(pkg string) bool {
 	return n.Package == pkg || (n.Package == "" && strings.HasPrefix(n.Name, pkg+"."))
+}
+
+// Subscription is one in the component's namespace.
+type Subscription struct {
+	Name, Package, InstalledCSV string
+	// ResolutionFailed is the message of the condition of that name, if it is True.
+	ResolutionFailed string
 }
 
 // CatalogKey is a CatalogSource's namespace and name.
@@ -96,14 +67,13 @@ type Bundle struct {
 	Deprecated bool
 }
 
-// PackageRange is a package and the versions of it that will do.
-type PackageRange struct{ Package, Range string }
-
 // Question asks a catalog for the providers of an API, or else for a package.
 type Question struct {
 	Catalog CatalogKey
 	API     API
 	Package string
+	// Older asks where bundles that head no channel provide the API. It is slow, and only improves a message.
+	Older bool
 }
 
 // Answer is a catalog's reply. Both lists are empty when it has nothing.
@@ -111,6 +81,8 @@ type Answer struct {
 	Heads []Bundle
 	// Elsewhere says where else the API is offered, when no default channel's head has it.
 	Elsewhere []string
+	// Unanswered is set when an Older question failed, which is no fault of the catalog.
+	Unanswered bool
 }
 
 // Serving is whether the cluster serves an API.
@@ -123,10 +95,15 @@ type Serving struct {
 // Facts is the input of one resolution. The order of its lists never matters.
 type Facts struct {
 	// Name is the CSV that requires the APIs.
-	Name       string
-	Requires   []API
-	Neighbours []Neighbour
-	Catalogs   []Catalog
+	Name     string
+	Requires []API
+	// Dependencies come from the bundle's metadata, which OLM never sees.
+	Dependencies  []desired.Dependency
+	Neighbours    []Neighbour
+	Catalogs      []Catalog
+	Subscriptions []Subscription
+	// SubscriptionsError is set when the Subscriptions could not be listed.
+	SubscriptionsError string
 
 	Serving map[API]Serving
 	Answers map[Question]Answer

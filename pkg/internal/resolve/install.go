@@ -1,32 +1,52 @@
 package resolve
 
-import "slices"
+import (
+	"fmt"
+	"slices"
+)
 
-// installs lists the chosen bundles that leave OLM nothing to guess: they, and all that they lead to, are settled.
+// installs lists the chosen bundles, all or none. Any Subscription has OLM solve every requirement of the CSV at once, so
+// one that is left open would fail the namespace's resolution, or have OLM install a provider that psm did not choose.
 func (r *resolution) installs() []Install {
+	if !r.result.Resolved() || len(r.ownerConflicts()) > 0 ||
+		slices.ContainsFunc(r.requirements, func(q requirement) bool { return q.solvedByOLM && !q.providerKnownToOLM() }) ||
+		slices.ContainsFunc(r.chosen, func(c *choice) bool { return c.outranked }) {
+		return nil
+	}
 	var installs []Install
 	for _, c := range slices.Backward(r.chosen) {
-		// A bundle is only wanted for the sake of the direct dependency that it came in by.
-		root := c
-		for root.by != nil {
-			root = root.by
-		}
-		if r.settled(root, map[*choice]bool{}) {
-			installs = append(installs, Install{Package: c.Package, Channel: c.Channel, Catalog: c.catalog})
-		}
+		installs = append(installs, Install{Package: c.Package, Channel: c.Channel, Catalog: c.catalog})
 	}
 	return installs
 }
 
-func (r *resolution) settled(c *choice, seen map[*choice]bool) bool {
-	if seen[c] {
-		return true
+// providerKnownToOLM reports whether OLM's resolver counts the provider. It knows catalogs and the live CSVs that are no
+// copies, and a CSV's package only if it came from a catalog.
+func (q requirement) providerKnownToOLM() bool {
+	if n := q.neighbour; n != nil {
+		return !n.Planned && !n.Copied && (q.API != "" || n.Package != "")
 	}
-	seen[c] = true
-	if c.outranked || c.Constrained || r.contested[c.Package] {
-		return false
+	return q.choice != nil
+}
+
+// ownerConflicts describes each chosen bundle that would be the second owner of an API, which OLM refuses.
+func (r *resolution) ownerConflicts() []string {
+	owners := map[API]string{}
+	for _, n := range r.neighbours {
+		for _, api := range n.Owned {
+			owners[api] = n.Name
+		}
 	}
-	return !slices.ContainsFunc(c.needs, func(o outcome) bool {
-		return !o.reason.Resolved() || (o.choice != nil && !r.settled(o.choice, seen))
-	})
+	var conflicts []string
+	for _, c := range r.chosen {
+		provided := sortedAPIs(c.Provides)
+		if at := slices.IndexFunc(provided, func(api API) bool { return owners[api] != "" }); at >= 0 {
+			conflicts = append(conflicts, fmt.Sprintf("OLM cannot install %s beside %s, as both own %s; choose another provider, or remove one",
+				c.Name, owners[provided[at]], provided[at]))
+		}
+		for _, api := range provided {
+			owners[api] = c.Name
+		}
+	}
+	return conflicts
 }

@@ -12,39 +12,47 @@ import (
 // maxBundles ends a resolution against a catalog that invents a new requirement for every answer.
 const maxBundles = 100
 
-// Resolve applies the rules. The Result is final only when nothing is Missing.
+// Resolve finds a provider for each requirement. The Result is final only when nothing is Missing.
 func Resolve(f *Facts) (Result, Missing) {
-	r := &resolution{facts: f, neighbours: eachOnce(f.Neighbours), contested: map[string]bool{}}
-	for _, api := range sortedAPIs(f.Requires) {
-		r.add(nil, Dependency{API: api.String()}, r.provideAPI(api, nil))
+	r := &resolution{facts: f, neighbours: mergeNeighbours(f.Neighbours, f.Subscriptions), declared: declaredBy(f.Dependencies)}
+	for _, api := range sortedAPIs(slices.Concat(f.Requires, r.declared.Requires)) {
+		r.add(Dependency{RequiredBy: f.Name, API: api.String()}, r.provideAPI(api, nil))
+	}
+	for _, want := range sortedRanges(r.declared.RequiresPackages) {
+		r.add(Dependency{RequiredBy: f.Name, Package: want.Package, VersionRange: want.Range}, r.providePackage(want, nil))
 	}
 	// The list grows as bundles are chosen. A package is chosen once, so cycles end.
 	for i := 0; i < len(r.chosen); i++ {
 		c := r.chosen[i]
 		for _, api := range sortedAPIs(c.Requires) {
-			r.add(c, Dependency{API: api.String()}, r.provideAPI(api, c))
+			r.add(Dependency{RequiredBy: c.Name, API: api.String()}, r.provideAPI(api, c))
 		}
 		for _, want := range sortedRanges(c.RequiresPackages) {
-			r.add(c, Dependency{Package: want.Package, VersionRange: want.Range}, r.providePackage(want, c))
+			r.add(Dependency{RequiredBy: c.Name, Package: want.Package, VersionRange: want.Range}, r.providePackage(want, c))
 		}
 	}
-	for _, catalog := range ranked(f.Catalogs, CatalogKey{}) {
-		if fault := f.Unreadable[catalog.Key]; fault != "" {
-			r.result.Warnings = append(r.result.Warnings, fmt.Sprintf("catalog %s cannot be read: %s", catalog.Key, fault))
-		}
-	}
-	r.result.Installs = r.installs()
+	r.result.Warnings, r.result.Unreadable, r.result.Installs = r.warnings(), r.unreadable(), r.installs()
 	return r.result, r.missing
 }
 
 type resolution struct {
 	facts      *Facts
 	neighbours []Neighbour
-	chosen     []*choice
-	// contested has the packages of which two versions are wanted.
-	contested map[string]bool
-	result    Result
-	missing   Missing
+	// declared has the requirements of facts.Dependencies.
+	declared     Bundle
+	chosen       []*choice
+	requirements []requirement
+	result       Result
+	missing      Missing
+}
+
+// requirement is a Dependency with what the Result leaves out.
+type requirement struct {
+	Dependency
+	neighbour *Neighbour
+	choice    *choice
+	// solvedByOLM is false for what only the component's own metadata asks for.
+	solvedByOLM bool
 }
 
 // outcome is what became of one requirement. Its reason is empty while facts are missing.
@@ -55,8 +63,8 @@ type outcome struct {
 	choice    *choice
 }
 
-func (r *resolution) add(by *choice, d Dependency, o outcome) {
-	d.RequiredBy, d.Reason, d.Message = r.facts.Name, o.reason, o.message
+func (r *resolution) add(d Dependency, o outcome) {
+	d.Reason, d.Message = o.reason, o.message
 	d.Installed = o.reason == Installed || o.reason == AlreadyServed
 	if n := o.neighbour; n != nil {
 		d.Bundle, d.Package = n.Name, cmp.Or(d.Package, n.Package)
@@ -64,10 +72,9 @@ func (r *resolution) add(by *choice, d Dependency, o outcome) {
 	if c := o.choice; c != nil {
 		d.Bundle, d.Package, d.Channel, d.Catalog = c.Name, c.Package, c.Channel, c.catalog.String()
 	}
-	if by != nil {
-		d.RequiredBy = by.Name
-		by.needs = append(by.needs, o)
-	}
+	inCSV := slices.ContainsFunc(r.facts.Requires, func(api API) bool { return api.String() == d.API })
+	r.requirements = append(r.requirements,
+		requirement{Dependency: d, neighbour: o.neighbour, choice: o.choice, solvedByOLM: inCSV || d.RequiredBy != r.facts.Name})
 	r.result.Dependencies = append(r.result.Dependencies, d)
 }
 
@@ -103,13 +110,13 @@ func (r *resolution) providePackage(want PackageRange, by *choice) outcome {
 	}
 	if present := r.neighboursOf(want.Package); len(present) > 0 {
 		if len(present) == 1 && !fits(present[0].Version) {
-			return r.conflict(want.Package, want.Range, present[0].Name+" is in the namespace")
+			return versionConflict(want.Package, want.Range, present[0].Name+" is in the namespace")
 		}
 		return fromNeighbours(present)
 	}
 	if c := r.choiceOf(want.Package); c != nil {
 		if !fits(c.Version) {
-			return r.conflict(want.Package, want.Range, c.Name+" is needed too")
+			return versionConflict(want.Package, want.Range, c.Name+" is needed too")
 		}
 		return c.outcome("already chosen for another requirement")
 	}
@@ -131,8 +138,7 @@ func fromNeighbours(providers []Neighbour) outcome {
 	return outcome{reason: Installed, message: "provided by a CSV in the namespace", neighbour: &providers[0]}
 }
 
-func (r *resolution) conflict(pkg, wanted, other string) outcome {
-	r.contested[pkg] = true
+func versionConflict(pkg, wanted, other string) outcome {
 	return outcome{reason: VersionConflict, message: fmt.Sprintf("needs %s of package %s, but %s", wanted, pkg, other)}
 }
 
@@ -147,23 +153,23 @@ func (r *resolution) choiceOf(pkg string) *choice {
 	return nil
 }
 
-// eachOnce merges a CSV with its manifest, which may own more than the CSV does yet.
-func eachOnce(neighbours []Neighbour) []Neighbour {
+// mergeNeighbours merges a CSV with its manifest, which may own more than the CSV does yet. Like OLM, it takes a
+// package that the CSV does not name from the Subscription that installed it.
+func mergeNeighbours(neighbours []Neighbour, subscriptions []Subscription) []Neighbour {
+	packages := map[string]string{}
+	for _, s := range subscriptions {
+		packages[s.InstalledCSV] = max(packages[s.InstalledCSV], s.Package) // whatever their order
+	}
 	var merged []Neighbour
 	for _, n := range slices.SortedFunc(slices.Values(neighbours), func(a, b Neighbour) int {
 		return cmp.Or(cmp.Compare(a.Name, b.Name), compareBools(a.Planned, b.Planned))
 	}) {
 		if last := len(merged) - 1; last >= 0 && merged[last].Name == n.Name {
 			merged[last].Owned = slices.Concat(merged[last].Owned, n.Owned)
-		} else {
-			merged = append(merged, n)
+			continue
 		}
+		n.Package = cmp.Or(n.Package, packages[n.Name])
+		merged = append(merged, n)
 	}
 	return merged
-}
-
-func sortedRanges(ranges []PackageRange) []PackageRange {
-	return slices.Compact(slices.SortedFunc(slices.Values(ranges), func(a, b PackageRange) int {
-		return cmp.Or(cmp.Compare(a.Package, b.Package), cmp.Compare(a.Range, b.Range))
-	}))
 }

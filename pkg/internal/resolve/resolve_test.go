@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/test/fixture"
 )
 
@@ -18,6 +19,7 @@ type world struct {
 	Facts
 	heads     map[CatalogKey][]Bundle
 	elsewhere []string
+	older     Answer
 	served    map[API]Serving
 }
 
@@ -49,6 +51,30 @@ func withNeighbour(name, owns string, planned bool) option {
 	return func(w *world) {
 		w.Neighbours = append(w.Neighbours, Neighbour{Name: name, Version: version, Owned: apis(owns), Planned: planned})
 	}
+}
+
+func withOlder(answer Answer) option { return func(w *world) { w.older = answer } }
+
+func withCopy(name, owns string) option {
+	return func(w *world) {
+		w.Neighbours = append(w.Neighbours, Neighbour{Name: name, Owned: apis(owns), Copied: true})
+	}
+}
+
+func withSubscription(s Subscription) option {
+	return func(w *world) { w.Subscriptions = append(w.Subscriptions, s) }
+}
+
+func withSubscriptionsForbidden(w *world) { w.SubscriptionsError = "forbidden" }
+
+func withDependency(kind, value string) option {
+	return func(w *world) {
+		w.Dependencies = append(w.Dependencies, desired.Dependency{Type: kind, Value: []byte(value)})
+	}
+}
+
+func withDeclaredAPI(kind string) option {
+	return withDependency("olm.gvk", `{"group": "example.com", "version": "v1", "kind": "`+kind+`"}`)
 }
 
 // withCatalog adds NAMESPACE/NAME, which is global if the namespace is "olm".
@@ -87,6 +113,10 @@ func (w *world) resolve() Result {
 			w.Serving[api] = w.served[api]
 		}
 		for _, q := range missing.Questions {
+			if q.Older {
+				w.Answers[q] = w.older
+				continue
+			}
 			w.Answers[q] = Answer{Elsewhere: w.elsewhere, Heads: slices.DeleteFunc(slices.Clone(w.heads[q.Catalog]), func(b Bundle) bool {
 				return b.Package != q.Package && !slices.Contains(b.Provides, q.API)
 			})}
@@ -98,6 +128,7 @@ func TestResolve(t *testing.T) {
 	a1, z1, b1 := head("a.v1", "A", ""), head("z.v1", "A", ""), head("b.v1", "B", "")
 	constrained, deprecated := a1, a1
 	constrained.Constrained, deprecated.Deprecated = true, true
+	served := withServing(Serving{Served: true})
 	needsB := func(versions string) Bundle { return head("a.v1", "A", "", PackageRange{"b", versions}) }
 
 	tests := map[string]struct {
@@ -112,7 +143,7 @@ func TestResolve(t *testing.T) {
 		"several owners": {
 			given: with{withNeighbour("m.v2", "A", false), withNeighbour("m.v1", "A", false)}, want: []string{"MultipleOwners"}, says: "m.v1 and m.v2",
 		},
-		"already served":        {given: with{withServing(Serving{Served: true}), withCatalog("ns/c", 0, a1)}, want: []string{"AlreadyServed"}},
+		"already served":        {given: with{served, withCatalog("ns/c", 0, a1)}, want: []string{"AlreadyServed"}},
 		"discovery fails":       {given: with{withServing(Serving{Error: "503"}), withCatalog("ns/c", 0, a1)}, want: []string{"DiscoveryFailed"}},
 		"no provider":           {given: with{withCatalog("ns/c", 0, b1)}, want: []string{"NoProvider"}},
 		"no catalog":            {want: []string{"NoProvider"}, says: "check --global-namespace"},
@@ -136,9 +167,51 @@ func TestResolve(t *testing.T) {
 			given: with{withCatalog("ns/c", 0, head("a.v1", "A", "B"), head("b.v1", "B", "A"))},
 			want:  []string{"InCatalog a.v1 ns/c", "InCatalog b.v1 ns/c", "InCatalog a.v1 ns/c"}, installs: "b a",
 		},
-		"a gap further down holds back only its own branch": {
+		"a gap further down holds back every branch": {
 			given: with{requiring("AB"), withCatalog("ns/c", 0, head("a.v1", "A", "X"), b1)},
-			want:  []string{"InCatalog a.v1 ns/c", "InCatalog b.v1 ns/c", "NoProvider"}, installs: "b",
+			want:  []string{"InCatalog a.v1 ns/c", "InCatalog b.v1 ns/c", "NoProvider"},
+		},
+		"a gap in the CSV holds back the rest": {given: with{requiring("AB"), withCatalog("ns/c", 0, b1)}, want: []string{"NoProvider", "InCatalog b.v1 ns/c"}},
+		"a live owner holds back nothing": {
+			given: with{requiring("AB"), withNeighbour("m.v1", "A", false), withCatalog("ns/c", 0, b1)},
+			want:  []string{"Installed m.v1", "InCatalog b.v1 ns/c"}, installs: "b",
+		},
+		"OLM does not count a copy": {
+			given: with{requiring("AB"), withCopy("m.v1", "A"), withCatalog("ns/c", 0, b1)}, want: []string{"Installed m.v1", "InCatalog b.v1 ns/c"},
+		},
+		"OLM does not count a served API": {
+			given: with{requiring("AB"), served, withCatalog("ns/c", 0, b1)}, want: []string{"AlreadyServed", "InCatalog b.v1 ns/c"},
+		},
+		"OLM does not count a manifest": {
+			given: with{requiring("AB"), withNeighbour("m.v1", "A", true), withCatalog("ns/c", 0, b1)}, want: []string{"InManifests m.v1", "InCatalog b.v1 ns/c"},
+		},
+		"OLM does not count a copy further down": {
+			given: with{withCopy("m.v1", "B"), withCatalog("ns/c", 0, head("a.v1", "A", "B"))}, want: []string{"InCatalog a.v1 ns/c", "Installed m.v1"},
+		},
+		"a second owner beside a CSV": {
+			given: with{withNeighbour("m.v1", "B", false), withCatalog("ns/c", 0, head("a.v1", "AB", ""))},
+			want:  []string{"InCatalog a.v1 ns/c"}, says: "cannot install a.v1 beside m.v1, as both own B.v1",
+		},
+		"two choices that own one API": {
+			given: with{requiring("AB"), withCatalog("ns/c", 0, head("a.v1", "AC", ""), head("b.v1", "BC", ""))},
+			want:  []string{"InCatalog a.v1 ns/c", "InCatalog b.v1 ns/c"}, says: "cannot install b.v1 beside a.v1",
+		},
+		"only in an older bundle": {
+			given: with{withCatalog("ns/c", 0), withOlder(Answer{Elsewhere: []string{"a.v0"}})}, want: []string{"NotInDefaultChannel"}, says: "a.v0 in catalog ns/c",
+		},
+		"older bundles are unknown": {
+			given: with{withCatalog("ns/c", 0), withOlder(Answer{Unanswered: true})}, want: []string{"NoProvider"}, says: "ns/c could not be searched",
+		},
+		"a declared API": {
+			given: with{withDeclaredAPI("A"), withDeclaredAPI("B"), withCatalog("ns/c", 0, a1, b1)},
+			want:  []string{"InCatalog a.v1 ns/c", "InCatalog b.v1 ns/c"}, installs: "b a",
+		},
+		"a declared package": {
+			given: with{requiring(""), withDependency("olm.package", `{"packageName": "b", "version": ">=1.0.0"}`), withCatalog("ns/c", 0, b1)},
+			want:  []string{"InCatalog b.v1 ns/c"}, installs: "b",
+		},
+		"a copy will do for what OLM never sees": {
+			given: with{withDeclaredAPI("B"), withCopy("m.v1", "B"), withCatalog("ns/c", 0, a1)}, want: []string{"InCatalog a.v1 ns/c", "Installed m.v1"}, installs: "a",
 		},
 		"a package in range": {
 			given: with{withCatalog("ns/c", 0, needsB(">=1.0.0"), b1)}, want: []string{"InCatalog a.v1 ns/c", "InCatalog b.v1 ns/c"}, installs: "b a",
@@ -146,8 +219,12 @@ func TestResolve(t *testing.T) {
 		"a package out of range": {given: with{withCatalog("ns/c", 0, needsB(">1.0.0"), b1)}, want: []string{"InCatalog a.v1 ns/c", "NotInDefaultChannel"}},
 		"an unreadable range":    {given: with{withCatalog("ns/c", 0, needsB("recent"), b1)}, want: []string{"InCatalog a.v1 ns/c", "UnevaluatedConstraint"}},
 		"a package installed in range": {
-			given: with{withNeighbour("b.v3", "", false), withCatalog("ns/c", 0, needsB(">2.0.0"))},
+			given: with{withNeighbour("b.v3", "", false), withSubscription(Subscription{Package: "b", InstalledCSV: "b.v3"}), withCatalog("ns/c", 0, needsB(">2.0.0"))},
 			want:  []string{"InCatalog a.v1 ns/c", "Installed b.v3"}, installs: "a",
+		},
+		"OLM does not know the package of a CSV that was applied directly": {
+			given: with{withNeighbour("b.v3", "", false), withCatalog("ns/c", 0, needsB(">2.0.0"))},
+			want:  []string{"InCatalog a.v1 ns/c", "Installed b.v3"}, says: "does not count the present provider of package b",
 		},
 		"a package installed out of range": {
 			given: with{withNeighbour("b.v1", "", false), withCatalog("ns/c", 0, needsB(">2.0.0"))}, want: []string{"InCatalog a.v1 ns/c", "VersionConflict"},
@@ -177,6 +254,50 @@ func TestResolve(t *testing.T) {
 			assert.Contains(t, fmt.Sprint(result), tc.says)
 		})
 	}
+}
+
+func TestWarnings(t *testing.T) {
+	owner, offered := withNeighbour("m.v1", "A", false), withCatalog("ns/c", 0, head("a.v1", "A", ""))
+	failing := func(name string) option {
+		return withSubscription(Subscription{Name: name, ResolutionFailed: "constraints not\nsatisfiable"})
+	}
+	tests := map[string]struct {
+		given with
+		// want has a part of each warning.
+		want    []string
+		passing bool
+	}{
+		"a live owner":             {given: with{owner, withSubscription(Subscription{Name: "s"})}},
+		"a manifest will be live":  {given: with{withNeighbour("m.v1", "A", true)}},
+		"a copy":                   {given: with{withCopy("m.v1", "A")}, want: []string{"provider of A.v1.example.com: once this namespace has a Subscription"}},
+		"a served API":             {given: with{withServing(Serving{Served: true}), withSubscription(Subscription{})}, want: []string{"as this namespace has"}},
+		"no provider":              {want: []string{"whole namespace while nothing provides A.v1.example.com"}},
+		"no provider, OLM unaware": {given: with{owner, withDeclaredAPI("B")}},
+		"a declared constraint":    {given: with{owner, withDependency("olm.constraint", `{"cel": {}}`)}, want: []string{"does not evaluate"}},
+		"a damaged dependency":     {given: with{owner, withDependency("olm.gvk", `7`)}, want: []string{"does not evaluate"}},
+		"OLM's failure, once": {
+			given: with{owner, failing("y"), failing("x")}, want: []string{"ResolutionFailed on Subscription x, y: constraints not satisfiable"},
+		},
+		"forbidden, with nothing at stake": {given: with{owner, withSubscriptionsForbidden}},
+		"forbidden, with an install ahead": {given: with{offered, withSubscriptionsForbidden}, want: []string{"resolution fails: forbidden"}},
+		"a dead catalog":                   {given: with{offered, withDeadCatalog(0)}, want: []string{"ns/dead cannot be read: refused"}, passing: true},
+	}
+	for name, tc := range tests {
+		t.Run(name, func(t *testing.T) {
+			result := newWorld(tc.given...).resolve()
+			require.Len(t, result.Warnings, len(tc.want))
+			for i, want := range tc.want {
+				assert.Contains(t, result.Warnings[i], want)
+			}
+			assert.Equal(t, tc.passing, result.Passing())
+		})
+	}
+}
+
+func TestNeedsAny(t *testing.T) {
+	assert.False(t, NeedsAny(&desired.Revision{CSV: fixture.New()}))
+	assert.True(t, NeedsAny(&desired.Revision{CSV: fixture.New(fixture.WithRequired("A"))}))
+	assert.True(t, NeedsAny(&desired.Revision{CSV: fixture.New(), Dependencies: []desired.Dependency{{Type: "olm.gvk"}}}))
 }
 
 func TestInputOrderNeverMatters(t *testing.T) {

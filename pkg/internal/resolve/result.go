@@ -62,14 +62,17 @@ type Install struct {
 type Result struct {
 	// Dependencies has the direct ones first, then those of the chosen bundles.
 	Dependencies []Dependency
-	Warnings     []string
-	// Installs has the packages that are safe to subscribe to, each before those that brought it in.
+	// Warnings are for people, and most of them last. Passing says whether to try again.
+	Warnings []string
+	// Unreadable has the catalogs that could not answer.
+	Unreadable []CatalogKey
+	// Installs has the packages to subscribe to, each before those that brought it in. It is empty unless OLM can solve the whole CSV.
 	Installs []Install
 }
 
 // Passing reports whether the outcome rests on something that tends to pass: an upgrade, or a fault in reading.
 func (r Result) Passing() bool {
-	return len(r.Warnings) > 0 ||
+	return len(r.Unreadable) > 0 ||
 		slices.ContainsFunc(r.Dependencies, func(d Dependency) bool { return d.Reason == MultipleOwners || d.Reason == DiscoveryFailed })
 }
 

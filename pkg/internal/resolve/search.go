@@ -12,9 +12,6 @@ import (
 type choice struct {
 	Bundle
 	catalog CatalogKey
-	// by is the bundle that brought it in, or nil for the component itself.
-	by    *choice
-	needs []outcome
 	// outranked is set when a catalog that would have come first cannot be read.
 	outranked bool
 }
@@ -33,20 +30,21 @@ type candidate struct {
 	outranked bool
 }
 
-// search picks the first head that fits, in the order of the catalogs.
+// search picks the first head that fits, in the order of the catalogs. by is the requiring bundle, or nil for the component itself.
 func (r *resolution) search(q Question, by *choice, fits func(Bundle) bool) outcome {
 	var own CatalogKey
 	if by != nil {
 		own = by.catalog
 	}
 	var candidates []candidate
-	var elsewhere, unreadable []string
+	var elsewhere []string
+	outranked := false
 	asked := len(r.missing.Questions)
 	for _, catalog := range ranked(r.facts.Catalogs, own) {
 		q.Catalog = catalog.Key
 		answer, answered := r.facts.Answers[q]
 		if r.facts.Unreadable[catalog.Key] != "" {
-			unreadable = append(unreadable, catalog.Key.String())
+			outranked = true
 			continue
 		}
 		if !answered {
@@ -60,12 +58,10 @@ func (r *resolution) search(q Question, by *choice, fits func(Bundle) bool) outc
 			case !fits(head):
 				places = append(places, fmt.Sprintf("%s, out of the range, as the head of channel %s", head.Name, head.Channel))
 			default:
-				candidates = append(candidates, candidate{head, catalog, len(unreadable) > 0})
+				candidates = append(candidates, candidate{head, catalog, outranked})
 			}
 		}
-		for _, place := range slices.Compact(slices.Sorted(slices.Values(places))) {
-			elsewhere = append(elsewhere, fmt.Sprintf("%s in catalog %s", place, catalog.Key))
-		}
+		elsewhere = append(elsewhere, inCatalog(places, catalog.Key)...)
 	}
 	switch {
 	case len(r.missing.Questions) > asked:
@@ -73,27 +69,81 @@ func (r *resolution) search(q Question, by *choice, fits func(Bundle) bool) outc
 	case len(candidates) > 0:
 		return r.choose(candidates, by)
 	case len(elsewhere) > 0:
-		return outcome{reason: NotInDefaultChannel, message: "no default channel's head will do; there is " + text.List(elsewhere, 3)}
-	case len(unreadable) > 0:
-		return outcome{reason: NoProvider, message: "no catalog that answered offers it, and these did not answer: " + text.List(unreadable, 5)}
-	case len(r.facts.Catalogs) == 0:
-		return outcome{reason: NoProvider, message: "there is no CatalogSource in scope; check --global-namespace, which is olm with upstream OLM"}
+		return notInDefaultChannel(elsewhere)
+	case q.Package != "":
+		return r.noProvider(nil)
 	}
-	return outcome{reason: NoProvider, message: "no catalog in scope offers it; add one that does, or install a provider"}
+	return r.searchOlder(q.API)
+}
+
+// searchOlder explains an API that no channel's head provides. Only then is the slow question worth asking.
+func (r *resolution) searchOlder(api API) outcome {
+	var elsewhere, unanswered []string
+	asked := len(r.missing.Questions)
+	for _, catalog := range ranked(r.facts.Catalogs, CatalogKey{}) {
+		q := Question{Catalog: catalog.Key, API: api, Older: true}
+		switch answer, answered := r.facts.Answers[q]; {
+		case r.facts.Unreadable[catalog.Key] != "":
+		case !answered:
+			r.missing.Questions = append(r.missing.Questions, q)
+		case answer.Unanswered:
+			unanswered = append(unanswered, catalog.Key.String())
+		default:
+			elsewhere = append(elsewhere, inCatalog(answer.Elsewhere, catalog.Key)...)
+		}
+	}
+	switch {
+	case len(r.missing.Questions) > asked:
+		return outcome{}
+	case len(elsewhere) > 0:
+		return notInDefaultChannel(elsewhere)
+	}
+	return r.noProvider(unanswered)
+}
+
+func inCatalog(places []string, catalog CatalogKey) []string {
+	places = slices.Compact(slices.Sorted(slices.Values(places)))
+	for i, place := range places {
+		places[i] = fmt.Sprintf("%s in catalog %s", place, catalog)
+	}
+	return places
+}
+
+func notInDefaultChannel(elsewhere []string) outcome {
+	return outcome{reason: NotInDefaultChannel, message: "no default channel's head will do; there is " + text.List(elsewhere, 3)}
+}
+
+// noProvider takes the catalogs whose older bundles are unknown.
+func (r *resolution) noProvider(unsearched []string) outcome {
+	var unreadable []string
+	for _, catalog := range r.unreadable() {
+		unreadable = append(unreadable, catalog.String())
+	}
+	message := "no catalog in scope offers it; add one that does, or install a provider"
+	switch {
+	case len(unreadable) > 0:
+		message = "no catalog that answered offers it, and these did not answer: " + text.List(unreadable, 5)
+	case len(unsearched) > 0:
+		message = fmt.Sprintf("no channel's head offers it, and the older bundles of %s could not be searched; "+
+			"add a catalog that offers it, or install a provider", text.List(unsearched, 5))
+	case len(r.facts.Catalogs) == 0:
+		message = "there is no CatalogSource in scope; check --global-namespace, which is olm with upstream OLM"
+	}
+	return outcome{reason: NoProvider, message: message}
 }
 
 func (r *resolution) choose(candidates []candidate, by *choice) outcome {
 	best := candidates[0]
 	if present := r.neighboursOf(best.Package); len(present) > 0 {
-		return r.conflict(best.Package, best.Name, present[0].Name+" is in the namespace")
+		return versionConflict(best.Package, best.Name, present[0].Name+" is in the namespace")
 	}
 	if other := r.choiceOf(best.Package); other != nil {
-		return r.conflict(best.Package, best.Name, other.Name+" is needed too")
+		return versionConflict(best.Package, best.Name, other.Name+" is needed too")
 	}
 	if len(r.chosen) == maxBundles {
 		return outcome{reason: NoProvider, message: fmt.Sprintf("the dependencies exceed the limit of %d bundles", maxBundles)}
 	}
-	c := &choice{Bundle: best.Bundle, catalog: best.catalog.Key, by: by, outranked: best.outranked}
+	c := &choice{Bundle: best.Bundle, catalog: best.catalog.Key, outranked: best.outranked}
 	r.chosen = append(r.chosen, c)
 	why := "the only default channel's head that offers it"
 	if len(candidates) > 1 {

@@ -43,6 +43,11 @@ type Server struct {
 	Calls, Connections atomic.Int64
 	// Gate, while it holds a channel, keeps every request waiting until that is closed.
 	Gate atomic.Pointer[chan struct{}]
+	// Scans counts the requests for every provider of an API. ScanGate holds up only those, and ignores cancellation.
+	Scans    atomic.Int64
+	ScanGate atomic.Pointer[chan struct{}]
+	// SQLite has a channel's newest provider of an API count as its latest, even if that is not the head.
+	SQLite atomic.Bool
 
 	bundles []Bundle
 	server  *grpc.Server
@@ -73,10 +78,13 @@ func (s *Server) enter(ctx context.Context) {
 	}
 }
 
-func (s *Server) isHead(i int) bool {
+// successors returns the bundles that come after one in its channel.
+func (s *Server) successors(i int) []Bundle {
 	b := s.bundles[i]
-	return !slices.ContainsFunc(s.bundles[i+1:], func(later Bundle) bool { return later.Channel == b.Channel && later.pkg() == b.pkg() })
+	return slices.DeleteFunc(slices.Clone(s.bundles[i+1:]), func(later Bundle) bool { return later.Channel != b.Channel || later.pkg() != b.pkg() })
 }
+
+func (s *Server) isHead(i int) bool { return len(s.successors(i)) == 0 }
 
 // GetPackage is part of registry.RegistryServer.
 func (s *Server) GetPackage(ctx context.Context, q *registry.PackageQuery) (*registry.Package, error) {
@@ -126,11 +134,20 @@ type entryStream = grpc.ServerStreamingServer[registry.ChannelEntry]
 
 // GetLatestChannelEntriesThatProvide is part of registry.RegistryServer.
 func (s *Server) GetLatestChannelEntriesThatProvide(api *registry.GroupVersionKind, stream entryStream) error {
+	if s.SQLite.Load() {
+		return s.providers(api, stream, func(i int) bool {
+			return !slices.ContainsFunc(s.successors(i), func(later Bundle) bool { return slices.Contains(later.Provides, api.GetKind()) })
+		})
+	}
 	return s.providers(api, stream, s.isHead)
 }
 
 // GetChannelEntriesThatProvide is part of registry.RegistryServer.
 func (s *Server) GetChannelEntriesThatProvide(api *registry.GroupVersionKind, stream entryStream) error {
+	s.Scans.Add(1)
+	if gate := s.ScanGate.Load(); gate != nil {
+		<-*gate
+	}
 	return s.providers(api, stream, func(int) bool { return true })
 }
 
