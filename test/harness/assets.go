@@ -15,6 +15,8 @@ const (
 	kubernetesVersion = "1.34.3"
 	setupEnvtest      = "sigs.k8s.io/controller-runtime/tools/setup-envtest@v0.25.3"
 	assetsVariable    = "KUBEBUILDER_ASSETS"
+	// prometheusVersion must have no replace or exclude directive, or go install refuses it.
+	prometheusVersion = "v0.316.0"
 )
 
 // Assets returns the folder with etcd, kube-apiserver and kubectl, and downloads them if there is none.
@@ -34,12 +36,7 @@ func findAssets() (string, error) {
 	if dir := os.Getenv(assetsVariable); dir != "" {
 		return dir, nil
 	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", err
-	}
-	cache = filepath.Join(cache, "psm")
-	unlock, err := lock(cache) // test packages start side by side
+	cache, unlock, err := lockCache()
 	if err != nil {
 		return "", err
 	}
@@ -77,18 +74,49 @@ func complete(dir string) bool {
 	return true
 }
 
-func lock(dir string) (unlock func(), _ error) {
+// Promtool returns the path of promtool. Without one on the PATH, it builds one, once for each machine.
+func Promtool() (string, error) {
+	if path, err := exec.LookPath("promtool"); err == nil {
+		return path, nil
+	}
+	cache, unlock, err := lockCache()
+	if err != nil {
+		return "", err
+	}
+	defer unlock()
+
+	path := filepath.Join(cache, "promtool-"+prometheusVersion, "promtool")
+	if _, err := os.Stat(path); err == nil {
+		return path, nil
+	}
+	fmt.Fprintln(os.Stderr, "Building", path)
+	// The tag leaves out service discovery, and with it most of the clouds' SDKs.
+	install := exec.Command("go", "install", "-tags", "remove_all_sd", "github.com/prometheus/prometheus/cmd/promtool@"+prometheusVersion)
+	install.Env = append(os.Environ(), "GOBIN="+filepath.Dir(path))
+	if _, err := Output(install); err != nil {
+		return "", fmt.Errorf("no promtool: %w\nInstall Prometheus, and put its promtool on the PATH", err)
+	}
+	return path, nil
+}
+
+// lockCache returns the folder for downloaded tools. It is locked because test packages start side by side.
+func lockCache() (dir string, unlock func(), _ error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return "", nil, err
+	}
+	dir = filepath.Join(cache, "psm")
 	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return nil, err
+		return "", nil, err
 	}
 	file, err := os.Open(dir)
 	if err != nil {
-		return nil, err
+		return "", nil, err
 	}
 	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err != nil {
-		return nil, errors.Join(err, file.Close())
+		return "", nil, errors.Join(err, file.Close())
 	}
-	return func() { _ = file.Close() }, nil
+	return dir, func() { _ = file.Close() }, nil
 }
 
 // Output runs a command and returns what it printed. Its error has what went to standard error.

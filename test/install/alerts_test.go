@@ -12,13 +12,14 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/psm-project/psm/test/fixture"
+	"github.com/psm-project/psm/test/harness"
 )
 
 func promtool(t *testing.T, stdin string, args ...string) {
 	t.Helper()
-	_, err := exec.LookPath("promtool")
-	require.NoError(t, err, "install Prometheus, which has promtool: apt-get install prometheus, or brew install prometheus")
-	cmd := exec.Command("promtool", args...)
+	path, err := harness.Promtool()
+	require.NoError(t, err)
+	cmd := exec.Command(path, args...)
 	cmd.Stdin = strings.NewReader(stdin)
 	out, err := cmd.CombinedOutput()
 	assert.NoError(t, err, string(out))
