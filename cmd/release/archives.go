@@ -11,7 +11,12 @@ import (
 func writeArchives(o options, platforms []platform) error {
 	var checksums []byte
 	for _, p := range platforms {
-		archive, err := pack(member{"psm", o.binary(p), 0o755}, member{"LICENSE", filepath.Join(o.root, "LICENSE"), 0o644})
+		archive, err := pack(
+			fileFrom("psm", o.binary(p), 0o755),
+			symlink("kubectl-psm", "psm"),
+			fileFrom("kubectl_complete-psm", filepath.Join(o.root, "cmd", "psm", "kubectl_complete-psm"), 0o755),
+			fileFrom("LICENSE", filepath.Join(o.root, "LICENSE"), 0o644),
+		)
 		if err != nil {
 			return err
 		}

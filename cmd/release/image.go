@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+	"golang.org/x/crypto/x509roots/fallback/bundle"
 )
 
 // localTag is the image that manifests/kubernetes names.
@@ -45,7 +47,7 @@ func writeImage(o options, p platform) error {
 	return nil
 }
 
-// buildImage has no base: the binary is static, and a pod's account brings the only certificates that it needs.
+// buildImage has no base, as the binary is static.
 func buildImage(o options, p platform) (v1.Image, error) {
 	layer, err := buildLayer(o, p)
 	if err != nil {
@@ -67,14 +69,18 @@ func buildImage(o options, p platform) (v1.Image, error) {
 }
 
 func buildLayer(o options, p platform) (v1.Layer, error) {
-	members := []member{{"bin/", "", 0o755}, {"bin/psm", o.binary(p), 0o755}, {"manifests/", "", 0o755}}
+	members := []member{
+		folder("bin/"), fileFrom("bin/psm", o.binary(p), 0o755),
+		folder("etc/"), folder("etc/ssl/"), folder("etc/ssl/certs/"), fileWith("etc/ssl/certs/ca-certificates.crt", rootCertificates()),
+		folder("manifests/"),
+	}
 	payload := filepath.Join(o.root, "manifests", "cvo")
 	files, err := os.ReadDir(payload)
 	if err != nil {
 		return nil, err
 	}
 	for _, file := range files {
-		members = append(members, member{"manifests/" + file.Name(), filepath.Join(payload, file.Name()), 0o644})
+		members = append(members, fileFrom("manifests/"+file.Name(), filepath.Join(payload, file.Name()), 0o644))
 	}
 	packed, err := pack(members...)
 	if err != nil {
@@ -82,4 +88,15 @@ func buildLayer(o options, p platform) (v1.Layer, error) {
 	}
 	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(packed)), nil }
 	return tarball.LayerFromOpener(open, tarball.WithMediaType(types.OCILayer))
+}
+
+// rootCertificates lets psm pull bundles from public registries. They come from a module, so the image is the same on every machine.
+func rootCertificates() []byte {
+	var roots []byte
+	for root := range bundle.Roots() {
+		if root.Constraint == nil { // PEM cannot carry one
+			roots = append(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate})...)
+		}
+	}
+	return roots
 }

@@ -7,10 +7,28 @@ import (
 	"os"
 )
 
-// member is a file to pack, or a folder if it has no source.
+// member is an entry of a tar archive.
 type member struct {
-	name, source string
-	mode         int64
+	header tar.Header
+	// source is the file that holds the content. Without one, content does.
+	source  string
+	content []byte
+}
+
+func folder(name string) member {
+	return member{header: tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: 0o755}}
+}
+
+func fileFrom(name, source string, mode int64) member {
+	return member{header: tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: mode}, source: source}
+}
+
+func fileWith(name string, content []byte) member {
+	return member{header: tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: 0o644}, content: content}
+}
+
+func symlink(name, target string) member {
+	return member{header: tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777}}
 }
 
 // pack returns a gzipped tar. It records no time or owner, so equal files give equal bytes.
@@ -19,19 +37,17 @@ func pack(members ...member) ([]byte, error) {
 	zipped := gzip.NewWriter(&packed)
 	archive := tar.NewWriter(zipped)
 	for _, m := range members {
-		header := &tar.Header{Name: m.name, Mode: m.mode, Typeflag: tar.TypeDir}
-		var content []byte
 		if m.source != "" {
 			var err error
-			if content, err = os.ReadFile(m.source); err != nil {
+			if m.content, err = os.ReadFile(m.source); err != nil {
 				return nil, err
 			}
-			header.Typeflag, header.Size = tar.TypeReg, int64(len(content))
 		}
-		if err := archive.WriteHeader(header); err != nil {
+		m.header.Size = int64(len(m.content))
+		if err := archive.WriteHeader(&m.header); err != nil {
 			return nil, err
 		}
-		if _, err := archive.Write(content); err != nil {
+		if _, err := archive.Write(m.content); err != nil {
 			return nil, err
 		}
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"crypto/sha256"
+	"crypto/x509"
 	"debug/elf"
 	"fmt"
 	"io"
@@ -54,6 +55,9 @@ func TestImage(t *testing.T) {
 	unpacked := t.TempDir()
 	output(t, mutate.Extract(image), "tar", "-x", "-f", "-", "-C", unpacked)
 	output(t, nil, "diff", "-r", filepath.Join(root, "manifests", "cvo"), filepath.Join(unpacked, "manifests"))
+	roots, err := os.ReadFile(filepath.Join(unpacked, "etc/ssl/certs/ca-certificates.crt"))
+	require.NoError(t, err)
+	assert.True(t, x509.NewCertPool().AppendCertsFromPEM(roots))
 	psm := filepath.Join(unpacked, config.Config.Entrypoint[0])
 	binary, err := elf.Open(psm)
 	require.NoError(t, err)
@@ -88,8 +92,9 @@ func TestArchive(t *testing.T) {
 
 	output(t, nil, "tar", "-x", "-z", "-f", filepath.Join(dist, file), "-C", dist)
 	plugin := filepath.Join(dist, "kubectl-psm")
-	require.NoError(t, os.Rename(filepath.Join(dist, "psm"), plugin))
 	t.Chdir(dist)
 	assert.Contains(t, output(t, nil, plugin, "render", "--image", "olm:1"), "image: olm:1")
 	assert.Contains(t, output(t, nil, plugin, "--namespace", "olm"), "kubectl psm [command]")
+	t.Setenv("PATH", dist)
+	assert.Contains(t, output(t, nil, "kubectl_complete-psm", "rend"), "render\t")
 }
