@@ -1,12 +1,16 @@
 rule_files: [rules.yaml]
 tests:
-  - name: drift counts across a new leader, but not while paused, fought over or retired
+  - name: drift counts across a new leader, but not while paused, fought over, rolled back or retired
     interval: 1m
     input_series:
       - {series: 'psm_component_condition{namespace="olm", name="drifted", condition="InSync", pod="a"}', values: 0x7 stale}
       - {series: 'psm_component_enforced{namespace="olm", name="drifted", pod="a"}', values: 1x7 stale}
       - {series: 'psm_component_condition{namespace="olm", name="drifted", condition="InSync", pod="b"}', values: _x8 0x20}
       - {series: 'psm_component_enforced{namespace="olm", name="drifted", pod="b"}', values: _x8 1x20}
+      - {series: 'psm_component_rolled_back{namespace="olm", name="drifted"}', values: 0x30}
+      - {series: 'psm_component_condition{namespace="olm", name="rolled-back", condition="InSync"}', values: 0x30}
+      - {series: 'psm_component_enforced{namespace="olm", name="rolled-back"}', values: 1x30}
+      - {series: 'psm_component_rolled_back{namespace="olm", name="rolled-back"}', values: 1x30}
       - {series: 'psm_component_condition{namespace="olm", name="fine", condition="InSync"}', values: 1x30}
       - {series: 'psm_component_enforced{namespace="olm", name="fine"}', values: 1x30}
       - {series: 'psm_component_condition{namespace="olm", name="paused", condition="InSync"}', values: 0x30}
@@ -73,6 +77,37 @@ tests:
               summary: A component has a lasting fault.
               description: CSV olm/a is degraded.
               runbook_url: https://github.com/psm-project/psm/blob/main/docs/alerts.md#psmcomponentdegraded
+  - name: a rollback fires at once, and ends with a retry
+    interval: 1m
+    input_series:
+      - {series: 'psm_component_rolled_back{namespace="olm", name="a", pod="a"}', values: 0x2 1x4 0x5}
+    alert_rule_test:
+      - {alertname: PSMRolledBack, eval_time: 2m}
+      - {alertname: PSMRolledBack, eval_time: 9m}
+      - alertname: PSMRolledBack
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: olm, name: a}
+            exp_annotations:
+              summary: A release was rolled back.
+              description: Component olm/a runs an earlier revision than its manifests name.
+              runbook_url: https://github.com/psm-project/psm/blob/main/docs/alerts.md#psmrolledback
+  - name: blindness names the kind, and a short outage passes
+    interval: 1m
+    input_series:
+      - {series: 'psm_blind_watches{kind="Deployment", pod="a"}', values: 2x7 0x5}
+      - {series: 'psm_blind_watches{kind="Pod", pod="a"}', values: 1x3 0x9}
+    alert_rule_test:
+      - {alertname: PSMBlind, eval_time: 4m}
+      - {alertname: PSMBlind, eval_time: 9m}
+      - alertname: PSMBlind
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, kind: Deployment}
+            exp_annotations:
+              summary: psm cannot see part of the cluster.
+              description: psm has been unable to watch Deployment for over 5 minutes.
+              runbook_url: https://github.com/psm-project/psm/blob/main/docs/alerts.md#psmblind
   - name: a standby alone enforces nothing
     interval: 1m
     input_series:

@@ -13,7 +13,7 @@ spec:
         - alert: PSMLastingDrift
           expr: |
             max by (namespace, name) (psm_component_condition{condition="InSync"} != 1 and ignoring (condition) psm_component_enforced == 1)
-              unless on (namespace, name) (psm_component_condition{condition="Paused"} == 1 or psm_component_fight)
+              unless on (namespace, name) (psm_component_condition{condition="Paused"} == 1 or psm_component_fight or psm_component_rolled_back == 1)
           for: 15m
           labels: {severity: warning}
           annotations:
@@ -44,6 +44,21 @@ spec:
             summary: A component has a lasting fault.
             description: CSV {{ $labels.namespace }}/{{ $labels.name }} is degraded.
             runbook_url: https://github.com/psm-project/psm/blob/main/docs/alerts.md#psmcomponentdegraded
+        - alert: PSMRolledBack
+          expr: max by (namespace, name) (psm_component_rolled_back == 1)
+          labels: {severity: warning}
+          annotations:
+            summary: A release was rolled back.
+            description: Component {{ $labels.namespace }}/{{ $labels.name }} runs an earlier revision than its manifests name.
+            runbook_url: https://github.com/psm-project/psm/blob/main/docs/alerts.md#psmrolledback
+        - alert: PSMBlind
+          expr: max by (kind) (psm_blind_watches) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: psm cannot see part of the cluster.
+            description: psm has been unable to watch {{ $labels.kind }} for over 5 minutes.
+            runbook_url: https://github.com/psm-project/psm/blob/main/docs/alerts.md#psmblind
         - alert: PSMAbsent
           expr: absent(psm_leader == 1)
           for: 10m
