@@ -21,8 +21,22 @@ rules:
     resources: [deployments, replicasets]
     verbs: [list, watch]
   - apiGroups: [operators.coreos.com]
-    resources: [operatorgroups]
+    resources: [operatorgroups, subscriptions]
     verbs: [list, watch]
+  # To prompt OLM when a rollout is stuck.
+  - apiGroups: [operators.coreos.com]
+    resources: [clusterserviceversions/status]
+    verbs: [update]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [patch]
+  # To check that a new version can take over.
+  - apiGroups: [operators.coreos.com]
+    resources: [operatorconditions]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [get]
   # Status and pauses.
   - apiGroups: [""]
     resources: [configmaps]
@@ -72,7 +86,14 @@ rules:
     resources: [clusterrolebindings]
     resourceNames: [olm-operator-binding-openshift-operator-lifecycle-manager]
     verbs: [list, watch]
-  # To check who asks for metrics.
+  # A CSV's health includes that of the APIs that it owns.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [list, watch]
+  # To check who asks for metrics, and a new version's rights.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]

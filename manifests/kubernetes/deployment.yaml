@@ -26,6 +26,10 @@ spec:
             - --namespace=olm
             - --global-namespace=olm
             - --node-selector=kubernetes.io/os=linux
+            # OLM's two pods have no anti-affinity, and may share the only worker. The first new pod then needs another node.
+            - --tolerate=node-role.kubernetes.io/control-plane
+            - --priority-class= # GKE refuses system-cluster-critical outside kube-system
+            - --keep-version
             - --topology=$(TOPOLOGY)
           envFrom:
             - configMapRef: {name: psm-defaults}

@@ -4,6 +4,7 @@ kind: Kustomization
 resources:
   - rbac.yaml
   - people.yaml
+  - networkpolicy.yaml
   - deployment.yaml
 configMapGenerator:
   - name: psm-defaults
@@ -15,6 +16,10 @@ images:
     newTag: devel
 components:
 # - components/own-manifests
+# - components/bundles
+# - components/rollback
+# - components/allow-downtime
+# - components/all-namespaces
 # - components/prune
 # - components/install-dependencies
 # - components/monitoring

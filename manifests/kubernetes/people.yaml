@@ -1,6 +1,6 @@
 # Roles for people. Nobody is bound to them.
 ---
-# psm status, psm diff and psm resolve.
+# psm status, describe, history, diff and resolve.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -17,18 +17,29 @@ rules:
     resources: [clusterserviceversions]
     verbs: [get, list]
   - apiGroups: [operators.coreos.com]
-    resources: [catalogsources, operatorgroups]
+    resources: [catalogsources, operatorgroups, subscriptions]
+    verbs: [list]
+  - apiGroups: [""]
+    resources: [events, pods]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments]
     verbs: [list]
 ---
-# What psm diff needs besides, to shape a CSV as the controller does.
+# What a viewer needs outside psm's namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: psm-viewer
 rules:
+  # psm diff shapes a CSV as the controller does.
   - apiGroups: [config.openshift.io]
     resources: [infrastructures, apiservers]
     resourceNames: [cluster]
+    verbs: [list]
+  # psm resolve reads the global catalogs. A Role would not do, as their namespace varies and may not exist.
+  - apiGroups: [operators.coreos.com]
+    resources: [catalogsources]
     verbs: [list]
 ---
 # psm status, psm pause and psm resume.
@@ -48,3 +59,22 @@ rules:
     resources: [configmaps]
     resourceNames: [psm-pauses]
     verbs: [get, update]
+---
+# psm status, psm rollback and psm retry.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: psm-operator
+  namespace: olm
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+  # A named create holds for a server-side apply. Without the name, this role could create manifests or revisions for psm to enforce.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [psm-packageserver.requests]
+    verbs: [get, create, update, patch]

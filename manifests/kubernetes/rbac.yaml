@@ -4,7 +4,7 @@ metadata:
   name: psm
   namespace: olm
 ---
-# What psm needs in each namespace where it enforces a CSV. Bind it with a RoleBinding there, never for the whole cluster.
+# What psm needs in each namespace where it enforces a CSV. Bind it with a RoleBinding there, or use the component all-namespaces.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -24,8 +24,22 @@ rules:
     resources: [deployments, replicasets]
     verbs: [list, watch]
   - apiGroups: [operators.coreos.com]
-    resources: [operatorgroups]
+    resources: [operatorgroups, subscriptions]
     verbs: [list, watch]
+  # To prompt OLM when a rollout is stuck.
+  - apiGroups: [operators.coreos.com]
+    resources: [clusterserviceversions/status]
+    verbs: [update]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [patch]
+  # To check that a new version can take over.
+  - apiGroups: [operators.coreos.com]
+    resources: [operatorconditions]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -86,6 +100,17 @@ rules:
     resources: [clusterrolebindings]
     resourceNames: [olm-operator-binding-olm]
     verbs: [list, watch]
+  # A CSV's health includes that of the APIs that it owns.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [list, watch]
+  # To check a new version's rights before it replaces the old one.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

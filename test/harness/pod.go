@@ -23,6 +23,11 @@ func (w *World) RunPod(name string) *Process {
 	require.True(w, w.Exists(deployment))
 	pod := &corev1.Pod{ObjectMeta: w.Meta(name), Spec: deployment.Spec.Template.Spec}
 	require.NoError(w, w.Cluster.Create(w.Context(), pod.DeepCopy(), client.DryRunAll), "the pod is not admitted")
+	for _, volume := range pod.Spec.Volumes {
+		if source := volume.ConfigMap; source != nil && (source.Optional == nil || !*source.Optional) {
+			require.True(w, w.Exists(&corev1.ConfigMap{ObjectMeta: w.Meta(source.Name)}), "the pod would wait for ConfigMap %s", source.Name)
+		}
+	}
 	w.AwaitRights(pod.Spec.ServiceAccountName)
 
 	container := pod.Spec.Containers[0]

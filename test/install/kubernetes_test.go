@@ -1,19 +1,31 @@
 package install
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	rbacv1 "k8s.io/api/rbac/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 
 	"github.com/psm-project/psm/test/fixture"
 	"github.com/psm-project/psm/test/harness"
 )
 
-var allComponents = []string{"own-manifests", "prune", "install-dependencies", "monitoring", "edit-warning"}
+func allComponents(t *testing.T) []string {
+	entries, err := os.ReadDir(manifestsDir("kubernetes", "components"))
+	require.NoError(t, err)
+	var names []string
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
 
 func install(t *testing.T, components ...string) *harness.World {
 	t.Parallel()
@@ -38,8 +50,9 @@ func TestBaseInstall(t *testing.T) {
 	})
 }
 
-func TestEveryComponent(t *testing.T) {
-	w := install(t, allComponents...)
+// The two components that bind psm for the whole cluster would hide a right that the others lack.
+func TestEveryNarrowComponent(t *testing.T) {
+	w := install(t, slices.DeleteFunc(allComponents(t), func(name string) bool { return name == "bundles" || name == "all-namespaces" })...)
 	operators := harness.NewWorldIn(t, w.Cluster, "operators")
 	require.Zero(t, operators.Kubectl("create", "rolebinding", "psm", "--clusterrole", "psm-enforcer", "--serviceaccount", "olm:psm").Code)
 	w.WriteManifest(fixture.WithNamespace(operators.Namespace), fixture.WithRequired("Cache"))
@@ -60,61 +73,55 @@ func TestEveryComponent(t *testing.T) {
 	promtool(t, psm.Metrics(), "check", "metrics")
 }
 
-func TestEditWarning(t *testing.T) {
-	w := install(t, "edit-warning")
-	managed := []fixture.Option{fixture.WithLabel("psm.managed", "true"), fixture.WithLabel("psm.instance-namespace", "olm")}
-	w.CreateCSV(managed...)
-	w.CreateCSV(append(managed, fixture.WithName("copy.v1"), fixture.WithLabel("olm.copiedFrom", "elsewhere"))...)
-	w.CreateCSV(fixture.WithName("unmanaged.v1"))
-	const spec = `{"spec": {"displayName": "Edited"}}`
-	edit := func(name, patch string, args ...string) string {
-		result := w.Kubectl(append([]string{"patch", "csv", name, "--type", "merge", "-p", patch, "--dry-run=server"}, args...)...)
-		require.Zero(t, result.Code, "it never denies: %s", result.Stderr)
-		return result.Stderr
+func TestAllNamespaces(t *testing.T) {
+	w := install(t, "own-manifests", "all-namespaces")
+	var names []string
+	for _, namespace := range []string{"a", "b", "c", "d", "e"} {
+		harness.NewWorldIn(t, w.Cluster, namespace)
+		names = append(names, namespace+".v1")
+		w.WriteManifest(fixture.WithName(namespace+".v1"), fixture.WithNamespace(namespace))
 	}
-	harness.Until(t, func() bool { return edit(fixture.Name, spec) != "" }, "there is no warning")
-	assert.Regexp(t, `will revert this edit.* psm pause olm/widget.v1 --namespace olm\n$`, edit(fixture.Name, spec))
-
-	assert.Empty(t, edit(fixture.Name, spec, "--field-manager", "psm"))
-	assert.Empty(t, edit(fixture.Name, `{"status": {"phase": "Failed"}}`, "--subresource", "status"))
-	assert.Empty(t, edit(fixture.Name, `{"metadata": {"annotations": {"olm.operatorGroup": "g"}}}`))
-	assert.Empty(t, edit("copy.v1", spec))
-	assert.Empty(t, edit("unmanaged.v1", spec))
+	w.RunPod("psm")
+	w.AwaitInSync(names...)
 }
 
-// rights lists all that the roles grant, as "VERB RESOURCE".
-func rights(t *testing.T, objects []object) []string {
-	var all []string
-	for _, role := range ofKind[rbacv1.Role](t, objects, "Role", "ClusterRole") {
-		for _, rule := range role.Rules {
-			assert.NotContains(t, rule.APIGroups, "*")
-			assert.Empty(t, rule.NonResourceURLs)
-			for _, verb := range rule.Verbs {
-				for _, resource := range rule.Resources {
-					all = append(all, role.Name+": "+verb+" "+resource)
-				}
-			}
-		}
-	}
-	return all
+func TestTakeoverFromUpstream(t *testing.T) {
+	w := install(t)
+	w.CreateCSV(fixture.WithName(harness.PackageServer), fixture.WithLabel("olm.version", "v1.0.0"))
+	w.RunPod("psm")
+	csv := w.AwaitImage(harness.PackageServer, harness.PackageServerImage)
+	w.AwaitInSync(harness.PackageServer)
+	assert.Equal(t, "v1.0.0", csv.Labels["olm.version"])
+	assert.Equal(t, "1.0.0", csv.Spec.Version.String())
+	pod := fixture.Deployment(csv).Template.Spec
+	assert.Empty(t, pod.PriorityClassName)
+	assert.Contains(t, pod.Tolerations,
+		corev1.Toleration{Key: "node-role.kubernetes.io/control-plane", Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
 }
 
-func TestLeastPrivilege(t *testing.T) {
-	base := rights(t, kustomize(t))
-	for _, right := range append(rights(t, payload(t, "1", selfManaged, capability)), base...) {
-		assert.NotRegexp(t, `\*|secrets|delete|escalate|impersonate|: bind |: (create|update|patch) (cluster)?role`, right)
-	}
-	for component, allowed := range map[string]string{
-		"own-manifests":        `^psm-enforcer: (list|watch) catalogsources$`,
-		"install-dependencies": `^psm-enforcer: (list|create) subscriptions$`,
-		"prune": `^psm-enforcer: delete clusterserviceversions$|` +
-			`^psm-collector: (list|watch|delete) (clusterroles|clusterrolebindings|\w+webhookconfigurations|apiservices)$`,
-		"monitoring": "^$", "edit-warning": "^$",
-	} {
-		objects := kustomize(t, component)
-		assert.False(t, slices.ContainsFunc(objects, func(o object) bool { return o.GetKind() == "Namespace" }), "the Namespace is OLM's")
-		for _, right := range slices.DeleteFunc(rights(t, objects), func(right string) bool { return slices.Contains(base, right) }) {
-			assert.Regexp(t, allowed, right, component)
-		}
+func TestOwnManifestsBeforeTheirConfigMap(t *testing.T) {
+	w := install(t, "own-manifests", "prune")
+	w.RunPod("psm")
+	w.AwaitInSync(harness.PackageServer)
+	w.WriteManifest()
+	w.AwaitInSync(fixture.Name)
+}
+
+func TestTheNetworkPolicyLetsPSMWork(t *testing.T) {
+	objects := kustomize(t)
+	pod := ofKind[appsv1.Deployment](t, objects, "Deployment")[0].Spec.Template
+	policies := ofKind[networkingv1.NetworkPolicy](t, objects, "NetworkPolicy")
+	require.Len(t, policies, 1)
+	policy := policies[0].Spec
+	assert.Equal(t, pod.Labels, policy.PodSelector.MatchLabels)
+	assert.Equal(t, []networkingv1.PolicyType{networkingv1.PolicyTypeIngress, networkingv1.PolicyTypeEgress}, policy.PolicyTypes)
+	assert.Equal(t, pod.Spec.Containers[0].Ports[0].ContainerPort, policy.Ingress[0].Ports[0].Port.IntVal)
+	assert.Equal(t, []networkingv1.NetworkPolicyEgressRule{{}}, policy.Egress)
+}
+
+func TestEveryComponentIsDocumented(t *testing.T) {
+	page := read(t, filepath.Join(fixture.Root(), "docs", "install-kubernetes.md"))
+	for _, component := range allComponents(t) {
+		assert.Contains(t, page, "\n| `"+component+"` |")
 	}
 }

@@ -39,6 +39,10 @@ func checkPeople(w *harness.World) {
 	w.Drift(name)
 	assert.Contains(w, w.RunAs(viewer, "status").Stdout, "paused by system:serviceaccount:"+w.Namespace+":pauser")
 	assert.Contains(w, w.RunAs(viewer, "diff").Stdout, harness.DriftedImage)
+	described := w.RunAs(viewer, "describe", name)
+	assert.Zero(w, described.Code)
+	assert.NotContains(w, described.Stdout+described.Stderr, "forbidden")
+	assert.Zero(w, w.Kubectl("auth", "can-i", "list", "catalogsources", "--all-namespaces", "--as", "system:serviceaccount:"+w.Namespace+":viewer").Code)
 	assert.Zero(w, w.RunAs(pauser, "resume", name).Code)
 	assert.Equal(w, harness.Result{}, w.RunAs(viewer, "diff"))
 }

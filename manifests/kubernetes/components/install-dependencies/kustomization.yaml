@@ -7,4 +7,4 @@ patches:
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --install-dependencies}
   - target: {kind: ClusterRole, name: psm-enforcer}
     patch: |
-      - {op: add, path: /rules/-, value: {apiGroups: [operators.coreos.com], resources: [subscriptions], verbs: [list, create]}}
+      - {op: add, path: /rules/-, value: {apiGroups: [operators.coreos.com], resources: [subscriptions], verbs: [create]}}

@@ -16,7 +16,7 @@ patches:
           spec:
             volumes:
               - name: manifests
-                configMap: {name: psm-manifests}
+                configMap: {name: psm-manifests, optional: true} # the embedded CSV does not wait for it
             containers:
               - name: psm
                 env:
@@ -26,3 +26,6 @@ patches:
   - target: {kind: ClusterRole, name: psm-enforcer}
     patch: |
       - {op: add, path: /rules/-, value: {apiGroups: [operators.coreos.com], resources: [catalogsources], verbs: [list, watch]}}
+      # To take away a successor of psm's own that failed, after handing its webhook Service back.
+      - {op: add, path: /rules/-, value: {apiGroups: [operators.coreos.com], resources: [clusterserviceversions], verbs: [delete]}}
+      - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [services], verbs: [patch]}}

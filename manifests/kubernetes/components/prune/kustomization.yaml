@@ -10,3 +10,7 @@ patches:
   - target: {kind: ClusterRole, name: psm-enforcer}
     patch: |
       - {op: add, path: /rules/-, value: {apiGroups: [operators.coreos.com], resources: [clusterserviceversions], verbs: [delete]}}
+  # A removed component's stored revisions go with it.
+  - target: {kind: Role, name: psm}
+    patch: |
+      - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [configmaps], verbs: [delete]}}
