@@ -1,5 +1,6 @@
 // Package harness runs psm as its users do, against a real etcd and
-// kube-apiserver on loopback. No OLM runs there: tests write what OLM would.
+// kube-apiserver on loopback. No OLM runs there unless a test calls RunOLM;
+// other tests write what OLM would.
 package harness
 
 import (
@@ -17,6 +18,7 @@ import (
 	"github.com/operator-framework/api/crds"
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
 	"github.com/stretchr/testify/require"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,6 +47,7 @@ type Cluster struct {
 
 	env *envtest.Environment
 	dir string
+	olm olmProcess
 }
 
 // Feature furnishes a new cluster.
@@ -75,7 +78,7 @@ func Start(features ...Feature) (_ *Cluster, err error) {
 	c.Config.QPS, c.Config.WarningHandler = -1, rest.NoWarnings{}
 	scheme := runtime.NewScheme()
 	builder := runtime.NewSchemeBuilder(
-		clientscheme.AddToScheme, apiextensionsv1.AddToScheme, v1alpha1.AddToScheme, operatorsv1.AddToScheme, configv1.Install)
+		clientscheme.AddToScheme, apiextensionsv1.AddToScheme, v1alpha1.AddToScheme, operatorsv1.AddToScheme, operatorsv2.AddToScheme, configv1.Install)
 	c.Kubeconfig = filepath.Join(c.dir, "kubeconfig")
 	if err := errors.Join(builder.AddToScheme(scheme), os.WriteFile(c.Kubeconfig, c.env.KubeConfig, 0o600)); err != nil {
 		return nil, err
@@ -93,6 +96,7 @@ func Start(features ...Feature) (_ *Cluster, err error) {
 
 // Stop ends the control plane and removes its files.
 func (c *Cluster) Stop() {
+	c.olm.stop()
 	if err := errors.Join(c.env.Stop(), os.RemoveAll(c.dir)); err != nil {
 		fmt.Fprintln(os.Stderr, "stop the control plane:", err)
 	}
@@ -127,7 +131,7 @@ func Own(t T, features ...Feature) *Cluster {
 
 // OLM installs OLM's real CRDs.
 func OLM(c *Cluster) error {
-	return c.InstallCRDs(crds.ClusterServiceVersion(), crds.CatalogSource(), crds.Subscription(), crds.OperatorGroup())
+	return c.InstallCRDs(crds.ClusterServiceVersion(), crds.CatalogSource(), crds.Subscription(), crds.OperatorGroup(), crds.OperatorCondition())
 }
 
 // InstallCRDs returns once they are served.

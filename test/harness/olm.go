@@ -1,9 +1,10 @@
 package harness
 
 import (
-	"maps"
+	"os"
 	"time"
 
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
@@ -11,10 +12,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/psm-project/psm/test/olm"
 )
 
 // OLMAccount is the ServiceAccount that OLM and the stock manager share.
@@ -55,16 +58,39 @@ func (w *World) As(account string) *Proxy {
 	return NewProxy(w, config)
 }
 
+// RunOLM runs OLM for the world's namespace until the test ends, beside RunControllers. That is a stand-in which follows package olm, or
+// the olm-operator whose path is in $PSM_OLM. Like the real one, it installs nothing without an OperatorGroup.
+func (w *World) RunOLM() {
+	w.Helper()
+	informers := w.runControllers()
+	if path := os.Getenv(olmVariable); path != "" {
+		w.runRealOLM(path)
+		return
+	}
+	standIn := &olmStandIn{
+		Client: client.WithFieldOwner(w.Cluster, olmManager), namespace: w.Namespace, cache: informers.cache,
+		events: w.recorder("operator-lifecycle-manager"), queue: map[types.UID]*queueEntry{},
+	}
+	informers.run("the stand-in for OLM", standIn.sync, olmKinds...)
+}
+
+// CreateOperatorGroup creates the namespace's group. Without targets it is for all namespaces.
+func (w *World) CreateOperatorGroup(targets ...string) {
+	w.Helper()
+	w.Create(&operatorsv1.OperatorGroup{ObjectMeta: w.Meta("group"), Spec: operatorsv1.OperatorGroupSpec{TargetNamespaces: targets}})
+}
+
 // SetPhase writes a CSV's status, as OLM would.
 func (w *World) SetPhase(name string, phase v1alpha1.ClusterServiceVersionPhase, reason v1alpha1.ConditionReason) {
 	w.Helper()
-	w.SetStatus(w.Ref(name), Patch(`{"status": {"phase": %q, "reason": %q}}`, phase, reason))
+	w.SetStatus(w.Ref(name), Patch(`{"status": {"phase": %q, "reason": %q, "lastUpdateTime": %[3]q, "lastTransitionTime": %[3]q}}`,
+		phase, reason, time.Now().UTC().Format(time.RFC3339)))
 }
 
 // SetStatus patches an object's status.
 func (w *World) SetStatus(object client.Object, patch client.Patch) {
 	w.Helper()
-	require.NoError(w, w.Cluster.Status().Patch(w.Context(), object, patch, client.FieldOwner("olm")))
+	require.NoError(w, w.Cluster.Status().Patch(w.Context(), object, patch, client.FieldOwner(olmManager)))
 }
 
 // Deploy creates or updates the first Deployment of a CSV, as OLM would. No pod comes of it.
@@ -72,16 +98,9 @@ func (w *World) Deploy(name string) *appsv1.Deployment {
 	w.Helper()
 	csv := w.CSV(name)
 	require.NotNil(w, csv)
-	wanted := csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs[0]
-	deployment := &appsv1.Deployment{ObjectMeta: w.Meta(wanted.Name)}
-	_, err := controllerutil.CreateOrUpdate(w.Context(), w.Cluster, deployment, func() error {
-		deployment.Spec = wanted.Spec
-		deployment.Spec.Template.Annotations = map[string]string{}
-		maps.Copy(deployment.Spec.Template.Annotations, wanted.Spec.Template.Annotations)
-		maps.Copy(deployment.Spec.Template.Annotations, csv.Annotations)
-		return nil
-	})
-	require.NoError(w, err)
+	spec := csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs[0]
+	deployment := renderDeployment(csv, spec, new(olm.Namespace).Desired(&olm.CSV{Name: name}, modelOfSpec(csv, spec)))
+	require.NoError(w, replaceDeployment(w.Context(), client.WithFieldOwner(w.Cluster, olmManager), deployment))
 	return deployment
 }
 
@@ -89,8 +108,11 @@ func (w *World) Deploy(name string) *appsv1.Deployment {
 func (w *World) Install(name string) {
 	w.Helper()
 	deployment := w.Deploy(name)
-	w.SetStatus(deployment, Patch(`{"status": {"observedGeneration": %d, "replicas": %[2]d, "updatedReplicas": %[2]d, "readyReplicas": %[2]d,
-		"availableReplicas": %[2]d, "conditions": [{"type": "Available", "status": "True"}]}}`, deployment.Generation, *deployment.Spec.Replicas))
+	spec := modelOfDeployment(deployment).Spec
+	setDeploymentStatus(deployment, &olm.Deployment{Spec: spec, Status: olm.DeploymentStatus{
+		Observed: spec, Replicas: spec.Replicas, Updated: spec.Replicas, Ready: spec.Replicas, Available: true,
+	}})
+	require.NoError(w, w.Cluster.Status().Update(w.Context(), deployment, client.FieldOwner(controllerManager)))
 	w.SetPhase(name, v1alpha1.CSVPhaseSucceeded, v1alpha1.CSVReasonInstallSuccessful)
 }
 
