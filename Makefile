@@ -7,6 +7,9 @@ PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 SEEDS ?= 1,2,3,4,5
 BENCH ?= .
 COUNT ?= 1
+# OLM is the olm-operator that `make test-olm` runs, and RUN picks among the tests.
+OLM ?=
+RUN ?= .
 
 # grpcnotrace drops gRPC's debug pages. Their templates call methods by name,
 # which stops the linker from dropping any exported method at all.
@@ -15,7 +18,7 @@ BUILD = CGO_ENABLED=0 go build -trimpath -tags grpcnotrace \
 RELEASE = go -C cmd/release run . -root '$(CURDIR)' -out '$(abspath $(DIST))' -version '$(VERSION)'
 WITH_BUILT = PSM_BINARY='$(CURDIR)/bin/psm'
 
-.PHONY: build demo playground test lint soak bench image dist generate clean FORCE
+.PHONY: build demo playground test test-olm lint soak bench image dist generate clean FORCE
 
 build:
 	$(BUILD) -o bin/psm ./cmd/psm
@@ -36,6 +39,18 @@ playground: bin/demo
 test:
 	go test -race -p 1 -parallel 4 -timeout 30m ./...
 	go -C cmd/release test -timeout 30m ./...
+
+# olm-operator listens on every address, so the tests get a network namespace that has only loopback.
+# The first run, of no test, downloads the control plane while there is a network.
+test-olm:
+	@test -f '$(OLM)' -a -x '$(OLM)' || { echo "Set OLM to the path of an olm-operator: make test-olm OLM=path/to/olm." \
+		"It is ./cmd/olm of github.com/operator-framework/operator-lifecycle-manager."; exit 1; }
+	@unshare --net --map-root-user ip link set lo up || { echo "make test-olm needs Linux, unshare, ip, and the right to create a user namespace."; exit 1; }
+	$(MAKE) build
+	go test -c -o bin/scenario.test ./test/scenario
+	bin/scenario.test -test.run '^$$'
+	$(WITH_BUILT) PSM_OLM='$(abspath $(OLM))' unshare --net --map-root-user \
+		sh -c 'ip link set lo up && exec "$$@"' sh bin/scenario.test -test.v -test.parallel 4 -test.timeout 30m -test.run '$(RUN)'
 
 lint:
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
