@@ -11,6 +11,11 @@ type Writes struct {
 	Installed, Deleted []string
 }
 
+// installPhases are those in which OLM reads a CSV's install strategy, and with it queues the predecessor.
+var installPhases = []v1alpha1.ClusterServiceVersionPhase{
+	v1alpha1.CSVPhaseInstallReady, v1alpha1.CSVPhaseInstalling, v1alpha1.CSVPhaseSucceeded, v1alpha1.CSVPhaseFailed,
+}
+
 // SyncCSV is one sync of a CSV by olm-operator, which moves it by one phase at most. It does nothing unless the CSV is queued.
 func (n *Namespace) SyncCSV(name string) Writes {
 	csv := n.CSV(name)
@@ -27,6 +32,9 @@ func (n *Namespace) SyncCSV(name string) Writes {
 	if csv.GroupFailure != (Status{}) {
 		csv.setStatus(csv.GroupFailure)
 		return Writes{}
+	}
+	if predecessor := n.CSV(csv.Replaces); predecessor != nil && slices.Contains(installPhases, csv.Status.Phase) {
+		predecessor.Queued = true
 	}
 	switch csv.Status.Phase {
 	case v1alpha1.CSVPhaseNone:

@@ -96,6 +96,7 @@ func (n *Namespace) DeleteDeployment(name string) bool {
 }
 
 // QueueProviders queues the CSVs that own a CRD, as OLM does when it syncs the OperatorGroup. It does that whenever a CSV comes or goes.
+// Under a group that lists its own namespace OLM queues the other CSVs too, which the model leaves out so that nobody relies on it.
 func (n *Namespace) QueueProviders() {
 	for _, csv := range n.CSVs {
 		csv.Queued = csv.Queued || len(csv.OwnedCRDs) > 0

@@ -48,6 +48,10 @@ type world struct {
 
 func newWorld(t *testing.T) *world {
 	t.Parallel()
+	return anotherWorld(t)
+}
+
+func anotherWorld(t *testing.T) *world {
 	w := harness.NewWorld(t, shared)
 	w.RunOLM()
 	return &world{World: w, t: t, app: strings.Replace(w.Namespace, "test", "app", 1)}

@@ -90,11 +90,23 @@ func TestOLMNamesUnmetRequirements(t *testing.T) {
 		"ServiceAccount PresentNotSatisfied: Service account is owned by another ClusterServiceVersion")
 }
 
+func TestOLMNoticesANewCRDAtTheNextWriteToTheCSV(t *testing.T) {
+	w := preparedWorld(t)
+	w.create(v1, bare, w.requiresAbsentCRD)
+	w.outlastRetries(v1, unmet)
+	w.createRequiredCRD()
+	w.outlastRetries(v1, unmet)
+	w.Edit(w.name(v1), "test", harness.Patch(`{"metadata": {"labels": {"team": "a"}}}`))
+	w.awaitRunning(v1)
+}
+
 func TestOLMNoticesALostCRDAtTheNextWriteToTheCSV(t *testing.T) {
 	w := installedWorld(t)
+	w.outlastRetries(v1, succeeded)
 	crd := w.bundle(v1).CRD
 	w.Delete(crd)
 	w.AwaitGone(crd)
+	w.outlastRetries(v1, succeeded)
 	w.sync(v1)
 	w.awaitPassed(v1, "Failed/RequirementsNotMet")
 	w.assertStays(v1, unmet)

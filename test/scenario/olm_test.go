@@ -3,6 +3,7 @@ package scenario
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/stretchr/testify/assert"
@@ -67,6 +68,16 @@ func (w *world) assertStays(version, status string, words ...string) {
 	w.Helper()
 	w.awaitStatus(version, status, words...)
 	assert.Equal(w, status, statusOf(w.sync(version)))
+}
+
+// outlastRetries checks that a status holds for longer than OLM's quick retries take, which is 1.3 s. Nothing shows when those have ended.
+func (w *world) outlastRetries(version, status string) {
+	w.Helper()
+	w.awaitStatus(version, status)
+	require.Never(w, func() bool {
+		csv := w.CSV(w.name(version))
+		return csv == nil || statusOf(csv) != status
+	}, 3*time.Second, 100*time.Millisecond, "%s leaves %s", version, status)
 }
 
 // awaitPassed waits until a CSV's history has a status, for one that OLM does not stay in.

@@ -157,6 +157,15 @@ func TestOLMInstallsAFixOnlyOnceTheFailedVersionIsGone(t *testing.T) {
 	assert.Empty(t, gaps.Gaps())
 }
 
+func TestOLMDeletesAStrandedCSVOnceAnotherSuccessorHasSucceeded(t *testing.T) {
+	w, _ := stuckWorld(t, bare)
+	w.addOwner(v1)
+	w.remove(v2)
+	w.outlastRetries(v1, replacing)
+	w.create(v3, bare, w.replaces(v1))
+	w.awaitRunning(v3)
+}
+
 func TestOLMLeavesBothReplacingOnACycle(t *testing.T) {
 	w := installedWorld(t)
 	gaps := w.WatchForGaps(w.app)
