@@ -1,0 +1,183 @@
+package scenario
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"strconv"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/psm-project/psm/test/harness"
+)
+
+// autoRollback leaves a good release the time to roll out on a busy machine.
+var autoRollback = []string{"--rollback", "--rollout-deadline", "15s"}
+
+// publishBrokenV2 returns once OLM has tried it.
+func (r *release) publishBrokenV2() {
+	r.Helper()
+	r.publish(v2, broken)
+	r.awaitStatus(v2, installing, "outdated replica")
+}
+
+func (r *release) awaitRolledBack() {
+	r.Helper()
+	r.awaitRunning(v1)
+	r.awaitNotInSync("RolledBack")
+}
+
+func TestABadReleaseRollsItselfBack(t *testing.T) {
+	forEachSource(t, func(t *testing.T, r *release) {
+		_, gaps := r.startOnV1(autoRollback...)
+		r.publishBrokenV2()
+		r.awaitRunning(v1)
+		r.awaitNotInSync("RolledBack", "ImagePullBackOff")
+		assert.NotZero(t, r.Run("status", "--wait", "1s").Code)
+
+		r.publish(v3)
+		r.awaitRolledOut(v3)
+		assert.Empty(t, gaps.Gaps())
+	})
+}
+
+func TestABadChangeInPlaceRollsItselfBack(t *testing.T) {
+	forEachSource(t, func(t *testing.T, r *release) {
+		_, gaps := r.startOnV1(autoRollback...)
+		r.publish(v1, broken, shortDeadline)
+		r.awaitStatus(v1, checkFailed)
+		r.awaitRolledBack()
+		assert.Equal(t, r.image(v1), r.Image(r.name(v1)))
+		assert.Empty(t, gaps.Gaps())
+	})
+}
+
+func TestARolledBackReleaseIsTriedAgainOnlyOnRequest(t *testing.T) {
+	r := newRelease(t, asBundle)
+	psm, gaps := r.startOnV1(autoRollback...)
+	r.publishBrokenV2()
+	r.awaitSettings(v2)
+	r.awaitRolledBack()
+	r.awaitSettings(v1)
+	r.awaitOutcome(v2, "Failed")
+
+	psm.Stop()
+	r.start(autoRollback...)
+	r.assertEnforces(v1)
+	assert.Equal(t, map[string]string{v1: "Succeeded"}, r.versions())
+
+	r.MustRun("retry", r.app)
+	r.awaitStatus(v2, installing)
+	r.awaitRolledBack()
+	assert.Empty(t, gaps.Gaps())
+}
+
+func TestAFirstInstallIsLeftForInspection(t *testing.T) {
+	r := newRelease(t, asBundle)
+	r.publish(v1, broken, shortDeadline)
+	r.start("--rollback", "--rollout-deadline", "1s")
+	r.awaitStatus(v1, checkFailed)
+	uid := r.CSV(r.name(v1)).UID
+	r.assertEnforces(v1)
+	assert.NotZero(t, r.Run("rollback", r.app).Code)
+	assert.Equal(t, uid, r.awaitStatus(v1, checkFailed).UID)
+}
+
+func TestRollbackOnRequest(t *testing.T) {
+	r := newRelease(t, asBundle)
+	_, gaps := r.startOnV1("--rollout-deadline", "15s")
+	r.publishBrokenV2()
+	harness.Eventually(t, func(c *assert.CollectT) { assert.Contains(c, r.Run("status", "-o", "json").Stdout, "psm rollback") })
+	assert.Contains(t, r.versions(), v2)
+
+	r.MustRun("rollback", r.app)
+	r.awaitRolledBack()
+	r.assertEnforces(v1)
+	assert.Empty(t, gaps.Gaps())
+}
+
+func TestRollbackToARevisionOfTheHistory(t *testing.T) {
+	r := newRelease(t, asBundle)
+	_, gaps := r.startOnV1()
+	for _, version := range []string{v2, v3} {
+		r.publish(version)
+		r.awaitRolledOut(version)
+	}
+	history := r.history()
+	require.Len(t, history, 3)
+	assert.Less(t, history[v1].Revision, history[v2].Revision)
+	assert.NotEqual(t, history[v1].Digest, history[v2].Digest)
+	assert.Contains(t, []string{"RollingOut", "Good"}, history[v3].Outcome)
+	for _, version := range []string{v1, v2} {
+		assert.Contains(t, []string{"Good", "Superseded"}, history[version].Outcome)
+		assert.NotEmpty(t, history[version].Source)
+		assert.NotZero(t, history[version].Time)
+	}
+
+	r.MustRun("rollback", r.app, "--to", strconv.Itoa(history[v1].Revision))
+	r.awaitRolledBack()
+	r.assertEnforces(v1)
+
+	r.publish("4.0.0")
+	r.awaitRolledOut("4.0.0")
+	assert.Empty(t, gaps.Gaps())
+}
+
+// A rollback takes three writes at least: the Deployment's owner, the deletion of the successor, and the predecessor's phase.
+func TestARollbackSurvivesAKill(t *testing.T) {
+	t.Parallel()
+	isStep := func(request harness.Request) bool {
+		return request.WritesCSV() || request.Writes() && request.Of("deployments")
+	}
+	for steps := range int32(3) {
+		t.Run(fmt.Sprintf("after %d writes", steps), func(t *testing.T) {
+			r := newRelease(t, asBundle)
+			psm, gaps := r.startOnV1("--disable-leader-election")
+			r.publishBrokenV2()
+
+			var seen atomic.Int32
+			r.Proxy.Inject(func(_ context.Context, request harness.Request) int {
+				if isStep(request) && seen.Add(1) > steps {
+					return http.StatusServiceUnavailable
+				}
+				return 0
+			})
+			psm.Kill()
+			args := []string{"--disable-leader-election", "--rollback", "--rollout-deadline", "1s"}
+			psm = r.start(args...)
+			harness.Until(t, func() bool { return seen.Load() > steps }, "psm does not get that far")
+			psm.Kill()
+
+			r.Proxy.Inject(nil)
+			r.start(args...)
+			r.awaitRolledBack()
+			r.awaitSettings(v1)
+			assert.Empty(t, gaps.Gaps())
+		})
+	}
+}
+
+// The control starts later and is not paused. Once that has rolled back, the other has had the time to.
+func TestAPauseStopsARollback(t *testing.T) {
+	r := newRelease(t, asBundle)
+	control := &release{world: anotherWorld(t), source: asBundle}
+	psm, gaps := r.startOnV1()
+	r.publishBrokenV2()
+	r.MustRun("pause", r.app)
+	psm.Stop()
+	r.start("--rollback", "--rollout-deadline", "1s")
+
+	psm, _ = control.startOnV1()
+	control.publishBrokenV2()
+	psm.Stop()
+	control.start("--rollback", "--rollout-deadline", "1s")
+	control.awaitRolledBack()
+	assert.Equal(t, map[string]string{v1: "Replacing", v2: "Installing"}, r.versions())
+
+	r.MustRun("resume", r.app)
+	r.awaitRolledBack()
+	assert.Empty(t, gaps.Gaps())
+}
