@@ -134,7 +134,9 @@ func metadataOf(kind schema.GroupVersionKind) *metav1.PartialObjectMetadata {
 }
 
 // listMetadata returns the objects of the kinds, each with its kind set.
-func listMetadata(ctx context.Context, reader client.Reader, kinds []schema.GroupVersionKind, options ...client.ListOption) ([]*metav1.PartialObjectMetadata, error) {
+func listMetadata(
+	ctx context.Context, reader client.Reader, kinds []schema.GroupVersionKind, options ...client.ListOption,
+) ([]*metav1.PartialObjectMetadata, error) {
 	var objects []*metav1.PartialObjectMetadata
 	for _, kind := range kinds {
 		list := &metav1.PartialObjectMetadataList{}
