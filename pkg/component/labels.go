@@ -20,3 +20,6 @@ const (
 	// LabelInstanceNamespace is the namespace of that instance's Lease and state.
 	LabelInstanceNamespace = "psm.instance-namespace"
 )
+
+// LabelComponent is on the CSV of a bundle, and has the name that the bundle's component goes by.
+const LabelComponent = "psm.component"

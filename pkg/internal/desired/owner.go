@@ -15,6 +15,8 @@ const (
 	// StockInstance enforces the embedded CSV, and holds the stock manager's Lease.
 	StockInstance   = "packageserver"
 	DefaultInstance = "default"
+	// ApplyInstance is that of `psm apply`, which leaves the components of a controller in its namespace alone.
+	ApplyInstance = "apply"
 )
 
 // Owner is one psm instance.
@@ -54,7 +56,7 @@ func WithLabelsOf(csv *v1alpha1.ClusterServiceVersion, live map[string]string) *
 	result := *csv
 	result.Labels = map[string]string{}
 	maps.Copy(result.Labels, csv.Labels)
-	for key := range (Owner{}).Labels() {
+	for _, key := range []string{component.LabelManaged, component.LabelInstance, component.LabelInstanceNamespace, component.LabelComponent} {
 		delete(result.Labels, key)
 		if value, found := live[key]; found {
 			result.Labels[key] = value

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"sync/atomic"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/types"
@@ -19,24 +20,27 @@ import (
 type Key = types.NamespacedName
 
 // Revision is one version of a component, with its place in the cluster. It is read-only once it is in a Set.
+// Its JSON is stored, so fields may only be added.
 type Revision struct {
 	// Source is the file that it came from.
-	Source string
+	Source string `json:"source"`
 	// CSV is the manifest, with a namespace.
-	CSV *v1alpha1.ClusterServiceVersion
+	CSV *v1alpha1.ClusterServiceVersion `json:"csv"`
 	// FollowsTopology has the cluster's topology set replicas, rolling update and anti-affinity.
-	FollowsTopology bool
+	FollowsTopology bool `json:"followsTopology,omitempty"`
 	// TLSFlagsFor is the container that is told the cluster's TLS profile, if any.
-	TLSFlagsFor *Container
+	TLSFlagsFor *Container `json:"tlsFlagsFor,omitempty"`
 	// Prerequisites must exist before the CSV is written.
-	Prerequisites []Prerequisite
+	Prerequisites []Prerequisite `json:"prerequisites,omitempty"`
 	// Permanent keeps the CSV from ever being retired.
-	Permanent bool
+	Permanent bool `json:"permanent,omitempty"`
 	// Package and Dependencies come from a bundle's metadata, also when only its CSV is enforced.
-	Package      string
-	Dependencies []Dependency
+	Package      string       `json:"package,omitempty"`
+	Dependencies []Dependency `json:"dependencies,omitempty"`
 	// Bundle is nil for a lone CSV.
-	Bundle *Bundle
+	Bundle *Bundle `json:"bundle,omitempty"`
+
+	digest atomic.Pointer[string]
 }
 
 // Dependency is an entry of a bundle's dependencies.yaml.
@@ -65,67 +69,71 @@ func New(source string, csv *v1alpha1.ClusterServiceVersion, defaultNamespace st
 	for key := range (Owner{}).Labels() {
 		delete(csv.Labels, key)
 	}
+	delete(csv.Labels, component.LabelComponent)
 	return &Revision{Source: source, CSV: csv, FollowsTopology: asks}, nil
 }
 
 // Key is where the CSV lives.
-func (c *Revision) Key() Key { return Key{Namespace: c.CSV.Namespace, Name: c.CSV.Name} }
+func (r *Revision) Key() Key { return Key{Namespace: r.CSV.Namespace, Name: r.CSV.Name} }
 
 // Deployments lists the manifest's deployments.
-func (c *Revision) Deployments() []v1alpha1.StrategyDeploymentSpec {
-	return c.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs
+func (r *Revision) Deployments() []v1alpha1.StrategyDeploymentSpec {
+	return r.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs
 }
 
-// Platform gathers the facts that the component needs, and asks for no others. A topology that is not empty overrides the cluster's.
-func (c *Revision) Platform(
+// Platform gathers the facts that the revision needs, and asks for no others. A topology that is not empty overrides the cluster's.
+func (r *Revision) Platform(
 	topology component.Topology, readTopology func() (component.Topology, error), readTLS func() (platform.TLS, error),
 ) (platform.Platform, error) {
 	p := platform.Platform{Topology: topology}
 	var topologyErr, tlsErr error
-	if c.FollowsTopology && topology == "" {
+	if r.FollowsTopology && topology == "" {
 		p.Topology, topologyErr = readTopology()
 	}
-	if c.TLSFlagsFor != nil {
+	if r.TLSFlagsFor != nil {
 		p.TLS = &platform.TLS{}
 		*p.TLS, tlsErr = readTLS()
 	}
 	return p, cmp.Or(topologyErr, tlsErr)
 }
 
-// Build's errors for a fact that the component needs and the platform lacks.
+// Build's errors for a fact that the revision needs and the platform lacks.
 var (
 	ErrTopologyUnknown = errors.New("the cluster's topology is not known")
 	ErrTLSUnknown      = errors.New("the cluster's TLS profile is not known")
 )
 
 // Build returns a new CSV, shaped to the platform and carrying the given labels as well as its own.
-func (c *Revision) Build(p platform.Platform, labels map[string]string) (*v1alpha1.ClusterServiceVersion, error) {
-	options, err := c.optionsFor(p)
+func (r *Revision) Build(p platform.Platform, labels map[string]string) (*v1alpha1.ClusterServiceVersion, error) {
+	options, err := r.optionsFor(p)
 	if err != nil {
 		return nil, err
 	}
-	csv := c.CSV.DeepCopy()
+	csv := r.CSV.DeepCopy()
 	for _, option := range options {
 		if err := option(csv); err != nil {
-			return nil, fmt.Errorf("%s: %w", c.Source, err)
+			return nil, fmt.Errorf("%s: %w", r.Source, err)
 		}
 	}
 	if csv.Labels == nil {
 		csv.Labels = map[string]string{}
 	}
 	maps.Copy(csv.Labels, labels)
+	if r.Bundle != nil {
+		csv.Labels[component.LabelComponent] = r.Bundle.Name
+	}
 	return csv, nil
 }
 
-func (c *Revision) optionsFor(p platform.Platform) ([]component.Option, error) {
+func (r *Revision) optionsFor(p platform.Platform) ([]component.Option, error) {
 	var options []component.Option
-	if c.FollowsTopology {
+	if r.FollowsTopology {
 		if p.Topology == "" {
 			return nil, ErrTopologyUnknown
 		}
 		options = append(options, component.WithTopology(p.Topology))
 	}
-	if target := c.TLSFlagsFor; target != nil {
+	if target := r.TLSFlagsFor; target != nil {
 		if p.TLS == nil {
 			return nil, ErrTLSUnknown
 		}

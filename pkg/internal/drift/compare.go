@@ -9,19 +9,20 @@ import (
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Change is one place where a live CSV differs.
+// Change is one place where a live object differs.
 type Change struct {
 	// Path names list items where it can: spec.install.spec.deployments[web].spec.replicas.
 	Path string `json:"path"`
 	// Writer is the field manager that owns the live value, or UnknownWriter.
 	Writer string `json:"writer"`
-	// Time is that manager's last write to the CSV.
+	// Time is that manager's last write to the object.
 	Time time.Time `json:"time,omitzero"`
 }
 
-// Report is the difference between a live CSV and what it should be.
+// Report is the difference between a live object and what it should be. One that Lost made has no documents.
 type Report struct {
 	Changes       []Change
 	Before, After Document
@@ -33,16 +34,20 @@ func (l *Live) Compare(after *v1alpha1.ClusterServiceVersion) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	report := &Report{Before: before}
-	if report.After, err = DocumentOf(after); err != nil {
+	forced, err := DocumentOf(after)
+	if err != nil {
 		return nil, err
 	}
-	owners := ownersOf(l.CSV.ManagedFields)
-	walk(nil, object(report.Before), object(report.After), func(p path) {
-		writer, at := owners.writerOf(p)
+	return newReport(before, forced, l.CSV.ManagedFields), nil
+}
+
+func newReport(before, after Document, managedFields []metav1.ManagedFieldsEntry) *Report {
+	report, owners := &Report{Before: before, After: after}, ownersOf(managedFields)
+	walk(nil, object(before), object(after), func(p path) {
+		writer, at := owners.writerOf(p.fields())
 		report.Changes = append(report.Changes, Change{Path: p.String(), Writer: writer, Time: at})
 	})
-	return report, nil
+	return report
 }
 
 // Paths lists the changed paths.

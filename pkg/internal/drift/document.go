@@ -14,7 +14,7 @@ type (
 	list   = []any
 )
 
-// Document is the part of a CSV that psm enforces, as JSON values: labels, annotations and spec.
+// Document is the part of an object that psm may enforce, as JSON values: labels, annotations and content.
 type Document object
 
 type enforced[Spec any] struct {

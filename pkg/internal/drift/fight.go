@@ -12,7 +12,7 @@ const (
 	longestDelay     = 30 * time.Second
 )
 
-// Fights paces the repairs of one CSV, so that two controllers that disagree
+// Fights paces the repairs of one component, so that two controllers that disagree
 // do not roll its pods as fast as the API server lets them. The zero value is ready.
 type Fights struct{ rivals map[string]*rival }
 

@@ -1,14 +1,17 @@
-// Package drift compares a live CSV with a desired one: whether they differ,
+// Package drift compares a live object with a desired one: whether they differ,
 // where, who did it, and whether that writer is fighting psm. It does no I/O.
 package drift
 
 import (
 	"encoding/json"
 	"maps"
+	"sync"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/psm-project/psm/pkg/internal/decode"
 )
 
 // FieldManager is the name that psm writes under. The stock manager's binary
@@ -26,18 +29,24 @@ type Live struct {
 // Decode makes a Live from what the API server sent.
 func Decode(meta metav1.ObjectMeta, spec json.RawMessage) *Live {
 	live := &Live{CSV: &v1alpha1.ClusterServiceVersion{ObjectMeta: meta}, stored: spec}
-	if err := json.Unmarshal(spec, &live.CSV.Spec); err != nil {
+	var err error
+	if live.CSV.Spec, err = decode.Spec(spec); err != nil {
 		live.CSV.Spec, live.undecodable = v1alpha1.ClusterServiceVersionSpec{}, true
 	}
 	return live
 }
 
+// Decoded reports whether the Go type could hold the spec.
+func (l *Live) Decoded() bool { return !l.undecodable }
+
 // Force makes csv what desired says: the whole spec, and labels and annotations
 // by key. It removes the keys that only psm owns and desired lacks, and leaves
-// the rest of csv alone. The two share no memory afterwards.
-func Force(csv, desired *v1alpha1.ClusterServiceVersion) {
+// the rest of csv alone. The two share no memory afterwards. It reports whether csv has changed.
+func Force(csv, desired *v1alpha1.ClusterServiceVersion) bool {
+	before := v1alpha1.ClusterServiceVersion{ObjectMeta: csv.ObjectMeta, Spec: csv.Spec}
 	csv.Labels, csv.Annotations = forcedKeys(csv, desired)
 	csv.Spec = *desired.Spec.DeepCopy()
+	return !Same(&before, csv)
 }
 
 // Matches reports whether Force would change nothing.
@@ -55,11 +64,11 @@ func (l *Live) Forced(desired *v1alpha1.ClusterServiceVersion) *v1alpha1.Cluster
 }
 
 func forcedKeys(csv, desired *v1alpha1.ClusterServiceVersion) (labels, annotations map[string]string) {
-	owners := ownersOf(csv.ManagedFields)
+	owners := sync.OnceValue(func() owners { return ownersOf(csv.ManagedFields) })
 	force := func(part string, live, wanted map[string]string) map[string]string {
 		result := make(map[string]string, len(live)+len(wanted))
 		for key, value := range live {
-			if _, kept := wanted[key]; !kept && !owners.onlyPSMOwns(part, key) {
+			if _, kept := wanted[key]; !kept && !owners().onlyPSMOwns(part, key) {
 				result[key] = value
 			}
 		}

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+
+	"github.com/psm-project/psm/pkg/internal/decode"
 )
 
 // Pointer is a JSON pointer whose steps into a list may be an index, an item's name or *.
@@ -18,25 +20,34 @@ const everyStep = "*"
 
 var unescapeStep = strings.NewReplacer("~1", "/", "~0", "~")
 
-// ParsePointer accepts a pointer into the spec, the labels or the annotations.
+// ParsePointer accepts a pointer into a CSV's spec, labels or annotations.
 func ParsePointer(text string) (Pointer, error) {
-	for _, root := range []string{"/spec/", "/metadata/labels/", "/metadata/annotations/"} {
-		if !strings.HasPrefix(text, root) {
-			continue
-		}
-		steps := strings.Split(text[1:], "/")
-		for i, s := range steps {
-			if s == "" {
-				return nil, fmt.Errorf("pointer %q has an empty step; remove the extra slash", text)
-			}
-			steps[i] = unescapeStep.Replace(s)
-		}
-		if steps[0] == "metadata" && len(steps) > 3 {
-			return nil, fmt.Errorf("pointer %q has a slash in a key; write it as ~1", text)
-		}
-		return steps, nil
+	if !strings.HasPrefix(text, "/spec/") && !intoKeys(text) {
+		return nil, fmt.Errorf("pointer %q must start with /spec/, /metadata/labels/ or /metadata/annotations/", text)
 	}
-	return nil, fmt.Errorf("pointer %q must start with /spec/, /metadata/labels/ or /metadata/annotations/", text)
+	return ParseObjectPointer(text)
+}
+
+// ParseObjectPointer accepts a pointer to anything of an object but its identity.
+func ParseObjectPointer(text string) (Pointer, error) {
+	steps := strings.Split(strings.TrimPrefix(text, "/"), "/")
+	for i, s := range steps {
+		if s == "" {
+			return nil, fmt.Errorf("pointer %q has an empty step; remove the extra slash", text)
+		}
+		steps[i] = unescapeStep.Replace(s)
+	}
+	switch {
+	case steps[0] == everyStep || (steps[0] == "metadata" && !intoKeys(text)):
+		return nil, fmt.Errorf("pointer %q covers the object's identity; name a field, a label or an annotation", text)
+	case steps[0] == "metadata" && len(steps) > 3:
+		return nil, fmt.Errorf("pointer %q has a slash in a key; write it as ~1", text)
+	}
+	return steps, nil
+}
+
+func intoKeys(text string) bool {
+	return strings.HasPrefix(text, "/metadata/labels/") || strings.HasPrefix(text, "/metadata/annotations/")
 }
 
 // Keep returns desired with the live values at the ignored pointers. It does not change desired.
@@ -52,20 +63,41 @@ func (l *Live) Keep(desired *v1alpha1.ClusterServiceVersion, ignored []Pointer) 
 	if err != nil {
 		return nil, err
 	}
-	var merged any = object(document)
-	for _, pointer := range ignored {
-		merged = keep(merged, object(live), pointer)
-	}
-	data, err := json.Marshal(merged)
+	data, err := json.Marshal(document.Keep(live, ignored))
 	if err != nil {
 		return nil, fmt.Errorf("encode CSV %s: %w", desired.Name, err)
 	}
+	var merged enforced[json.RawMessage]
 	result := &v1alpha1.ClusterServiceVersion{TypeMeta: desired.TypeMeta}
-	result.Namespace, result.Name = desired.Namespace, desired.Name
-	if err := json.Unmarshal(data, result); err != nil {
+	if err = json.Unmarshal(data, &merged); err == nil {
+		result.Spec, err = decode.Spec(merged.Spec)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("an ignored field holds a value that OLM cannot read; correct it on the live CSV: %w", err)
 	}
+	result.Namespace, result.Name = desired.Namespace, desired.Name
+	result.Labels, result.Annotations = merged.Metadata.Labels, merged.Metadata.Annotations
 	return result, nil
+}
+
+// Keep returns the document with live's values at the ignored pointers. It changes neither.
+func (d Document) Keep(live Document, ignored []Pointer) Document {
+	merged := object(d)
+	for _, pointer := range ignored {
+		merged = keepInObject(merged, live, pointer)
+	}
+	return merged
+}
+
+// CoversReplicas reports whether the pointer leaves the replicas of a CSV's deployment to others.
+func (p Pointer) CoversReplicas(index int, deployment string) bool {
+	path := []string{"spec", "install", "spec", "deployments", deployment, "spec", "replicas"}
+	for i, step := range p {
+		if i >= len(path) || (step != path[i] && step != everyStep && (i != 4 || step != strconv.Itoa(index))) {
+			return false
+		}
+	}
+	return true
 }
 
 // keep returns desired with live's values at pointer. Nil stands for an absent value.

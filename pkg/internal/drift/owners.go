@@ -1,22 +1,42 @@
 package drift
 
 import (
-	"encoding/json"
+	"bytes"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
 // UnknownWriter stands for whoever removed a field or an object: the API server records only who set one.
 const UnknownWriter = "unknown"
 
-// fieldSet is a managedFields tree. A node without children is a value that is owned whole.
-type fieldSet map[string]fieldSet
+// componentPrefix starts the field manager of a bundle's objects, which names the component.
+const componentPrefix = FieldManager + ":"
+
+// ManagerOf is the field manager that applies a component's objects. Each has its own, so an object shows who needs it.
+func ManagerOf(component string) string {
+	const longest = 128
+	manager := componentPrefix + component
+	return manager[:min(len(manager), longest)]
+}
+
+// Components lists the field managers of the components that apply an object.
+func Components(entries []metav1.ManagedFieldsEntry) []string {
+	var managers []string
+	for _, entry := range entries {
+		if strings.HasPrefix(entry.Manager, componentPrefix) && entry.Operation == metav1.ManagedFieldsOperationApply {
+			managers = append(managers, entry.Manager)
+		}
+	}
+	return managers
+}
 
 type owner struct {
 	manager string
 	at      time.Time
-	fields  fieldSet
+	fields  *fieldpath.Set
 }
 
 type owners []owner
@@ -24,13 +44,10 @@ type owners []owner
 func ownersOf(entries []metav1.ManagedFieldsEntry) owners {
 	var all owners
 	for _, entry := range entries {
-		if entry.Subresource != "" || entry.FieldsV1 == nil {
+		if entry.Subresource == "status" || entry.FieldsV1 == nil {
 			continue
 		}
-		o := owner{manager: entry.Manager}
-		if json.Unmarshal(entry.FieldsV1.GetRawBytes(), &o.fields) != nil {
-			continue
-		}
+		o := owner{manager: entry.Manager, fields: parseFields(entry.FieldsV1.GetRawBytes())}
 		if entry.Time != nil {
 			o.at = entry.Time.Time
 		}
@@ -39,10 +56,19 @@ func ownersOf(entries []metav1.ManagedFieldsEntry) owners {
 	return all
 }
 
+// parseFields takes what it cannot read for the empty set.
+func parseFields(data []byte) *fieldpath.Set {
+	fields := &fieldpath.Set{}
+	if fields.FromJSON(bytes.NewReader(data)) != nil {
+		return &fieldpath.Set{}
+	}
+	return fields
+}
+
 func (all owners) onlyPSMOwns(part, key string) bool {
-	ours := false
+	path, ours := fieldpath.MakePathOrDie("metadata", part, key), false
 	for _, o := range all {
-		if _, owns := o.fields["f:metadata"]["f:"+part]["f:"+key]; owns {
+		if o.fields.Has(path) {
 			if o.manager != FieldManager {
 				return false
 			}
@@ -52,27 +78,42 @@ func (all owners) onlyPSMOwns(part, key string) bool {
 	return ours
 }
 
-// writerOf returns the latest manager other than psm that owns the value at path.
-func (all owners) writerOf(path path) (string, time.Time) {
+// writerOf returns the latest manager other than psm that owns the value at path, or a part of it.
+func (all owners) writerOf(path fieldpath.Path) (string, time.Time) {
 	latest := owner{manager: UnknownWriter}
 	for _, o := range all {
-		if o.manager != FieldManager && o.fields.covers(path) && !o.at.Before(latest.at) {
+		if o.manager != FieldManager && o.touches(path) && !o.at.Before(latest.at) {
 			latest = o
 		}
 	}
 	return latest.manager, latest.at
 }
 
-// covers stops at a list, because a CSV's lists are atomic: the last writer of any item owns them all.
-func (set fieldSet) covers(path path) bool {
-	for _, step := range path {
-		if step.inList {
-			return true
-		}
-		var found bool
-		if set, found = set["f:"+step.name]; !found {
-			return false
-		}
+func (o owner) touches(path fieldpath.Path) bool {
+	below := o.fields
+	for _, element := range path {
+		below = below.WithPrefix(element)
 	}
-	return true
+	return o.fields.Has(path) || !below.Empty()
+}
+
+// Writer returns the latest manager of a field, and when that last wrote the object.
+func Writer(entries []metav1.ManagedFieldsEntry, fields ...string) (string, time.Time) {
+	var p path
+	for _, field := range fields {
+		p = append(p, step{name: field})
+	}
+	return ownersOf(entries).writerOf(p.fields())
+}
+
+// fields stops at a list. Most are atomic, and the last writer of any item stands for all.
+func (p path) fields() fieldpath.Path {
+	var fields fieldpath.Path
+	for _, s := range p {
+		if s.inList {
+			break
+		}
+		fields = append(fields, fieldpath.PathElement{FieldName: new(s.name)})
+	}
+	return fields
 }

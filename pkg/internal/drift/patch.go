@@ -1,13 +1,15 @@
 package drift
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"reflect"
-	"strconv"
-	"strings"
+	"regexp"
+	"slices"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
+	makepatch "gomodules.xyz/jsonpatch/v2"
 )
 
 // Operation is one step of an RFC 6902 patch.
@@ -17,8 +19,6 @@ type Operation struct {
 	Value any    `json:"value,omitempty"`
 }
 
-var escapeStep = strings.NewReplacer("~", "~0", "/", "~1")
-
 // Patch returns the RFC 6902 patch that turns the CSV into after. It starts
 // from the JSON as it is stored, which may lack objects that the Go type adds.
 func (l *Live) Patch(after Document) ([]Operation, error) {
@@ -26,33 +26,29 @@ func (l *Live) Patch(after Document) ([]Operation, error) {
 	if err != nil {
 		return nil, err
 	}
-	return appendPatch([]Operation{}, "", object(before), object(after)), nil
+	return before.Patch(after)
 }
 
-func appendPatch(patch []Operation, at string, a, b any) []Operation {
-	objectA, isObjectA := a.(object)
-	objectB, isObjectB := b.(object)
-	listA, isListA := a.(list)
-	listB, isListB := b.(list)
-	switch {
-	case isObjectA && isObjectB:
-		for _, key := range keysOf(objectA, objectB) {
-			patch = appendPatch(patch, at+"/"+escapeStep.Replace(key), objectA[key], objectB[key])
-		}
-	case isListA && isListB && len(listA) == len(listB):
-		for i := range listA {
-			patch = appendPatch(patch, at+"/"+strconv.Itoa(i), listA[i], listB[i])
-		}
-	case reflect.DeepEqual(a, b):
-	case a == nil:
-		patch = append(patch, Operation{Op: "add", Path: at, Value: b})
-	case b == nil:
-		patch = append(patch, Operation{Op: "remove", Path: at})
-	default:
-		patch = append(patch, Operation{Op: "replace", Path: at, Value: b})
+// Patch returns the RFC 6902 patch that turns the document into after.
+func (d Document) Patch(after Document) ([]Operation, error) {
+	from, fromErr := json.Marshal(d)
+	to, toErr := json.Marshal(after)
+	steps, err := makepatch.CreatePatch(from, to)
+	if err := cmp.Or(fromErr, toErr, err); err != nil {
+		return nil, fmt.Errorf("compute the patch: %w", err)
 	}
-	return patch
+	patch := []Operation{}
+	for _, step := range steps {
+		patch = append(patch, Operation{Op: step.Operation, Path: step.Path, Value: step.Value})
+	}
+	// The library walks maps in no order. Only the steps within one list depend on theirs.
+	slices.SortStableFunc(patch, func(a, b Operation) int { return cmp.Compare(beforeList(a.Path), beforeList(b.Path)) })
+	return patch, nil
 }
+
+var listStep = regexp.MustCompile(`/\d+(/.*)?$`)
+
+func beforeList(path string) string { return listStep.ReplaceAllString(path, "") }
 
 // Summary returns the difference as a merge patch fit for a log. Lists of
 // named items appear as objects, so that it holds only what changed, and the

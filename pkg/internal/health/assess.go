@@ -6,12 +6,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/text"
@@ -23,41 +21,47 @@ const DefaultGrace = 5 * time.Minute
 // Assessment is the judgement of one component.
 type Assessment struct {
 	Conditions []metav1.Condition
-	// ServiceUID is the Service that LoadBalancerReady speaks of.
-	ServiceUID types.UID
+	state.HealthMemory
+	// Lagging has the Deployments that OLM has yet to give the CSV's current spec.
+	Lagging []string
 	// Recheck is when the passing of time alone changes the result, or zero.
 	Recheck time.Duration
 }
 
+var conditionOrder = []string{InSync, Paused, Available, Progressing, Degraded, LoadBalancerManaged, LoadBalancerReady, DependenciesResolved}
+
 // Assess computes the conditions.
 func Assess(o *Observation, now time.Time, grace time.Duration) Assessment {
 	a := &assessor{previous: o.Previous.Conditions, now: now}
+	a.HealthMemory = o.Previous.HealthMemory
 	a.set(InSync, o.Sync)
 	a.set(Paused, paused(o.Pause))
 	if !o.Sync.Reason.Enforced() {
+		a.Faults = nil
 		return a.Assessment
 	}
 	if !o.NoManifest {
 		a.assessWorkloads(o)
 	}
-	degraded, recheck := o.degraded(a.Conditions, now, grace)
-	a.set(Degraded, degraded)
-	a.Recheck = recheck
-	order := []string{InSync, Paused, Available, Progressing, Degraded, LoadBalancerManaged, LoadBalancerReady, DependenciesResolved}
-	slices.SortFunc(a.Conditions, func(x, y metav1.Condition) int { return slices.Index(order, x.Type) - slices.Index(order, y.Type) })
+	a.set(Degraded, a.degraded(o, grace))
+	slices.SortFunc(a.Conditions, func(x, y metav1.Condition) int {
+		return slices.Index(conditionOrder, x.Type) - slices.Index(conditionOrder, y.Type)
+	})
 	return a.Assessment
 }
 
 func (a *assessor) assessWorkloads(o *Observation) {
-	if o.Unread.DeploymentsPending {
+	if o.Unread.WorkloadsPending {
 		a.keep(Available, Progressing)
 	} else {
+		if o.Unread.Deployments == nil && o.CSV != nil {
+			a.Installs, a.Lagging = o.installs()
+		}
 		a.set(Available, o.available())
-		a.set(Progressing, o.progressing())
+		a.set(Progressing, o.progressing(a.Lagging))
 	}
 	if o.Unread.ServicesPending {
 		a.keep(LoadBalancerManaged, LoadBalancerReady)
-		a.ServiceUID = o.Previous.ServiceUID
 	} else {
 		var ready Verdict
 		ready, a.ServiceUID = o.loadBalancerReady()
@@ -77,29 +81,23 @@ type assessor struct {
 }
 
 func (a *assessor) set(conditionType string, v Verdict) {
-	if v != (Verdict{}) {
-		a.Conditions = append(a.Conditions, condition(conditionType, v, a.previous, a.now))
+	if v == (Verdict{}) {
+		return
 	}
+	a.keep(conditionType)
+	meta.SetStatusCondition(&a.Conditions, metav1.Condition{
+		Type: conditionType, Status: v.Status, Reason: string(v.Reason), Message: text.Line(v.Message, state.MaxMessage),
+		LastTransitionTime: metav1.NewTime(a.now.Truncate(time.Second)),
+	})
 }
 
-// keep carries over conditions that cannot be judged yet, so that a restart moves no transition time.
+// keep carries over conditions, so that a restart moves no transition time.
 func (a *assessor) keep(conditionTypes ...string) {
 	for _, conditionType := range conditionTypes {
 		if c := meta.FindStatusCondition(a.previous, conditionType); c != nil {
 			a.Conditions = append(a.Conditions, *c)
 		}
 	}
-}
-
-func condition(conditionType string, v Verdict, previous []metav1.Condition, now time.Time) metav1.Condition {
-	c := metav1.Condition{
-		Type: conditionType, Status: v.Status, Reason: string(v.Reason), Message: text.Line(v.Message, state.MaxMessage),
-		LastTransitionTime: metav1.NewTime(now.Truncate(time.Second)),
-	}
-	if old := meta.FindStatusCondition(previous, conditionType); old != nil && old.Status == c.Status {
-		c.LastTransitionTime = old.LastTransitionTime
-	}
-	return c
 }
 
 // VerdictOf returns the named condition as a Verdict, which is zero if there is none.
@@ -132,9 +130,4 @@ func paused(p *state.Pause) Verdict {
 	}
 	return Yes(PauseRequested, fmt.Sprintf("paused by %s until %s: %s",
 		p.By, p.Until.UTC().Format(time.RFC3339), cmp.Or(p.Reason, "no reason given")))
-}
-
-// joined leaves out empty parts.
-func joined(separator string, parts ...string) string {
-	return strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), separator)
 }

@@ -85,7 +85,7 @@ func TestAvailable(t *testing.T) {
 		},
 		"a cause outlives its Event": {given: with{down, after(unschedulable...)}, want: "False/WarningEvent", mentions: "no node"},
 		"but not its fault":          {given: with{after(unschedulable...)}, want: "True/AsExpected"},
-		"not yet read":               {given: with{withoutDeployment, withUnread(Unread{DeploymentsPending: true}), after()}, want: "True/AsExpected"},
+		"not yet read":               {given: with{withoutDeployment, withUnread(Unread{WorkloadsPending: true}), after()}, want: "True/AsExpected"},
 		"replaced":                   {given: with{withSync(No(Replaced, ""))}},
 	})
 }
@@ -191,7 +191,7 @@ func TestSummarize(t *testing.T) {
 	}
 	for name, tc := range tests {
 		t.Run(name, func(t *testing.T) {
-			s := Summarize([]state.Component{
+			s := Summarize([]state.Status{
 				{Conditions: Assess(observe(), start, DefaultGrace).Conditions}, {Conditions: Assess(observe(tc.second...), start, DefaultGrace).Conditions},
 			})
 			assert.Equal(t, tc.want, fmt.Sprintf("%s %s %s %t", s.Available.Status, s.Progressing.Status, s.Upgradeable.Status, s.RolledOut))

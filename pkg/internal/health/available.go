@@ -1,11 +1,13 @@
 package health
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/psm-project/psm/pkg/internal/text"
 )
@@ -19,11 +21,31 @@ func (o *Observation) available() Verdict {
 		return Unknown(DetailMissing, fmt.Sprintf("the CSV is %s; %s", csv.Phase, cannotRead("Deployments", err)))
 	}
 	down := slices.DeleteFunc(slices.Clone(o.Workloads), Workload.available)
-	if len(down) == 0 && csv.Phase != v1alpha1.CSVPhaseFailed && (len(o.Workloads) > 0 || csv.Phase == v1alpha1.CSVPhaseSucceeded) {
-		return Yes(AsExpected, "")
-	}
-	if len(down) == 0 || o.Unread.Deployments != nil {
+	switch {
+	case o.Unread.Deployments != nil:
 		return csv.phaseVerdict()
+	case len(down) > 0:
+		return o.whyDown(down)
+	case o.Predecessor != nil && csv.Phase != v1alpha1.CSVPhaseSucceeded:
+		verdict := cmp.Or(o.cause(o.unsettled()), csv.phaseVerdict())
+		verdict.Message += "; the pods of " + o.Predecessor.Name + " serve meanwhile"
+		return verdict
+	case csv.apisNotInstalled() || len(o.UnavailableAPIs) > 0:
+		return No(APIUnavailable, text.Join("; ", append(slices.Clone(o.UnavailableAPIs), csv.story())...))
+	case csv.Phase == v1alpha1.CSVPhaseFailed || (len(o.Workloads) == 0 && csv.Phase != v1alpha1.CSVPhaseSucceeded):
+		return csv.phaseVerdict()
+	case apierrors.IsForbidden(o.Unread.APIs):
+		return Yes(AsExpected, "its CRDs and APIServices are not checked; let psm list and watch those kinds")
+	case o.Unread.APIs != nil:
+		return Unknown(DetailMissing, cannotRead("its CRDs and APIServices", o.Unread.APIs))
+	}
+	return Yes(AsExpected, "")
+}
+
+func (o *Observation) whyDown(down []Workload) Verdict {
+	first := down[0]
+	if d := first.Deployment; d != nil && d.WantedPods == 0 && first.Replicas > 0 {
+		return No(ScaledToZero, fmt.Sprintf("Deployment %s has been scaled to zero by %s", first.Name, d.Scaler))
 	}
 	if cause := o.cause(down); cause != (Verdict{}) {
 		return cause
@@ -32,15 +54,23 @@ func (o *Observation) available() Verdict {
 	if last := VerdictOf(o.Previous.Conditions, Available); last.Reason == WarningEvent || last.Reason == ContainerWaiting {
 		return last
 	}
-	verdict := csv.phaseVerdict()
-	if down[0].Deployment != nil || csv.Phase == v1alpha1.CSVPhaseSucceeded {
-		verdict = No(DeploymentUnavailable, down[0].shortfall())
+	verdict := o.CSV.phaseVerdict()
+	if first.Deployment != nil || o.CSV.Phase == v1alpha1.CSVPhaseSucceeded {
+		verdict = No(DeploymentUnavailable, text.Join("; ", first.shortfall(), o.missingDetail(down), o.CSV.story()))
 	}
-	verdict.Message = joined("; ", verdict.Message, o.missingDetail(down))
 	return verdict
 }
 
-func (w Workload) available() bool { return w.Deployment != nil && w.Deployment.Available }
+// apisNotInstalled knows OLM's words for an APIService or a webhook that does not work. It has no reason for either.
+func (c *CSV) apisNotInstalled() bool {
+	message := strings.ToLower(c.Message)
+	return c.Phase != v1alpha1.CSVPhaseSucceeded &&
+		(strings.Contains(message, "apiservices not installed") || strings.Contains(message, "webhooks not installed"))
+}
+
+func (w Workload) available() bool {
+	return w.Deployment != nil && w.Deployment.Available && (w.Deployment.WantedPods > 0 || w.Replicas == 0)
+}
 
 func (w Workload) shortfall() string {
 	if w.Deployment == nil {
@@ -65,13 +95,17 @@ func (o *Observation) blocked() Verdict {
 		return No(NoOperatorGroup, "OLM has not touched the CSV, and "+createGroup)
 	case csv.Phase == v1alpha1.CSVPhaseNone:
 		return No(NotSeenByOLM, "OLM has not touched the CSV; check that olm-operator is running")
+	case csv.Phase == v1alpha1.CSVPhaseReplacing && o.Successor == nil:
+		return No(NoSuccessor, "OLM has left the CSV in Replacing and no longer repairs it, although its successor is gone")
+	case csv.Phase == v1alpha1.CSVPhaseSucceeded && len(o.MissingCRDs) > 0:
+		return No(CRDMissing, "these CRDs, which the CSV owns, do not exist: "+text.List(o.MissingCRDs, 8))
 	case csv.Phase == v1alpha1.CSVPhaseSucceeded:
 		return Verdict{}
 	case csv.Reason == v1alpha1.CSVReasonNoOperatorGroup:
 		return No(NoOperatorGroup, createGroup)
 	case csv.Reason == v1alpha1.CSVReasonRequirementsNotMet || (csv.Phase == v1alpha1.CSVPhasePending && len(csv.Unmet) > 0):
 		if len(csv.Unmet) == 0 {
-			return No(RequirementsNotMet, joined(": ", "requirements are not met", csv.Message))
+			return No(RequirementsNotMet, text.Join(": ", "requirements are not met", csv.Message))
 		}
 		return No(RequirementsNotMet, "requirements are not met: "+text.List(csv.Unmet, 8))
 	case csv.Phase == v1alpha1.CSVPhaseFailed && !csv.failedOnWorkload():
@@ -83,22 +117,29 @@ func (o *Observation) blocked() Verdict {
 // failedOnWorkload reports whether the pods can tell more about a failure than OLM does.
 func (c *CSV) failedOnWorkload() bool {
 	return c.Reason == "" || c.Reason == v1alpha1.CSVReasonComponentUnhealthy || c.Reason == v1alpha1.CSVReasonInstallCheckFailed ||
-		c.Reason == v1alpha1.CSVReasonAPIServiceResourceIssue
+		c.Reason == v1alpha1.CSVReasonAPIServiceResourceIssue || c.apisNotInstalled()
+}
+
+// story is all that OLM says of a CSV that has not succeeded.
+func (c *CSV) story() string {
+	if c.Phase == v1alpha1.CSVPhaseSucceeded {
+		return ""
+	}
+	return text.Join(": ", "the CSV is "+string(c.Phase), string(c.Reason), c.Message)
 }
 
 func (c *CSV) phaseVerdict() Verdict {
-	message := joined(": ", "the CSV is "+string(c.Phase), string(c.Reason), c.Message)
 	if c.Phase == v1alpha1.CSVPhaseFailed {
-		return No(InstallFailed, message)
+		return No(InstallFailed, c.story())
 	}
-	return No(Installing, message)
+	return No(Installing, c.story())
 }
 
 // cause returns the most specific reason that the workloads themselves give, if any.
 func (o *Observation) cause(workloads []Workload) Verdict {
 	for _, w := range workloads {
 		for _, pod := range w.Pods {
-			if pod.Troubled && pod.Waiting != "" {
+			if pod.Waiting != "" {
 				return No(ContainerWaiting, fmt.Sprintf("pod %s: %s", pod.Name, pod.Waiting))
 			}
 		}
@@ -107,7 +148,7 @@ func (o *Observation) cause(workloads []Workload) Verdict {
 	var verdict Verdict
 	for _, s := range suspectsIn(workloads) {
 		if event, found := o.Events[s.UID]; found && event.Supersedes(newest) {
-			newest, verdict = event, No(WarningEvent, fmt.Sprintf("%s %s: %s", s.kind, s.Name, joined(": ", event.Reason, event.Message)))
+			newest, verdict = event, No(WarningEvent, fmt.Sprintf("%s %s: %s", s.kind, s.Name, text.Join(": ", event.Reason, event.Message)))
 		}
 	}
 	return verdict
@@ -128,37 +169,4 @@ func (o *Observation) missingDetail(down []Workload) string {
 
 func cannotRead(what string, err error) string {
 	return fmt.Sprintf("detail is missing, because psm cannot read %s: %v", what, err)
-}
-
-func (o *Observation) progressing() Verdict {
-	switch blocked := o.blocked(); {
-	case blocked.Reason == DetailMissing:
-		return blocked
-	case blocked != (Verdict{}):
-		return No(NotInstalled, "")
-	}
-	var reasons []string
-	if o.CSV.Phase != v1alpha1.CSVPhaseSucceeded && o.CSV.Phase != v1alpha1.CSVPhaseFailed {
-		reasons = append(reasons, "the CSV is "+string(o.CSV.Phase))
-	}
-	if err := o.Unread.Deployments; err != nil {
-		if reasons == nil {
-			return Unknown(DetailMissing, cannotRead("Deployments", err))
-		}
-		return Yes(RollingOut, reasons[0])
-	}
-	for _, w := range o.Workloads {
-		switch d := w.Deployment; {
-		case d == nil:
-		case w.Wanted != nil && !d.Template.includes(w.Wanted):
-			// The phase has no observedGeneration, so only the Deployment shows whether OLM has seen a new spec.
-			reasons = append(reasons, fmt.Sprintf("Deployment %s does not have the CSV's spec yet", w.Name))
-		case d.Rolling:
-			reasons = append(reasons, fmt.Sprintf("Deployment %s is rolling out", w.Name))
-		}
-	}
-	if reasons == nil {
-		return No(AsExpected, "")
-	}
-	return Yes(RollingOut, strings.Join(reasons, "; "))
 }

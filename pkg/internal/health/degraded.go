@@ -1,11 +1,14 @@
 package health
 
 import (
-	"slices"
+	"maps"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/psm-project/psm/pkg/internal/text"
 )
 
 // rolloutGraces is how many grace periods a rollout gets while nothing shows
@@ -14,60 +17,88 @@ const rolloutGraces = 4
 
 type fault struct {
 	Verdict
-	due time.Time
+	// clock is the key in HealthMemory.Faults.
+	clock string
+	grace time.Duration
 }
 
-// degraded returns the first fault that has outlasted its grace, or else how long until one will have.
-func (o *Observation) degraded(conditions []metav1.Condition, now time.Time, grace time.Duration) (Verdict, time.Duration) {
-	var recheck time.Duration
-	for _, f := range o.faults(conditions, grace) {
-		left := f.due.Sub(now)
-		if left <= 0 {
-			return f.Verdict, 0
+// degraded returns the first fault that has outlasted its grace. It sets the clocks, and when the next grace ends.
+func (a *assessor) degraded(o *Observation, grace time.Duration) Verdict {
+	previous := a.clocksFor(o)
+	a.Faults = nil
+	verdict := No(AsExpected, "")
+	for _, f := range o.faults(a.Conditions, grace) {
+		since, running := previous[f.clock]
+		if !running {
+			since = metav1.NewTime(a.now.Truncate(time.Second))
 		}
-		if recheck == 0 || left < recheck {
-			recheck = left
+		if a.Faults == nil {
+			a.Faults = map[string]metav1.Time{}
+		}
+		a.Faults[f.clock] = since
+		left := since.Add(f.grace + time.Second).Sub(a.now) // the stored time is rounded down
+		switch {
+		case left <= 0 && verdict.Status == metav1.ConditionFalse:
+			verdict = f.Verdict
+			if f.clock == Available && !strings.Contains(f.Message, o.Advice) {
+				verdict.Message = text.Join("; ", f.Message, o.Advice)
+			}
+		case left > 0 && (a.Recheck == 0 || left < a.Recheck):
+			a.Recheck = left
 		}
 	}
-	return No(AsExpected, ""), recheck
+	return verdict
+}
+
+// clocksFor returns the clocks that go on. That of the workloads starts anew with a new spec.
+func (a *assessor) clocksFor(o *Observation) map[string]metav1.Time {
+	clocks := map[string]metav1.Time{}
+	// The first release kept no clocks, and went by the conditions' own times.
+	if o.Previous.Spec == "" && meta.IsStatusConditionTrue(o.Previous.Conditions, Degraded) {
+		for _, c := range o.Previous.Conditions {
+			clocks[c.Type] = c.LastTransitionTime
+		}
+	}
+	maps.Copy(clocks, o.Previous.Faults)
+	if o.CSV != nil && !o.NoManifest {
+		a.Spec = o.specDigest()
+	}
+	if o.Previous.Spec != "" && o.Previous.Spec != a.Spec {
+		delete(clocks, Available)
+	}
+	return clocks
 }
 
 func (o *Observation) faults(conditions []metav1.Condition, grace time.Duration) []fault {
 	rolling := meta.IsStatusConditionTrue(conditions, Progressing)
 	// OLM takes a broken CSV round and round its phases, and that is not a new rollout each time.
-	alreadyDegraded := meta.IsStatusConditionTrue(o.Previous.Conditions, Degraded)
+	patient := rolling && !o.failing() && !meta.IsStatusConditionTrue(o.Previous.Conditions, Degraded)
+	rolloutGrace := grace
+	if patient {
+		rolloutGrace *= rolloutGraces
+	}
 	var faults []fault
 	for _, conditionType := range []string{InSync, DependenciesResolved, Available, LoadBalancerReady} {
-		c := meta.FindStatusCondition(conditions, conditionType)
-		if c == nil || !isFault(c) {
-			continue
+		v := VerdictOf(conditions, conditionType)
+		switch {
+		case !isFault(conditionType, v):
+		case v.Reason == Installing || v.Reason == DeploymentUnavailable:
+			faults = append(faults, fault{Yes(v.Reason, v.Message), conditionType, rolloutGrace})
+		default:
+			faults = append(faults, fault{Yes(v.Reason, v.Message), conditionType, grace})
 		}
-		allowed := grace
-		if reason := Reason(c.Reason); rolling && !alreadyDegraded && (reason == Installing || reason == DeploymentUnavailable) {
-			allowed *= rolloutGraces
-		}
-		faults = append(faults, fault{Yes(Reason(c.Reason), c.Message), sinceTransition(c, allowed)})
 	}
 	if rolling {
-		c := meta.FindStatusCondition(conditions, Progressing)
-		allowed := rolloutGraces * grace
-		if slices.ContainsFunc(o.Workloads, func(w Workload) bool { return w.Deployment != nil && w.Deployment.Stalled }) {
-			allowed = grace
-		}
-		faults = append(faults, fault{Yes(RolloutStuck, joined("; ", c.Message, o.cause(o.unsettled()).Message)), sinceTransition(c, allowed)})
+		// The rollout shares Available's clock, since that cycle makes the one fault show now in one and now in the other.
+		faults = append(faults, fault{Yes(RolloutStuck, VerdictOf(conditions, Progressing).Message), Available, rolloutGrace})
 	}
 	return faults
 }
 
 // isFault excuses drift, which only lasts while someone has paused psm or told it to observe, and what is merely unknown of the workload.
-func isFault(c *metav1.Condition) bool {
-	if c.Type == InSync {
-		return c.Status != metav1.ConditionTrue && Reason(c.Reason) != Drifted
+func isFault(conditionType string, v Verdict) bool {
+	if conditionType == InSync {
+		return v.Status != metav1.ConditionTrue && v.Reason != Drifted
 	}
-	return c.Status == metav1.ConditionFalse
-}
-
-// sinceTransition adds the second that the stored time may have been rounded down by.
-func sinceTransition(c *metav1.Condition, d time.Duration) time.Time {
-	return c.LastTransitionTime.Add(d + time.Second)
+	return v.Status == metav1.ConditionFalse
 }

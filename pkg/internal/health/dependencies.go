@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/psm-project/psm/pkg/internal/resolve"
+	"github.com/psm-project/psm/pkg/internal/text"
 )
 
 // Dependencies judges a resolution, and the attempt to subscribe to what it chose.
@@ -25,7 +26,7 @@ func Dependencies(result resolve.Result, subscribeErr error) Verdict {
 			toInstall = append(toInstall, fmt.Sprintf("%s (package %s, channel %s, catalog %s)", d.Bundle, d.Package, d.Channel, d.Catalog))
 		}
 	}
-	withWarnings := func(parts ...string) string { return joined("; ", slices.Concat(parts, result.Warnings)...) }
+	withWarnings := func(parts ...string) string { return text.Join("; ", slices.Concat(parts, result.Warnings)...) }
 	slices.Sort(toInstall)
 	switch {
 	case len(faults) > 0:

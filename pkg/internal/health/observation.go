@@ -1,6 +1,8 @@
 package health
 
 import (
+	"time"
+
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -40,6 +42,14 @@ type Observation struct {
 	NoManifest bool
 	// CSV is nil if there is none.
 	CSV *CSV
+	// Predecessor is the live CSV that this one replaces, and Successor the one that replaces it. Either may be nil.
+	Predecessor, Successor *CSV
+	// MissingCRDs has the owned ones that do not exist.
+	MissingCRDs []string
+	// UnavailableAPIs has, for each owned APIService that exists and is unavailable, its name and the cause.
+	UnavailableAPIs []string
+	// Advice is what to do about a rollout that is stuck.
+	Advice string
 	// LacksOperatorGroup is set when the namespace is known to have none.
 	LacksOperatorGroup bool
 	Workloads          []Workload
@@ -58,16 +68,21 @@ type Observation struct {
 // Unread has the error for each kind that could not be read. A pending kind is still being read for the first time.
 type Unread struct {
 	CSVs, Deployments, Pods, Services, Events error
-	DeploymentsPending, ServicesPending       bool
+	// APIs is for the owned CRDs and APIServices.
+	APIs                              error
+	WorkloadsPending, ServicesPending bool
 }
 
 // CSV is OLM's word on a CSV.
 type CSV struct {
+	Name string
+	// Written is psm's last write of it.
+	Written     time.Time
 	Terminating bool
 	Phase       v1alpha1.ClusterServiceVersionPhase
 	Reason      v1alpha1.ConditionReason
 	Message     string
-	// Unmet names the requirements that OLM found missing.
+	// Unmet has the requirements that OLM found missing, with its words on each.
 	Unmet []string
 }
 
@@ -79,12 +94,10 @@ type Ref struct {
 
 // Workload is one of a CSV's deployments.
 type Workload struct {
-	Name      string
-	PodLabels map[string]string
-	// Wanted is what the live CSV asks for, or nil if it lacks this deployment.
-	Wanted *Template
+	*Wanted
 	// Deployment is nil if there is none.
-	Deployment  *Deployment
+	Deployment *Deployment
+	// ReplicaSets and Pods have those that are not ready, the newest first.
 	ReplicaSets []Ref
 	Pods        []*Pod
 }

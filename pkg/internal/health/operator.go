@@ -2,6 +2,7 @@ package health
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,7 +19,7 @@ type Summary struct {
 }
 
 // Summarize leaves out the components that the instance does not enforce.
-func Summarize(components []state.Component) Summary {
+func Summarize(components []state.Status) Summary {
 	where := func(conditionType string, status metav1.ConditionStatus) (Reason, string) {
 		var reason Reason
 		var messages []string
@@ -31,7 +32,7 @@ func Summarize(components []state.Component) Summary {
 	}
 	s := Summary{
 		Available: Yes(AsExpected, ""), Progressing: No(AsExpected, ""), Degraded: No(AsExpected, ""), Upgradeable: Yes(AsExpected, ""),
-		RolledOut: true,
+		RolledOut: slices.ContainsFunc(components, Enforces),
 	}
 	if reason, message := where(Available, metav1.ConditionUnknown); reason != "" {
 		s.Available = Unknown(reason, message)
@@ -50,17 +51,40 @@ func Summarize(components []state.Component) Summary {
 		s.Upgradeable = No(reason, message)
 	}
 	for _, c := range components {
-		if Enforces(c) && (!Ready(c) || VerdictOf(c.Conditions, Progressing).Status != metav1.ConditionFalse) {
-			s.RolledOut = false
-		}
+		s.RolledOut = s.RolledOut && (!Enforces(c) || Awaited(c) == "")
+	}
+	if !slices.ContainsFunc(components, Enforces) {
+		s.Available = No(CSVMissing, "psm enforces no CSV")
 	}
 	return s
 }
 
-// Enforces reports whether a record is of a component that its instance means to keep.
-func Enforces(c state.Component) bool { return VerdictOf(c.Conditions, InSync).Reason.Enforced() }
+// Enforces reports whether a status is of a component that its instance means to keep.
+func Enforces(c state.Status) bool { return VerdictOf(c.Conditions, InSync).Reason.Enforced() }
 
-// Ready reports whether a component is in sync and available.
-func Ready(c state.Component) bool {
-	return VerdictOf(c.Conditions, InSync).Status == metav1.ConditionTrue && VerdictOf(c.Conditions, Available).Status == metav1.ConditionTrue
+// Awaited says what a component lacks to be in sync and rolled out completely. It is empty if nothing.
+func Awaited(c state.Status) string {
+	return firstOff(c.Conditions, InSync, Available, Progressing)
+}
+
+// Unhealthy is Awaited without regard to whether the component is in sync.
+func Unhealthy(conditions []metav1.Condition) string {
+	return firstOff(conditions, Available, Progressing)
+}
+
+func firstOff(conditions []metav1.Condition, conditionTypes ...string) string {
+	for _, conditionType := range conditionTypes {
+		wanted := metav1.ConditionTrue
+		if conditionType == Progressing {
+			wanted = metav1.ConditionFalse
+		}
+		switch v := VerdictOf(conditions, conditionType); v.Status {
+		case wanted:
+		case "":
+			return conditionType + " is not known yet"
+		default:
+			return text.Join(": ", fmt.Sprintf("%s=%s (%s)", conditionType, v.Status, v.Reason), v.Message)
+		}
+	}
+	return ""
 }

@@ -35,6 +35,9 @@ const (
 	CopiedCSV           Reason = "CopiedCSV"
 	Replaced            Reason = "Replaced"
 	NotInManifests      Reason = "NotInManifests"
+	RolloutHeld         Reason = "RolloutHeld"
+	RolledBack          Reason = "RolledBack"
+	Applying            Reason = "Applying"
 )
 
 // Reasons of Paused.
@@ -55,6 +58,10 @@ const (
 	InstallFailed         Reason = "InstallFailed"
 	DeploymentUnavailable Reason = "DeploymentUnavailable"
 	Installing            Reason = "Installing"
+	APIUnavailable        Reason = "APIUnavailable"
+	CRDMissing            Reason = "CRDMissing"
+	ScaledToZero          Reason = "ScaledToZero"
+	NoSuccessor           Reason = "NoSuccessor"
 )
 
 // Reasons of Progressing, and of Degraded besides those of the condition at fault.

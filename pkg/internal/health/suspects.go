@@ -26,10 +26,12 @@ func (o *Observation) Suspects() []types.UID {
 }
 
 func (o *Observation) unsettled() []Workload {
-	return slices.DeleteFunc(slices.Clone(o.Workloads), func(w Workload) bool { return w.available() && !w.Deployment.Rolling })
+	return slices.DeleteFunc(slices.Clone(o.Workloads), Workload.Settled)
 }
 
-// suspectsIn leaves out ready pods: their warnings are about faults that have passed.
+// Settled reports whether the workload's pods have nothing to explain.
+func (w Workload) Settled() bool { return w.available() && !w.Deployment.Rolling }
+
 func suspectsIn(workloads []Workload) []suspect {
 	// Each suspect costs a read of the namespace's Events, and many pods of one Deployment fail alike.
 	const maxPerKind = 10
@@ -41,8 +43,7 @@ func suspectsIn(workloads []Workload) []suspect {
 		for _, rs := range w.ReplicaSets[:min(len(w.ReplicaSets), maxPerKind)] {
 			suspects = append(suspects, suspect{rs, "ReplicaSet"})
 		}
-		troubled := slices.DeleteFunc(slices.Clone(w.Pods), func(p *Pod) bool { return !p.Troubled })
-		for _, pod := range troubled[:min(len(troubled), maxPerKind)] {
+		for _, pod := range w.Pods[:min(len(w.Pods), maxPerKind)] {
 			suspects = append(suspects, suspect{pod.Ref, "pod"})
 		}
 	}

@@ -1,166 +1,140 @@
-// Package kube reads, writes and mirrors API objects as JSON, one at a time.
-//
-// Generated clients and informers decode a whole list into one typed value.
-// One object that does not fit its Go type then fails all the others, and
-// memory grows with objects that psm has no interest in.
+// Package kube connects to an API server. It gives controller-runtime's client
+// a scheme and a REST mapper that keep one bad object or API from failing the rest.
 package kube
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
-	"path"
-	"time"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/discovery"
+	coordinationv1client "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/psm-project/psm/pkg/internal/drift"
 )
 
-// RequestTimeout outlasts the slowest admission webhook, 30 s, and keeps a hung request from holding a worker for good.
-const RequestTimeout = 45 * time.Second
-
-// Resource is a kind and its place in the API.
-type Resource struct {
-	Group, Version, Plural, Kind string
-}
-
-// TypeMeta is the header of an object of this kind.
-func (r Resource) TypeMeta() metav1.TypeMeta {
-	return metav1.TypeMeta{APIVersion: schema.GroupVersion{Group: r.Group, Version: r.Version}.String(), Kind: r.Kind}
-}
-
-func (r Resource) prefix() string {
-	if r.Group == "" {
-		return path.Join("/api", r.Version)
-	}
-	return path.Join("/apis", r.Group, r.Version)
-}
-
-// Object is a pointer to a struct that an API object decodes into. A struct
-// that takes only some fields qualifies by embedding Metadata.
-type Object[O any] interface {
-	*O
-	metav1.Object
-	runtime.Object
-}
-
-// Metadata is any object without its body.
-type Metadata = metav1.PartialObjectMetadata
-
-// Client talks to one API server.
+// Client reads live, and writes as psm's field manager. It reads a ClusterServiceVersion as a CSV.
 type Client struct {
-	rest         *rest.RESTClient
-	fieldManager string
+	client.WithWatch
+	config    *rest.Config
+	http      *http.Client
+	discovery *discovery.DiscoveryClient
 }
 
-// NewClient writes as fieldManager over httpClient.
-func NewClient(config *rest.Config, httpClient *http.Client, fieldManager string) (*Client, error) {
-	scheme := runtime.NewScheme()
-	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
+// New sends no request. config's Timeout, or else RequestTimeout, bounds each request but a watch.
+func New(config *rest.Config) (*Client, error) {
 	config = rest.CopyConfig(config)
-	config.ContentConfig = rest.ContentConfig{
-		ContentType:          runtime.ContentTypeJSON,
-		NegotiatedSerializer: serializer.NewCodecFactory(scheme).WithoutConversion(),
+	// The API server's priority and fairness paces psm. A client-side limit would make a repair wait behind reports.
+	config.QPS, config.RateLimiter = -1, nil
+	config.WarningHandler, config.WarningHandlerWithContext = nil, rest.NoWarnings{}
+	config.Wrap(withTimeout(cmp.Or(config.Timeout, RequestTimeout)))
+	config.Timeout = 0
+
+	c := &Client{config: config}
+	var err error
+	if c.http, err = rest.HTTPClientFor(config); err != nil {
+		return nil, fmt.Errorf("set up the connection to %s: %w", config.Host, err)
 	}
-	client, err := rest.UnversionedRESTClientForConfigAndClient(config, httpClient)
-	if err != nil {
-		return nil, fmt.Errorf("create an API client: %w", err)
+	if c.discovery, err = discovery.NewDiscoveryClientForConfigAndClient(config, c.http); err != nil {
+		return nil, fmt.Errorf("create the discovery client: %w", err)
 	}
-	return &Client{rest: client, fieldManager: fieldManager}, nil
-}
-
-func (c *Client) request(verb string, r Resource, namespace string) *rest.Request {
-	return c.rest.Verb(verb).AbsPath(r.prefix()).NamespaceIfScoped(namespace, namespace != "").Resource(r.Plural)
-}
-
-// send returns the body of a successful answer.
-func send(ctx context.Context, request *rest.Request) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, RequestTimeout)
-	defer cancel()
-	result := request.Do(ctx)
-	if err := result.Error(); err != nil {
-		return nil, err
+	if c.WithWatch, err = client.NewWithWatch(config, c.options(newScheme())); err != nil {
+		return nil, fmt.Errorf("create the API client: %w", err)
 	}
-	return result.Raw()
+	return c, nil
 }
 
-func receive[O any](ctx context.Context, request *rest.Request) (*O, error) {
-	body, err := send(ctx, request)
-	if err != nil {
-		return nil, err
+func (c *Client) options(scheme *runtime.Scheme) client.Options {
+	return client.Options{HTTPClient: c.http, Scheme: scheme, Mapper: newMapper(), FieldOwner: drift.FieldManager}
+}
+
+// Cached returns the same connection as a client of the API module's ClusterServiceVersion type, whose reads cache serves.
+func (c *Client) Cached(cache client.Reader) (client.Client, error) {
+	scheme := runtime.NewScheme()
+	if err := v1alpha1.AddToScheme(scheme); err != nil {
+		return nil, fmt.Errorf("register the CSV type: %w", err)
 	}
-	object := new(O)
-	if err := json.Unmarshal(body, object); err != nil {
-		return nil, fmt.Errorf("decode the answer from %s: %w", request.URL().Path, err)
-	}
-	return object, nil
+	options := c.options(scheme)
+	options.Cache = &client.CacheOptions{Reader: cache}
+	// psm learns what the server dropped from the answer, so the server need not look for unknown fields.
+	options.FieldValidation = metav1.FieldValidationIgnore
+	return client.New(c.config, options)
 }
 
-// Get reads an object live. It returns nil, and no error, only when the server says that this very object does not exist.
-func Get[O any](ctx context.Context, c *Client, r Resource, namespace, name string) (*O, error) {
-	request := c.request(http.MethodGet, r, namespace).Name(name)
-	object, err := receive[O](ctx, acceptFor[O](request, "PartialObjectMetadata"))
-	// A server or proxy that does not know the path answers 404 too, but does not name the object.
-	if status, ok := err.(*apierrors.StatusError); ok && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) { //nolint:errorlint // not wrapped
-		if details := status.ErrStatus.Details; details != nil && details.Name == name {
-			return nil, nil
-		}
-	}
-	return object, err
+// Config is the connection's configuration, for a manager.
+func (c *Client) Config() (*rest.Config, *http.Client) { return c.config, c.http }
+
+// Leases is the client that client-go's leader election takes.
+func (c *Client) Leases() (coordinationv1client.LeasesGetter, error) {
+	return coordinationv1client.NewForConfigAndClient(c.config, c.http)
 }
 
-// acceptFor has the server leave out the bodies when only metadata would be decoded.
-func acceptFor[O any](request *rest.Request, as string) *rest.Request {
-	if _, metadataOnly := any(new(O)).(*Metadata); metadataOnly {
-		return request.SetHeader("Accept", "application/json;as="+as+";g=meta.k8s.io;v=v1,application/json")
-	}
-	return request
-}
-
-// Create stores a new object and returns it as stored.
-func Create[O any, P Object[O]](ctx context.Context, c *Client, r Resource, object P) (*O, error) {
-	return write[O](ctx, c, c.request(http.MethodPost, r, object.GetNamespace()), object)
-}
-
-// Update replaces an object, unconditionally if it has no resourceVersion.
-func Update[O any, P Object[O]](ctx context.Context, c *Client, r Resource, object P) (*O, error) {
-	return write[O](ctx, c, c.request(http.MethodPut, r, object.GetNamespace()).Name(object.GetName()), object)
-}
-
-func write[O any](ctx context.Context, c *Client, request *rest.Request, object *O) (*O, error) {
-	body, err := json.Marshal(object)
-	if err != nil {
-		return nil, fmt.Errorf("encode the request to %s: %w", request.URL().Path, err)
-	}
-	request.Param("fieldManager", c.fieldManager).SetHeader("Content-Type", runtime.ContentTypeJSON)
-	return receive[O](ctx, request.Body(body))
-}
-
-// Delete removes an object if it is still exactly the one that was seen, by UID and resourceVersion.
-func (c *Client) Delete(ctx context.Context, r Resource, seen metav1.Object) error {
-	body, err := json.Marshal(metav1.DeleteOptions{
-		TypeMeta:      metav1.TypeMeta{APIVersion: "v1", Kind: "DeleteOptions"},
-		Preconditions: &metav1.Preconditions{UID: new(seen.GetUID()), ResourceVersion: new(seen.GetResourceVersion())},
-	})
-	if err != nil {
-		return fmt.Errorf("encode the deletion of %s %s: %w", r.Kind, seen.GetName(), err)
-	}
-	request := c.request(http.MethodDelete, r, seen.GetNamespace()).Name(seen.GetName())
-	_, err = send(ctx, request.SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body))
-	return err
-}
-
-// Discover lists what one group version serves. It asks about no other, so a broken aggregated API cannot fail it.
-func (c *Client) Discover(ctx context.Context, gv schema.GroupVersion) (*metav1.APIResourceList, error) {
+// Resources lists what one group version serves. It asks about no other, so a broken aggregated API cannot fail it.
+func (c *Client) Resources(ctx context.Context, gv schema.GroupVersion) ([]metav1.APIResource, error) {
 	for _, segment := range []string{gv.Group, gv.Version} {
 		if len(rest.IsValidPathSegmentName(segment)) > 0 || gv.Version == "" {
 			return nil, apierrors.NewNotFound(schema.GroupResource{}, gv.String())
 		}
 	}
-	return receive[metav1.APIResourceList](ctx, c.rest.Get().AbsPath(Resource{Group: gv.Group, Version: gv.Version}.prefix()))
+	prefix := "/apis"
+	if gv.Group == "" {
+		prefix = "/api"
+	}
+	var list metav1.APIResourceList
+	err := c.discovery.RESTClient().Get().AbsPath(prefix, gv.Group, gv.Version).Do(ctx).Into(&list)
+	return list.APIResources, err
 }
+
+// Serves reports whether the API server serves a kind.
+func (c *Client) Serves(ctx context.Context, kind schema.GroupVersionKind) (bool, error) {
+	resources, err := c.Resources(ctx, kind.GroupVersion())
+	for _, r := range resources {
+		if r.Kind == kind.Kind && r.Version == "" {
+			return true, nil
+		}
+	}
+	return false, client.IgnoreNotFound(err)
+}
+
+// ServerVersion returns the API server's version, such as v1.34.3.
+func (c *Client) ServerVersion() (string, error) {
+	info, err := c.discovery.ServerVersion()
+	if err != nil {
+		return "", err
+	}
+	return info.GitVersion, nil
+}
+
+// Find reads an object. It returns false, and no error, only when the server says that this very object does not exist.
+func (c *Client) Find(ctx context.Context, key client.ObjectKey, object client.Object) (bool, error) {
+	err := c.Get(ctx, key, object)
+	// A server or proxy that does not know the path answers 404 too, but does not name the object.
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+		if details := status.ErrStatus.Details; details != nil && details.Name == key.Name {
+			return false, nil
+		}
+	}
+	return err == nil, err
+}
+
+// DeleteUnchanged deletes an object if it is still the one that was seen, by UID and resourceVersion.
+func (c *Client) DeleteUnchanged(ctx context.Context, kind schema.GroupVersionKind, seen metav1.Object) error {
+	object := Metadata(kind, client.ObjectKey{Namespace: seen.GetNamespace(), Name: seen.GetName()})
+	err := c.Delete(ctx, object, client.Preconditions{UID: new(seen.GetUID()), ResourceVersion: new(seen.GetResourceVersion())})
+	if err != nil {
+		return fmt.Errorf("delete %s %s: %w", kind.Kind, seen.GetName(), err)
+	}
+	return nil
+}
+
+// IsStale reports whether a write failed only because the object had changed since it was read.
+func IsStale(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }

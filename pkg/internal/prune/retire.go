@@ -1,22 +1,50 @@
 package prune
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"time"
 
-// Retiree is a live CSV that this instance enforced, and whose manifest is gone.
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Retiree is a live CSV that this instance enforced, or a bundle's objects, whose manifest is gone.
 type Retiree struct {
 	Namespace string
 	// Doubt says why the manifest's absence may be an accident.
 	Doubt string
 	// Permanent is set for the embedded CSV.
-	Permanent                          bool
+	Permanent bool
+	// OnlyVersion is set when the operator still has a manifest, and this is the version of it that is installed.
+	OnlyVersion                        bool
 	Paused, BeingReplaced, Terminating bool
+	// Since is when nothing spoke against deleting it any longer. It is zero if that is now.
+	Since time.Time
 }
 
 // Policy is what the instance was told about deleting.
-type Policy struct{ Prune, Observe bool }
+type Policy struct {
+	Prune, Observe bool
+	Grace          time.Duration
+}
 
-// Reprieve says why the CSV is kept. It is empty if the CSV is to be deleted once the grace period is over.
-func (r Retiree) Reprieve(p Policy) string {
+// Retirement is the decision on a Retiree.
+type Retirement struct {
+	// Reprieve says why it is kept for now. If that is empty, it is to be deleted at Due.
+	Reprieve string
+	Due      time.Time
+}
+
+// Decide keeps in doubt.
+func (r Retiree) Decide(p Policy, now time.Time) Retirement {
+	if reprieve := r.reprieve(p); reprieve != "" {
+		return Retirement{Reprieve: reprieve}
+	}
+	if r.Since.IsZero() {
+		return Retirement{Due: now.Add(p.Grace)}
+	}
+	return Retirement{Due: r.Since.Add(p.Grace)}
+}
+
+func (r Retiree) reprieve(p Policy) string {
 	switch {
 	case r.Terminating:
 		return "it is being deleted"
@@ -24,6 +52,8 @@ func (r Retiree) Reprieve(p Policy) string {
 		return "the embedded CSV is never deleted"
 	case r.BeingReplaced:
 		return "OLM deletes it once its successor has succeeded"
+	case r.OnlyVersion:
+		return "it is kept until the version in the manifests has taken its place"
 	case r.Namespace == metav1.NamespaceSystem:
 		return "psm deletes nothing in " + metav1.NamespaceSystem
 	case !p.Prune:

@@ -9,8 +9,6 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/util/cache"
-
-	"github.com/psm-project/psm/pkg/internal/cluster"
 )
 
 const (
@@ -21,25 +19,25 @@ const (
 )
 
 // Review says what a bearer token may do with a path.
-type Review func(ctx context.Context, token, path string) (cluster.Access, error)
+type Review func(ctx context.Context, token, path string) (Access, error)
 
 // WithToken passes on only the requests whose bearer token may get the path.
 func WithToken(next http.Handler, review Review) http.Handler {
 	reviewed := cache.NewLRUExpireCache(maxTokens)
-	accessOf := func(r *http.Request) (cluster.Access, error) {
+	accessOf := func(r *http.Request) (Access, error) {
 		scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
 		if !strings.EqualFold(scheme, "Bearer") || token == "" {
-			return cluster.Unauthenticated, nil
+			return Unauthenticated, nil
 		}
 		key := sha256.Sum256([]byte(r.URL.Path + " " + token))
 		cached, _ := reviewed.Get(key)
-		if access, found := cached.(cluster.Access); found {
+		if access, found := cached.(Access); found {
 			return access, nil
 		}
 		access, err := review(r.Context(), token, r.URL.Path)
 		switch {
 		case err != nil:
-		case access == cluster.Allowed:
+		case access == Allowed:
 			reviewed.Add(key, access, allowedFor)
 		default:
 			reviewed.Add(key, access, refusedFor)
@@ -51,9 +49,9 @@ func WithToken(next http.Handler, review Review) http.Handler {
 		case err != nil:
 			logr.FromContextOrDiscard(r.Context()).Error(err, "Cannot check a request for metrics")
 			http.Error(w, "the token cannot be checked now", http.StatusServiceUnavailable)
-		case access == cluster.Unauthenticated:
+		case access == Unauthenticated:
 			http.Error(w, "a valid bearer token is needed", http.StatusUnauthorized)
-		case access == cluster.Forbidden:
+		case access == Forbidden:
 			http.Error(w, "the token may not get "+r.URL.EscapedPath(), http.StatusForbidden)
 		default:
 			next.ServeHTTP(w, r)

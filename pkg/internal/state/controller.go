@@ -3,10 +3,12 @@ package state
 import (
 	"encoding/json"
 	"fmt"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/desired"
 )
 
 const controllerKey = "controller"
@@ -15,11 +17,33 @@ const controllerKey = "controller"
 type Controller struct {
 	Namespace string `json:"namespace"`
 	Instance  string `json:"instance"`
-	// Lease shows whether the instance is running. Without one, only Stopped does.
-	Lease    string   `json:"lease,omitempty"`
-	Stopped  bool     `json:"stopped,omitempty"`
-	Observe  bool     `json:"observe,omitempty"`
-	Settings Settings `json:"settings"`
+	// Lease shows whether the instance is running. Without one, Stopped and Renewed do.
+	Lease   string      `json:"lease,omitempty"`
+	Stopped bool        `json:"stopped,omitempty"`
+	Renewed metav1.Time `json:"renewed,omitzero"`
+	// Holder is the replica that wrote this. While another holds the Lease, the status is its predecessor's.
+	Holder string `json:"holder,omitempty"`
+	// Starting is set until that replica has judged every component.
+	Starting bool `json:"starting,omitempty"`
+	// Only, if not empty, has the components that the instance acts for. The status of any other is stale.
+	Only []string `json:"only,omitempty"`
+	// Problems has the first few sources that it cannot read.
+	Problems []string `json:"problems,omitempty"`
+	// OpenShift is set once the cluster has been seen to be one, so that no later 404 passes for plain Kubernetes.
+	OpenShift bool     `json:"openShift,omitempty"`
+	Observe   bool     `json:"observe,omitempty"`
+	Settings  Settings `json:"settings"`
+}
+
+// An instance without a Lease sets Renewed every RenewPeriod, and counts as crashed after four.
+const (
+	RenewPeriod = 10 * time.Second
+	RenewExpiry = 4 * RenewPeriod
+)
+
+// Owner is the instance's identity.
+func (c Controller) Owner() desired.Owner {
+	return desired.Owner{Namespace: c.Namespace, Instance: c.Instance}
 }
 
 // Settings are the flags that shape the instance's CSVs, kept so that `psm diff` can agree with it.
@@ -27,6 +51,9 @@ type Settings struct {
 	Topology        string   `json:"topology,omitempty"`
 	Ignore          []string `json:"ignore,omitempty"`
 	GlobalNamespace string   `json:"globalNamespace,omitempty"`
+	Prune           bool     `json:"prune,omitempty"`
+	Adopt           bool     `json:"adopt,omitempty"`
+	AllowDowntime   bool     `json:"allowDowntime,omitempty"`
 	// Embedded is nil unless the instance enforces the embedded CSV.
 	Embedded *Embedded `json:"embedded,omitempty"`
 }
@@ -38,6 +65,10 @@ type Embedded struct {
 	Interval string `json:"interval,omitempty"`
 	// NodeSelector is nil when the manifest's own applies.
 	NodeSelector *string `json:"nodeSelector,omitempty"`
+	// PriorityClass is nil when the manifest's own applies.
+	PriorityClass *string  `json:"priorityClass,omitempty"`
+	Tolerate      []string `json:"tolerate,omitempty"`
+	KeepVersion   bool     `json:"keepVersion,omitempty"`
 }
 
 // ControllerName is the name of an instance's ConfigMap. An instance name has no dot, so no two names meet.
@@ -45,17 +76,20 @@ func ControllerName(instance string) string { return "psm-" + instance + ".contr
 
 // ConfigMap returns the stored form.
 func (c Controller) ConfigMap() (*corev1.ConfigMap, error) {
-	cm := newConfigMap(c.Namespace, ControllerName(c.Instance), kindController)
-	cm.Labels[component.LabelInstance] = c.Instance
+	cm := newInstanceConfigMap(c.Owner(), ControllerName(c.Instance), kindController)
 	var err error
 	cm.Data[controllerKey], err = encode(c)
 	return cm, err
 }
 
-func controllerOf(cm *corev1.ConfigMap) (Controller, error) {
+// ControllerOf reads the stored form.
+func ControllerOf(cm *corev1.ConfigMap) (Controller, error) {
 	var c Controller
+	if err := checkFormat(cm); err != nil {
+		return c, err
+	}
 	if err := json.Unmarshal([]byte(cm.Data[controllerKey]), &c); err != nil {
-		return c, fmt.Errorf("ConfigMap %s/%s is damaged; restart psm to write it again: %w", cm.Namespace, cm.Name, err)
+		return c, fmt.Errorf("ConfigMap %s/%s is damaged; a running psm writes it again: %w", cm.Namespace, cm.Name, err)
 	}
 	return c, nil
 }

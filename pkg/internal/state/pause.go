@@ -12,7 +12,7 @@ import (
 // Its name is fixed, so that the right to pause can be granted on it alone.
 const PausesName = "psm-pauses"
 
-// Pause keeps psm from writing one CSV.
+// Pause keeps psm from writing one component. Its name is a lone CSV's, or a bundle's component's.
 type Pause struct {
 	ID        string    `json:"id"`
 	Namespace string    `json:"namespace"`
@@ -36,7 +36,7 @@ func NoPauses(namespace string) *corev1.ConfigMap {
 func PausesOf(cm *corev1.ConfigMap) *Pauses {
 	p := &Pauses{entries: map[string]Pause{}}
 	for key, value := range cm.Data {
-		if key == formatKey {
+		if key == FormatKey {
 			continue
 		}
 		var pause Pause
@@ -65,17 +65,13 @@ func (p *Pauses) Of(key types.NamespacedName, now time.Time) *Pause {
 // SetPause stores a pause for key in the ConfigMap, or removes it if pause is nil. It drops those that have ended.
 func SetPause(cm *corev1.ConfigMap, key types.NamespacedName, pause *Pause, now time.Time) error {
 	if len(cm.Data) == 0 {
-		cm.Data = map[string]string{formatKey: Format}
+		cm.Data = map[string]string{FormatKey: Format}
 	}
 	if err := checkFormat(cm); err != nil && pause != nil {
 		return err
 	}
-	for entry, old := range PausesOf(cm).entries {
-		// The margin keeps a laptop whose clock is ahead from ending other people's pauses.
-		if old.endedBy(now.Add(-24 * time.Hour)) {
-			delete(cm.Data, entry)
-		}
-	}
+	// The margin keeps a laptop whose clock is ahead from ending other people's pauses.
+	DropEndedPauses(cm, now.Add(-24*time.Hour))
 	if pause == nil {
 		delete(cm.Data, entryKey(key))
 		return nil
@@ -83,4 +79,17 @@ func SetPause(cm *corev1.ConfigMap, key types.NamespacedName, pause *Pause, now 
 	var err error
 	cm.Data[entryKey(key)], err = encode(*pause)
 	return err
+}
+
+// DropEndedPauses removes the pauses that have ended by then. It returns when the next one ends, or zero.
+func DropEndedPauses(cm *corev1.ConfigMap, now time.Time) (next time.Time) {
+	for entry, pause := range PausesOf(cm).entries {
+		switch {
+		case pause.endedBy(now):
+			delete(cm.Data, entry)
+		case !pause.Unreadable && (next.IsZero() || pause.Until.Before(next)):
+			next = pause.Until
+		}
+	}
+	return next
 }

@@ -8,26 +8,40 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/desired"
 )
 
 const (
 	// Format is the version of everything in this package.
-	Format    = "1"
-	formatKey = "format"
+	Format = "1"
+	// FormatKey is the key that has it in every ConfigMap.
+	FormatKey = "format"
 
 	// Label marks psm's ConfigMaps. Its value says what one holds.
 	Label          = "psm.state"
 	kindController = "controller"
 	kindStatus     = "status"
 	kindPauses     = "pauses"
+	// The first release neither reads nor writes the following kinds, so going back to it loses none.
+	kindRecords  = "records"
+	kindRequests = "requests"
+	kindRevision = "revision"
+
+	// WithoutRevisions selects all that psm stores but the revisions, which are large.
+	WithoutRevisions = Label + "," + Label + "!=" + kindRevision
 )
 
-// entryKey stands for a component in a ConfigMap, whose keys are too short for a namespace and the longest CSV name.
+// entryKey stands for a CSV or a component in a ConfigMap, whose keys are too short for a namespace and the longest name.
 func entryKey(key types.NamespacedName) string {
 	sum := sha256.Sum256([]byte(key.String()))
 	return hex.EncodeToString(sum[:10])
@@ -37,19 +51,32 @@ func newConfigMap(namespace, name, kind string) *corev1.ConfigMap {
 	return &corev1.ConfigMap{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{Label: kind}},
-		Data:       map[string]string{formatKey: Format},
+		Data:       map[string]string{FormatKey: Format},
 	}
 }
 
+func newInstanceConfigMap(owner desired.Owner, name, kind string) *corev1.ConfigMap {
+	cm := newConfigMap(owner.Namespace, name, kind)
+	cm.Labels[component.LabelInstance] = owner.Instance
+	return cm
+}
+
+// IsNewer reports whether a later psm wrote the ConfigMap. Such a one is never overwritten; any other that cannot be read is damaged.
+func IsNewer(cm *corev1.ConfigMap) bool {
+	format, err := strconv.Atoi(cm.Data[FormatKey])
+	own, _ := strconv.Atoi(Format)
+	return err == nil && format > own
+}
+
 func checkFormat(cm *corev1.ConfigMap) error {
-	if format := cm.Data[formatKey]; format != Format {
+	if format := cm.Data[FormatKey]; format != Format {
 		return fmt.Errorf("ConfigMap %s/%s has format %q and this psm reads %q; use the psm that wrote it, or a later one",
 			cm.Namespace, cm.Name, format, Format)
 	}
 	return nil
 }
 
-func encode[T Controller | Component | Pause](value T) (string, error) {
+func encode[T Controller | Status | Pause | Record | Request](value T) (string, error) {
 	var b strings.Builder
 	encoder := json.NewEncoder(&b)
 	encoder.SetEscapeHTML(false) // escapes would be six times the size that the limits allow for
@@ -57,4 +84,43 @@ func encode[T Controller | Component | Pause](value T) (string, error) {
 		return "", fmt.Errorf("encode psm's state: %w", err)
 	}
 	return strings.TrimSuffix(b.String(), "\n"), nil
+}
+
+// keyed is a value that is stored under its own key.
+type keyed interface {
+	Status | Record | Request
+	Key() types.NamespacedName
+}
+
+// put stores a value in a ConfigMap, in place of any other with its key.
+func put[T keyed](cm *corev1.ConfigMap, value T) (err error) {
+	cm.Data[entryKey(value.Key())], err = encode(value)
+	return err
+}
+
+// entriesOf decodes a ConfigMap in the order of its keys. A damaged entry costs the others nothing.
+func entriesOf[T keyed](cm *corev1.ConfigMap) (values []T, problems []error) {
+	if err := checkFormat(cm); err != nil {
+		return nil, []error{err}
+	}
+	for _, key := range slices.Sorted(maps.Keys(cm.Data)) {
+		if key == FormatKey {
+			continue
+		}
+		var value T
+		if err := json.Unmarshal([]byte(cm.Data[key]), &value); err != nil || entryKey(value.Key()) != key {
+			problems = append(problems, fmt.Errorf("entry %s of ConfigMap %s/%s is damaged; a running psm writes it again", key, cm.Namespace, cm.Name))
+			continue
+		}
+		values = append(values, value)
+	}
+	return values, problems
+}
+
+// Shards is the number of ConfigMaps that an instance spreads its status over, and likewise its records.
+const Shards = 32
+
+// ShardOf says which of them holds a key.
+func ShardOf(key types.NamespacedName) int {
+	return int(sha256.Sum256([]byte(key.String()))[0]) % Shards
 }

@@ -3,7 +3,9 @@
 package text
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -53,4 +55,26 @@ func List(items []string, limit int) string {
 		return strings.Join(items, ", ")
 	}
 	return fmt.Sprintf("%s and %d more", strings.Join(items[:limit], ", "), len(items)-limit)
+}
+
+// JSONAsYAML escapes the characters that JSON leaves as they are, and a YAML parser refuses or folds.
+func JSONAsYAML(data []byte) []byte {
+	troublesome := func(r rune) bool { return (r >= 0x7f && r <= 0x9f) || r == 0xfeff || r == 0xfffe || r == 0xffff }
+	if !bytes.ContainsFunc(data, troublesome) {
+		return data
+	}
+	var escaped []byte
+	for _, r := range string(data) {
+		if troublesome(r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, r)
+		} else {
+			escaped = utf8.AppendRune(escaped, r)
+		}
+	}
+	return escaped
+}
+
+// Join leaves out empty parts.
+func Join(separator string, parts ...string) string {
+	return strings.Join(slices.DeleteFunc(slices.Clone(parts), func(s string) bool { return s == "" }), separator)
 }

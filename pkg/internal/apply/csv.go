@@ -1,0 +1,240 @@
+// Package apply compares a revision with the cluster, and changes the cluster: the CSV by
+// CreateOrUpdate, a bundle's other objects by server-side apply. It decides nothing.
+package apply
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	"github.com/psm-project/psm/pkg/internal/drift"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/observe"
+	"github.com/psm-project/psm/pkg/internal/text"
+)
+
+const (
+	// relearnPeriod is how long what psm has learned of the server's changes holds without another look. A CRD or a webhook can change.
+	relearnPeriod = 5 * time.Minute
+	// dryRunRetry is how soon a dry run that failed is tried again.
+	dryRunRetry = 10 * time.Second
+	// ListedPaths is how many paths a message has.
+	ListedPaths = 6
+)
+
+// ErrStale ends a write whose object has changed since it was judged. That is routine, as OLM writes too.
+var ErrStale = errors.New("the object has changed since it was read")
+
+// CSVs compares and writes ClusterServiceVersions.
+type CSVs struct {
+	// Client's reads are served by Cache.
+	Client client.Client
+	Cache  *observe.CSVs
+	Writes *kube.Activity
+}
+
+// CSVTarget is a CSV as it should be, beside the live one.
+type CSVTarget struct {
+	// Build returns the desired CSV, and Digest identifies that.
+	Build  func() (*v1alpha1.ClusterServiceVersion, error)
+	Digest string
+	Ignore []drift.Pointer
+	// Live is nil if there is none.
+	Live *observe.CSV
+	// Exact has a dry run settle what the server makes of the CSV. A caller that is about to write learns that from the write.
+	Exact bool
+}
+
+// CSVDifference is a pending write.
+type CSVDifference struct {
+	// Report is nil if the CSV is missing.
+	Report *drift.Report
+	// Relearned is set when only the server has changed, and now keeps something that it used to drop.
+	Relearned bool
+	// Unverified is why the dry run failed. What the server changes may then show as a difference.
+	Unverified error
+
+	wanted *v1alpha1.ClusterServiceVersion
+	live   *drift.Live
+}
+
+// Patch returns the RFC 6902 patch from the live CSV to the desired one.
+func (d *CSVDifference) Patch() ([]drift.Operation, error) { return d.live.Patch(d.Report.After) }
+
+// CSVMemory spares work from one comparison of a CSV to the next. Losing it costs a request. The zero value is ready.
+type CSVMemory struct {
+	// ServerChanges lists where the server changes the desired CSV by a default, pruning or a webhook.
+	ServerChanges string
+	// RecheckAt is when the last comparison expires, or zero.
+	RecheckAt time.Time
+
+	// sent and stored are a desired CSV and what the server made of it. Both are nil while that is the same.
+	sent, stored *v1alpha1.ClusterServiceVersion
+	// The last comparison was of digest with content and labels.
+	digest     string
+	content    *observe.Content
+	labels     map[string]string
+	difference *CSVDifference
+}
+
+func (m *CSVMemory) holds(t CSVTarget, now time.Time) bool {
+	expired := !m.RecheckAt.IsZero() && !now.Before(m.RecheckAt)
+	return !expired && m.digest == t.Digest && m.content == t.Live.Content && maps.Equal(m.labels, t.Live.Labels)
+}
+
+func (m *CSVMemory) remember(digest string, live *observe.CSV, d *CSVDifference, now time.Time) {
+	m.digest, m.content, m.labels, m.difference, m.RecheckAt = digest, live.Content, live.Labels, d, time.Time{}
+	switch {
+	case d != nil && d.Unverified != nil && !apierrors.IsForbidden(d.Unverified):
+		m.RecheckAt = now.Add(dryRunRetry)
+	case m.sent != nil:
+		m.RecheckAt = now.Add(relearnPeriod)
+	}
+}
+
+// learn remembers what the server made of a desired CSV, and says once where that differs.
+func (m *CSVMemory) learn(ctx context.Context, sent, stored *v1alpha1.ClusterServiceVersion) {
+	before := m.ServerChanges
+	m.sent, m.stored, m.ServerChanges = nil, nil, ""
+	if drift.Same(sent, stored) {
+		return
+	}
+	m.sent, m.stored = sent, stored
+	if report, err := (&drift.Live{CSV: sent}).Compare(stored); err == nil {
+		m.ServerChanges = text.List(report.Paths(), ListedPaths)
+	}
+	if m.ServerChanges != before {
+		logr.FromContextOrDiscard(ctx).Info("The API server changes the manifest by a default, pruning or a webhook; that is not drift",
+			"csv", sent.Name, "paths", m.ServerChanges)
+	}
+}
+
+// expected returns what the server is known to make of wanted.
+func (m *CSVMemory) expected(wanted *v1alpha1.ClusterServiceVersion) *v1alpha1.ClusterServiceVersion {
+	if m.sent != nil && drift.Same(m.sent, wanted) {
+		return m.stored
+	}
+	return wanted
+}
+
+// Compare returns nil when the live CSV is in sync.
+func (a *CSVs) Compare(ctx context.Context, t CSVTarget, m *CSVMemory, now time.Time) (*CSVDifference, error) {
+	if t.Live != nil && m.holds(t, now) {
+		return m.difference, nil
+	}
+	wanted, err := t.Build()
+	if err != nil || t.Live == nil {
+		return &CSVDifference{wanted: wanted}, err
+	}
+	d := &CSVDifference{live: t.Live.Live()}
+	if d.wanted, err = d.live.Keep(wanted, t.Ignore); err != nil {
+		return nil, err
+	}
+	if d.live.Matches(d.wanted) {
+		m.learn(ctx, d.wanted, d.wanted)
+		m.remember(t.Digest, t.Live, nil, now)
+		return nil, nil
+	}
+	expected := m.expected(d.wanted)
+	d.Relearned = expected != d.wanted && d.live.Matches(expected)
+	if t.Exact || d.Relearned {
+		stored, _, err := a.createOrUpdate(ctx, client.NewDryRunClient(a.Client), d.wanted, t.Live)
+		switch {
+		case errors.Is(err, ErrStale):
+			return nil, err
+		case err == nil:
+			m.learn(ctx, d.wanted, drift.AsStored(d.wanted, stored))
+			expected = m.expected(d.wanted)
+		}
+		d.Unverified = err
+	}
+	if expected != d.wanted && d.live.Matches(expected) {
+		d = nil
+	} else if d.Report, err = d.live.Compare(d.live.Forced(expected)); err != nil {
+		return nil, err
+	}
+	m.remember(t.Digest, t.Live, d, now)
+	return d, nil
+}
+
+// Write carries out a difference with one request. It returns what really changed, which a webhook may have made
+// less than was meant: a report without changes if nothing did, and nil for a CSV that was created.
+func (a *CSVs) Write(ctx context.Context, t CSVTarget, d *CSVDifference, m *CSVMemory, now time.Time) (*drift.Report, error) {
+	done := a.Writes.Begin()
+	stored, result, err := a.createOrUpdate(ctx, a.Client, d.wanted, t.Live)
+	done()
+	if err != nil {
+		m.digest = ""
+		return nil, err
+	}
+	expected := m.expected(d.wanted)
+	m.learn(ctx, d.wanted, drift.AsStored(d.wanted, stored))
+	if err := a.Cache.Written(stored); err != nil {
+		return nil, err
+	}
+	if live := a.Cache.Get(client.ObjectKeyFromObject(stored)); live != nil && live.ResourceVersion == stored.ResourceVersion {
+		m.remember(t.Digest, live, nil, now)
+	}
+	switch {
+	case result == controllerutil.OperationResultCreated:
+		return nil, nil
+	case result == controllerutil.OperationResultNone:
+		return &drift.Report{}, nil
+	case drift.Same(expected, m.expected(d.wanted)):
+		return d.Report, nil
+	}
+	return d.live.Compare(stored)
+}
+
+// Try returns the error with which the server would refuse a CSV.
+func (a *CSVs) Try(ctx context.Context, wanted *v1alpha1.ClusterServiceVersion, live *observe.CSV) error {
+	_, _, err := a.createOrUpdate(ctx, client.NewDryRunClient(a.Client), wanted, live)
+	return err
+}
+
+// Unlink clears a live CSV's spec.replaces.
+func (a *CSVs) Unlink(ctx context.Context, live *observe.CSV) error {
+	decoded := live.Live()
+	if !decoded.Decoded() {
+		return fmt.Errorf("CSV %s has a spec that OLM cannot read; correct it", live.Key())
+	}
+	decoded.CSV.Spec.Replaces = ""
+	stored, _, err := a.createOrUpdate(ctx, a.Client, decoded.CSV, live)
+	if err != nil {
+		return err
+	}
+	return a.Cache.Written(stored)
+}
+
+// createOrUpdate forces wanted onto the CSV, if that is still the one that the caller judged, which is nil for none.
+func (a *CSVs) createOrUpdate(
+	ctx context.Context, c client.Client, wanted *v1alpha1.ClusterServiceVersion, judged *observe.CSV,
+) (*v1alpha1.ClusterServiceVersion, controllerutil.OperationResult, error) {
+	csv := &v1alpha1.ClusterServiceVersion{}
+	csv.Namespace, csv.Name = wanted.Namespace, wanted.Name
+	result, err := controllerutil.CreateOrUpdate(ctx, c, csv, func() error {
+		if (judged == nil) != (csv.UID == "") || (judged != nil && judged.ResourceVersion != csv.ResourceVersion) {
+			return ErrStale
+		}
+		if drift.Force(csv, wanted) {
+			csv.ManagedFields = nil // the server keeps its own when none are sent, and need not parse these
+		}
+		return nil
+	})
+	if kube.IsStale(err) || (judged != nil && apierrors.IsNotFound(err)) {
+		// The object may be a copy, which the cache leaves out, or the watch may be down.
+		return nil, result, errors.Join(ErrStale, a.Cache.Refresh(ctx, client.ObjectKeyFromObject(wanted)))
+	}
+	if err != nil {
+		return nil, result, fmt.Errorf("write CSV %s/%s: %w", wanted.Namespace, wanted.Name, err)
+	}
+	return csv, result, nil
+}

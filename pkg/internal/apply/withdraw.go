@@ -1,0 +1,65 @@
+package apply
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/observe"
+)
+
+// OwnerReference is the one that OLM gives a CSV's objects.
+func OwnerReference(csv metav1.Object) *metav1.OwnerReference {
+	return &metav1.OwnerReference{
+		APIVersion: kube.CSVKind.GroupVersion().String(), Kind: kube.CSVKind.Kind, Name: csv.GetName(), UID: csv.GetUID(),
+		Controller: new(false), BlockOwnerDeletion: new(false),
+	}
+}
+
+// Withdraw deletes a successor without what still serves. OLM has made it the only owner of the predecessor's
+// Deployments and webhook Services, which would be collected with it, so the predecessor is added back first.
+func Withdraw(ctx context.Context, c *kube.Client, successor, predecessor *observe.CSV) error {
+	var services []string
+	for _, deployment := range predecessor.Version.Deployments {
+		services = append(services, strings.ReplaceAll(deployment, ".", "-")+"-service")
+	}
+	if err := handBack(ctx, c, kube.DeploymentKind, predecessor.Version.Deployments, successor, predecessor); err != nil {
+		return explain(err, "list and patch deployments", successor.Namespace)
+	}
+	if err := handBack(ctx, c, kube.ServiceKind, services, successor, predecessor); err != nil {
+		return explain(err, "list and patch services", successor.Namespace)
+	}
+	return explain(c.DeleteUnchanged(ctx, kube.CSVKind, successor), "delete clusterserviceversions", successor.Namespace)
+}
+
+func handBack(ctx context.Context, c *kube.Client, kind schema.GroupVersionKind, names []string, from, to *observe.CSV) error {
+	list := kube.MetadataList(kind)
+	if err := c.List(ctx, list, client.InNamespace(from.Namespace)); err != nil {
+		return err
+	}
+	for _, object := range list.Items {
+		ownedBy := func(csv *observe.CSV) bool {
+			return slices.ContainsFunc(object.OwnerReferences, func(ref metav1.OwnerReference) bool { return ref.UID == csv.UID })
+		}
+		if !slices.Contains(names, object.Name) || !ownedBy(from) || ownedBy(to) {
+			continue
+		}
+		patch, err := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {
+			ResourceVersion: object.ResourceVersion, OwnerReferences: append(object.OwnerReferences, *OwnerReference(to)),
+		}})
+		if err == nil {
+			err = c.Patch(ctx, kube.Metadata(kind, client.ObjectKeyFromObject(&object)), client.RawPatch(types.MergePatchType, patch))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

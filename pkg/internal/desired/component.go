@@ -1,0 +1,255 @@
+package desired
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/psm-project/psm/pkg/internal/text"
+)
+
+// Component is one operator in one namespace, as the manifests have it. It outlives its versions.
+type Component struct {
+	// Key has the bundle's name, or else the CSV's name before the version.
+	Key Key
+	// Revisions has the manifests that are versions of it, the newest first.
+	Revisions []*Revision
+	// Unloaded is the source of a bundle that has given no revision yet.
+	Unloaded string
+	// Overlap names the other manifests that own one of its APIs or Deployments.
+	Overlap string
+	// MovedFrom is where an earlier version of its file installed it, if that is another namespace.
+	MovedFrom string
+}
+
+// Newest returns the revision that the manifests ask for, or nil.
+func (c *Component) Newest() *Revision {
+	if c == nil || len(c.Revisions) == 0 {
+		return nil
+	}
+	return c.Revisions[0]
+}
+
+// Revision returns the manifest of a CSV, or nil.
+func (c *Component) Revision(csv string) *Revision {
+	for _, r := range c.revisions() {
+		if r.CSV.Name == csv {
+			return r
+		}
+	}
+	return nil
+}
+
+func (c *Component) revisions() []*Revision {
+	if c == nil {
+		return nil
+	}
+	return c.Revisions
+}
+
+// Known is a component that an instance has a record of.
+type Known struct {
+	Key    Key
+	Source string
+	// CSVs has the names that its versions have had.
+	CSVs []string
+}
+
+// Components is a Set with its manifests gathered into components. It is read-only.
+type Components struct {
+	*Set
+	byKey   map[Key]*Component
+	ofCSV   map[Key]Key
+	movedTo map[Key]Key
+}
+
+// Gather gives each component the key that it is known by, whatever its manifests are called now.
+func Gather(set *Set, known []Known) *Components {
+	c := &Components{Set: set, byKey: map[Key]*Component{}, ofCSV: map[Key]Key{}, movedTo: map[Key]Key{}}
+	recorded := map[Key]string{}
+	for _, k := range known {
+		for _, csv := range k.CSVs {
+			recorded[Key{Namespace: k.Key.Namespace, Name: csv}] = k.Key.Name
+		}
+	}
+	for _, namespace := range set.Namespaces() {
+		components := componentsOf(set.In(namespace))
+		c.name(namespace, components, recorded)
+		noteOverlaps(components)
+	}
+	for key, source := range set.Unloaded() {
+		if c.byKey[key] == nil {
+			c.byKey[key] = &Component{Key: key, Unloaded: source}
+		}
+	}
+	c.noteMoves(known)
+	return c
+}
+
+// Component returns nil if no manifest is for it.
+func (c *Components) Component(key Key) *Component { return c.byKey[key] }
+
+// Keys lists the components in order.
+func (c *Components) Keys() []Key { return slices.SortedFunc(maps.Keys(c.byKey), CompareKeys) }
+
+// Of returns the component that has a manifest for a CSV.
+func (c *Components) Of(csv Key) (Key, bool) {
+	key, found := c.ofCSV[csv]
+	return key, found
+}
+
+// MovedTo returns the component that a known one's file now describes in another namespace.
+func (c *Components) MovedTo(key Key) (Key, bool) {
+	to, moved := c.movedTo[key]
+	return to, moved
+}
+
+// name goes through the kinds of name in turn, so that no component takes one to which another has the better right.
+func (c *Components) name(namespace string, components []*Component, recorded map[Key]string) {
+	for _, namesOf := range []func(*Revision) []string{
+		func(r *Revision) []string {
+			if r.Bundle == nil {
+				return nil
+			}
+			return []string{r.Bundle.Name}
+		},
+		func(r *Revision) []string { return []string{recorded[r.Key()]} },
+		func(r *Revision) []string {
+			return []string{recorded[Key{Namespace: namespace, Name: r.CSV.Spec.Replaces}]}
+		},
+		func(r *Revision) []string { return []string{Stem(r.CSV.Name)} },
+		func(r *Revision) []string { return []string{r.CSV.Name, r.CSV.Name + ".csv"} },
+	} {
+		for _, component := range components {
+			for _, r := range component.Revisions {
+				c.claim(component, namespace, namesOf(r))
+			}
+		}
+	}
+}
+
+func (c *Components) claim(component *Component, namespace string, names []string) {
+	for _, name := range names {
+		key := Key{Namespace: namespace, Name: name}
+		if component.Key.Name != "" || name == "" || c.byKey[key] != nil {
+			continue
+		}
+		component.Key, c.byKey[key] = key, component
+		for _, r := range component.Revisions {
+			c.ofCSV[r.Key()] = key
+		}
+	}
+}
+
+// componentsOf partitions a namespace's manifests. It compares only those that an index pairs, since there may be thousands.
+func componentsOf(revisions []*Revision) []*Component {
+	versions, byTerm := make([]Version, len(revisions)), map[string][]int{}
+	for i, r := range revisions {
+		versions[i] = r.Version()
+		for _, term := range slices.Concat(termsOf(r, versions[i]), versions[i].Owns()) {
+			byTerm[term] = append(byTerm[term], i)
+		}
+	}
+	linked := map[int][]int{}
+	for i, r := range revisions {
+		terms := termsOf(r, versions[i])
+		if versions[i].SkipRange != "" {
+			terms = append(terms, versions[i].Owns()...)
+		}
+		for _, term := range terms {
+			for _, j := range byTerm[term] {
+				if i != j && (sameBundle(r, revisions[j]) || versions[i].Related(versions[j])) {
+					linked[i], linked[j] = append(linked[i], j), append(linked[j], i)
+				}
+			}
+		}
+	}
+	var components []*Component
+	placed := make([]bool, len(revisions))
+	for first := range revisions {
+		if !placed[first] {
+			components = append(components, componentOf(reachable(first, linked, placed), revisions, versions))
+		}
+	}
+	return components
+}
+
+func termsOf(r *Revision, v Version) []string {
+	terms := slices.Concat(v.Packages(), []string{v.Name}, v.Skips)
+	if v.Replaces != "" {
+		terms = append(terms, v.Replaces)
+	}
+	if r.Bundle != nil {
+		terms = append(terms, r.Bundle.Name)
+	}
+	return terms
+}
+
+func sameBundle(a, b *Revision) bool {
+	return a.Bundle != nil && b.Bundle != nil && a.Bundle.Name == b.Bundle.Name
+}
+
+func reachable(first int, linked map[int][]int, placed []bool) []int {
+	members := []int{first}
+	placed[first] = true
+	for at := 0; at < len(members); at++ {
+		for _, next := range linked[members[at]] {
+			if !placed[next] {
+				placed[next], members = true, append(members, next)
+			}
+		}
+	}
+	return members
+}
+
+func componentOf(members []int, revisions []*Revision, versions []Version) *Component {
+	component := &Component{}
+	var own []Version
+	for _, i := range members {
+		component.Revisions, own = append(component.Revisions, revisions[i]), append(own, versions[i])
+	}
+	newest := Newest(own)
+	component.Revisions[0], component.Revisions[newest] = component.Revisions[newest], component.Revisions[0]
+	return component
+}
+
+func noteOverlaps(components []*Component) {
+	const listed = 3
+	owners := map[string][]string{}
+	for _, c := range components {
+		for _, owned := range slices.Compact(c.Newest().Version().Owns()) {
+			owners[owned] = append(owners[owned], c.Newest().CSV.Name)
+		}
+	}
+	for _, c := range components {
+		for _, owned := range c.Newest().Version().Owns() {
+			if names := owners[owned]; len(names) > 1 && c.Overlap == "" {
+				c.Overlap = OverlapMessage(owned, text.List(names, listed))
+			}
+		}
+	}
+}
+
+// OverlapMessage says that several CSVs, which are not versions of one another, own one thing.
+func OverlapMessage(owned, csvs string) string {
+	return fmt.Sprintf("%s is owned by %s, and OLM lets only one have it; remove one, or have the newer name the older in spec.replaces", owned, csvs)
+}
+
+// noteMoves finds the files whose namespace has changed, which is more often a typo than a decision.
+func (c *Components) noteMoves(known []Known) {
+	type origin struct{ source, name string }
+	abandoned, isKnown := map[origin]Key{}, map[Key]bool{}
+	for _, k := range known {
+		isKnown[k.Key] = true
+		if c.byKey[k.Key] == nil {
+			abandoned[origin{k.Source, k.Key.Name}] = k.Key
+		}
+	}
+	for key, component := range c.byKey {
+		for _, r := range component.Revisions {
+			if from, found := abandoned[origin{r.Source, key.Name}]; found && !isKnown[key] {
+				component.MovedFrom, c.movedTo[from] = from.Namespace, key
+			}
+		}
+	}
+}

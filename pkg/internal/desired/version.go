@@ -1,0 +1,161 @@
+package desired
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/blang/semver/v4"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+)
+
+// SkipRangeAnnotation has the range of versions that a CSV may follow directly.
+const SkipRangeAnnotation = "olm.skipRange"
+
+// Version is what tells whether two CSVs in a namespace are versions of one component, and which is the newer.
+type Version struct {
+	// Name is the CSV's.
+	Name string
+	// Package is the bundle's, if that is known.
+	Package string
+	// Number is spec.version.
+	Number    string
+	Replaces  string
+	Skips     []string
+	SkipRange string
+	// CRDs and APIServices are the owned ones.
+	CRDs        []OwnedCRD
+	APIServices []string
+	Deployments []string
+}
+
+// OwnedCRD is a CRD at the version that a CSV owns.
+type OwnedCRD struct{ Name, Version string }
+
+// Version describes the revision's CSV.
+func (r *Revision) Version() Version {
+	spec := &r.CSV.Spec
+	v := Version{
+		Name: r.CSV.Name, Package: r.Package, Number: spec.Version.String(),
+		Replaces: spec.Replaces, Skips: spec.Skips, SkipRange: r.CSV.Annotations[SkipRangeAnnotation],
+	}
+	v.Own(spec.CustomResourceDefinitions.Owned, spec.APIServiceDefinitions.Owned)
+	for _, d := range r.Deployments() {
+		v.Deployments = append(v.Deployments, d.Name)
+	}
+	return v
+}
+
+// Own sets the owned APIs.
+func (v *Version) Own(crds []v1alpha1.CRDDescription, services []v1alpha1.APIServiceDescription) {
+	for _, crd := range crds {
+		v.CRDs = append(v.CRDs, OwnedCRD{crd.Name, crd.Version})
+	}
+	for _, service := range services {
+		v.APIServices = append(v.APIServices, service.GetName())
+	}
+}
+
+var versionSuffix = regexp.MustCompile(`(\.v?\d+|-v?\d+\.\d+|-v\d+$).*$`)
+
+// Stem is a CSV's name before the version: widget for widget.v1.2.3.
+func Stem(name string) string { return cmp.Or(versionSuffix.ReplaceAllString(name, ""), name) }
+
+// Packages lists the names that the version's operator goes by.
+func (v Version) Packages() []string {
+	if stem := Stem(v.Name); stem != v.Package {
+		return slices.DeleteFunc([]string{stem, v.Package}, func(name string) bool { return name == "" })
+	}
+	return []string{v.Package}
+}
+
+// Owns lists the APIs and Deployments, each with its kind. No two CSVs in a namespace can have one in common.
+func (v Version) Owns() []string {
+	var owned []string
+	for _, crd := range v.CRDs {
+		owned = append(owned, "CRD "+crd.Name)
+	}
+	for _, service := range v.APIServices {
+		owned = append(owned, "APIService "+service)
+	}
+	for _, deployment := range v.Deployments {
+		owned = append(owned, "Deployment "+deployment)
+	}
+	return owned
+}
+
+// Shared returns an API or Deployment that both own, or nothing.
+func (v Version) Shared(other Version) string { return firstCommon(v.Owns(), other.Owns()) }
+
+func firstCommon(a, b []string) string {
+	if at := slices.IndexFunc(a, func(item string) bool { return slices.Contains(b, item) }); at >= 0 {
+		return a[at]
+	}
+	return ""
+}
+
+// Related reports whether two CSVs are versions of one component.
+func (v Version) Related(other Version) bool {
+	if v.Name == other.Name || v.names(other) || other.names(v) {
+		return true
+	}
+	samePackage, shares := firstCommon(v.Packages(), other.Packages()) != "", v.Shared(other) != ""
+	// A range names no package, so by itself it would take in every operator with a fitting version number.
+	return (samePackage && shares) || ((samePackage || shares) && (v.skipsRange(other) || other.skipsRange(v)))
+}
+
+func (v Version) names(older Version) bool {
+	return v.Name != older.Name && (v.Replaces == older.Name || slices.Contains(v.Skips, older.Name))
+}
+
+func (v Version) skipsRange(older Version) bool {
+	if v.SkipRange == "" {
+		return false
+	}
+	inRange, rangeErr := semver.ParseRange(v.SkipRange)
+	number, numberErr := semver.ParseTolerant(older.Number)
+	return rangeErr == nil && numberErr == nil && inRange(number)
+}
+
+// Newer reports whether v follows other. An edge outranks the version numbers.
+func (v Version) Newer(other Version) bool {
+	if v.names(other) != other.names(v) {
+		return v.names(other)
+	}
+	return compareNumbers(v, other) > 0
+}
+
+// compareNumbers takes a number that cannot be read for 0.0.0, and breaks a tie by the number in the name.
+func compareNumbers(a, b Version) int {
+	parse := func(text string) semver.Version {
+		number, _ := semver.ParseTolerant(text)
+		return number
+	}
+	inName := func(v Version) semver.Version {
+		return parse(strings.TrimLeft(strings.TrimPrefix(v.Name, Stem(v.Name)), ".-"))
+	}
+	return cmp.Or(parse(a.Number).Compare(parse(b.Number)), inName(a).Compare(inName(b)))
+}
+
+// Newest returns the index of the version with the highest number among those that no other names as its predecessor.
+func Newest(versions []Version) int {
+	superseded := map[string]bool{}
+	for _, v := range versions {
+		for _, name := range append([]string{v.Replaces}, v.Skips...) {
+			superseded[name] = superseded[name] || name != v.Name
+		}
+	}
+	best := 0
+	for i, v := range versions {
+		leader := versions[best]
+		if superseded[v.Name] != superseded[leader.Name] {
+			if superseded[leader.Name] {
+				best = i
+			}
+		} else if cmp.Or(compareNumbers(v, leader), cmp.Compare(v.Name, leader.Name)) > 0 {
+			best = i
+		}
+	}
+	return best
+}

@@ -1,0 +1,110 @@
+package drift
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+)
+
+// Applied returns the fields that a manager owns by a server-side apply, as the server encodes them, or nil.
+func Applied(entries []metav1.ManagedFieldsEntry, manager string) []byte {
+	for _, entry := range entries {
+		if entry.Manager == manager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.FieldsV1 != nil {
+			return entry.FieldsV1.GetRawBytes()
+		}
+	}
+	return nil
+}
+
+// Lost reports the fields that a manager once applied and no longer owns. The server takes a field
+// from its owner whenever someone changes or removes it, so this finds drift in metadata alone.
+func Lost(applied []byte, entries []metav1.ManagedFieldsEntry, manager string) *Report {
+	report, rivals := &Report{}, ownersOf(entries).without(manager)
+	parseFields(applied).Difference(parseFields(Applied(entries, manager))).Leaves().Iterate(func(lost fieldpath.Path) {
+		writer, at := rivals.writerOf(lost)
+		report.Changes = append(report.Changes, Change{Path: pathOf(lost).String(), Writer: writer, Time: at})
+	})
+	return report
+}
+
+func (all owners) without(manager string) owners {
+	return slices.DeleteFunc(all, func(o owner) bool { return o.manager == manager })
+}
+
+func pathOf(fields fieldpath.Path) path {
+	var p path
+	for _, element := range fields {
+		if element.FieldName != nil {
+			p = append(p, step{name: *element.FieldName})
+		} else {
+			p = append(p, step{name: strings.Trim(element.String(), "[]"), inList: true})
+		}
+	}
+	return p
+}
+
+// CompareObjects reports what differs between a live object and what manager's apply would make of it.
+// The report holds none of a Secret's values.
+func CompareObjects(live, after *unstructured.Unstructured, manager string) *Report {
+	others := slices.DeleteFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == manager })
+	report := newReport(ContentOf(live), ContentOf(after), others)
+	if isSecret(live) {
+		report.Before, report.After = hideValues(report.Before, report.After, "live"), hideValues(report.After, report.Before, "desired")
+	}
+	return report
+}
+
+// ContentOf leaves out an object's identity, status and bookkeeping. It shares the object's values.
+func ContentOf(u *unstructured.Unstructured) Document {
+	document, metadata := Document(maps.Clone(u.Object)), object{}
+	for _, part := range []string{"labels", "annotations", "ownerReferences"} {
+		if value, found, _ := unstructured.NestedFieldNoCopy(u.Object, "metadata", part); found {
+			metadata[part] = value
+		}
+	}
+	for _, key := range []string{"apiVersion", "kind", "status"} {
+		delete(document, key)
+	}
+	document["metadata"] = metadata
+	return document
+}
+
+// Shown is ContentOf for people's eyes.
+func Shown(u *unstructured.Unstructured) Document {
+	if isSecret(u) {
+		return hideValues(ContentOf(u), ContentOf(u), "")
+	}
+	return ContentOf(u)
+}
+
+func isSecret(u *unstructured.Unstructured) bool {
+	return u.GetAPIVersion() == "v1" && u.GetKind() == "Secret"
+}
+
+// hideValues keeps a Secret's keys, and shows which of them differ from other's.
+func hideValues(secret, other Document, side string) Document {
+	data, _ := secret["data"].(object)
+	otherData, _ := other["data"].(object)
+	result, hidden := maps.Clone(secret), object{}
+	for key, value := range data {
+		hidden[key] = "(hidden)"
+		if otherData[key] != value {
+			hidden[key] = "(hidden " + side + " value)"
+		}
+	}
+	if len(hidden) > 0 {
+		result["data"] = hidden
+	}
+	// kubectl keeps the whole Secret in an annotation.
+	if metadata, _ := secret["metadata"].(object); metadata["annotations"] != nil {
+		annotations, _ := metadata["annotations"].(object)
+		metadata, annotations = maps.Clone(metadata), maps.Clone(annotations)
+		delete(annotations, "kubectl.kubernetes.io/last-applied-configuration")
+		metadata["annotations"], result["metadata"] = annotations, metadata
+	}
+	return result
+}

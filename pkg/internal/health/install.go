@@ -1,0 +1,127 @@
+package health
+
+import (
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/state"
+)
+
+// Wanted is what a CSV asks of one Deployment.
+type Wanted struct {
+	Name      string
+	Replicas  int32
+	Selector  *metav1.LabelSelector
+	PodLabels map[string]string
+	// digest covers all that reaches the Deployment but the values in env, which OLM may override.
+	digest string
+	env    map[string]string
+}
+
+// WantedBy describes a CSV's deployments.
+func WantedBy(csv *v1alpha1.ClusterServiceVersion) []*Wanted {
+	// OLM copies the annotations onto the pods. It also writes some itself, and sees to those without psm.
+	annotations := maps.Clone(csv.Annotations)
+	for _, key := range []string{"olm.operatorGroup", "olm.operatorNamespace", "olm.targetNamespaces"} {
+		delete(annotations, key)
+	}
+	var all []*Wanted
+	for _, d := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
+		spec := d.Spec.DeepCopy()
+		w := &Wanted{Name: d.Name, Replicas: ptr.Deref(spec.Replicas, 1), Selector: spec.Selector, PodLabels: spec.Template.Labels}
+		w.env = envOf(&spec.Template.Spec)
+		for _, containers := range [][]corev1.Container{spec.Template.Spec.InitContainers, spec.Template.Spec.Containers} {
+			for _, c := range containers {
+				for i := range c.Env {
+					c.Env[i].Value = ""
+				}
+			}
+		}
+		spec.RevisionHistoryLimit = nil // OLM sets its own
+		for key, value := range annotations {
+			metav1.SetMetaDataAnnotation(&spec.Template.ObjectMeta, key, value)
+		}
+		w.digest = desired.DigestOf(spec)
+		all = append(all, w)
+	}
+	return all
+}
+
+func (w *Wanted) digestWithout(overridden []string) string {
+	if len(w.env) == 0 {
+		return w.digest
+	}
+	env := maps.Clone(w.env)
+	for _, name := range overridden {
+		delete(env, name)
+	}
+	return w.digest + desired.DigestOf(env)[:8]
+}
+
+func (o *Observation) specDigest() string {
+	var digests []string
+	for _, w := range o.Workloads {
+		digests = append(digests, w.digestWithout(nil))
+	}
+	return desired.DigestOf(digests)
+}
+
+// installs tells whether OLM has installed the CSV's current spec.
+//
+// The phase has no observedGeneration. Nor can the two specs be compared, since OLM and admission
+// policies override fields. So psm remembers which spec each Deployment was made from: a Deployment
+// lags when the CSV has changed since, and OLM has not given it another.
+func (o *Observation) installs() (installs map[string]state.Install, lagging []string) {
+	installs = map[string]state.Install{}
+	for _, w := range o.Workloads {
+		last, known := o.Previous.Installs[w.Name]
+		switch d := w.Deployment; {
+		case d == nil && known:
+			installs[w.Name] = last
+		case d == nil:
+		case d.Owner != o.CSV.Name && o.Predecessor != nil:
+			lagging = append(lagging, w.Name)
+		case known && last.Spec != w.digestWithout(last.Overridden) && !d.installedSince(last, o.CSV.Written):
+			last.Deployment = d.Install
+			installs[w.Name], lagging = last, append(lagging, w.Name)
+		default:
+			installs[w.Name] = w.install()
+		}
+	}
+	return installs, lagging
+}
+
+func (d *Deployment) installedSince(last state.Install, csvWritten time.Time) bool {
+	if last.Deployment == "" {
+		return d.Written.After(csvWritten)
+	}
+	return d.Install != last.Deployment
+}
+
+func (w Workload) install() state.Install {
+	install := state.Install{Deployment: w.Deployment.Install}
+	for _, name := range slices.Sorted(maps.Keys(w.env)) {
+		if w.Deployment.Env[name] != w.env[name] {
+			install.Overridden = append(install.Overridden, name)
+		}
+	}
+	install.Spec = w.digestWithout(install.Overridden)
+	return install
+}
+
+// BeforeChange returns installs with the deployments of a CSV that psm is changing, where it has not seen their Deployments yet.
+func BeforeChange(installs map[string]state.Install, before []*Wanted) map[string]state.Install {
+	result := map[string]state.Install{}
+	for _, w := range before {
+		result[w.Name] = state.Install{Spec: w.digestWithout(nil)}
+	}
+	maps.Copy(result, installs)
+	return result
+}

@@ -1,0 +1,33 @@
+package kube
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// Lull is the pause in writes that lets a repair reach those who watch the object before the API server gets more to do.
+const Lull = 25 * time.Millisecond
+
+// Activity tracks the writes that enforce something, so that Events and status can stay out of their way. The zero value is ready.
+type Activity struct {
+	running  atomic.Int32
+	lastDone atomic.Int64
+}
+
+// Begin marks a write as under way, until the returned function is called.
+func (a *Activity) Begin() (done func()) {
+	a.running.Add(1)
+	return func() {
+		a.lastDone.Store(time.Now().UnixNano())
+		a.running.Add(-1)
+	}
+}
+
+// Defers reports whether a report that has been waiting since then should wait for another Lull.
+// It gives way to a trickle of writes for a second, and to a backlog for as long as patience.
+func (a *Activity) Defers(since time.Time, patience time.Duration) bool {
+	running, waited := a.running.Load(), time.Since(since)
+	busy := running > 0 || time.Since(time.Unix(0, a.lastDone.Load())).Abs() < Lull
+	backlog := running > 2
+	return busy && waited < patience && (backlog || waited < time.Second)
+}

@@ -1,0 +1,64 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+
+	"k8s.io/client-go/transport"
+)
+
+// RequestTimeout outlasts the slowest admission webhook, 30 s, and keeps a hung request from holding a worker for good.
+const RequestTimeout = 45 * time.Second
+
+// withTimeout stands in for rest.Config's Timeout, which would cut every watch short too.
+func withTimeout(timeout time.Duration) transport.WrapperFunc {
+	return func(next http.RoundTripper) http.RoundTripper { return &timeoutTransport{next, timeout} }
+}
+
+type timeoutTransport struct {
+	next    http.RoundTripper
+	timeout time.Duration
+}
+
+func (t *timeoutTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancelCause(request.Context())
+	timer := time.AfterFunc(t.timeout, func() { cancel(fmt.Errorf("the API server has not answered within %s", t.timeout)) })
+	end := func() {
+		timer.Stop()
+		cancel(nil)
+	}
+	response, err := t.next.RoundTrip(request.WithContext(ctx))
+	if err != nil {
+		end()
+		return nil, err
+	}
+	if request.URL.Query().Has("watch") {
+		timer.Stop()
+	}
+	response.Body = &closeNotifier{response.Body, end}
+	return response, nil
+}
+
+// WrappedRoundTripper lets client-go reach the connections underneath.
+func (t *timeoutTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
+
+type closeNotifier struct {
+	io.ReadCloser
+	closed func()
+}
+
+func (c *closeNotifier) Close() error {
+	defer c.closed()
+	return c.ReadCloser.Close()
+}
+
+// IsUnreachable reports whether a request got no answer at all, so that sending others is pointless.
+func IsUnreachable(err error) bool {
+	_, unanswered := errors.AsType[*url.Error](err)
+	return unanswered
+}

@@ -1,0 +1,119 @@
+package observe
+
+import (
+	"cmp"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/text"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// APIs follows which CRDs exist and which APIServices are unavailable, while some component owns one.
+type APIs struct {
+	crds, services *byName
+}
+
+// byName is a cluster-scoped kind, of which only a name and a few words are held.
+type byName struct {
+	mirror   *watch.Mirror[apiState]
+	interest watch.Interest
+}
+
+type apiState struct{ name, fault string }
+
+// NewAPIs watches nothing until a component is tracked.
+func NewAPIs(cache *watch.Cache, queue Queue) *APIs {
+	a := &APIs{crds: &byName{}, services: &byName{}}
+	a.crds.mirror = watch.New(cache, watch.Kind[*metav1.PartialObjectMetadata, apiState]{
+		Name: kube.CRDKind.Kind, List: kube.MetadataList(kube.CRDKind), Optional: true,
+		Keep: func(crd *metav1.PartialObjectMetadata, _ *apiState) *apiState { return &apiState{name: crd.Name} },
+	}, a.crds.handlers(queue))
+	a.services.mirror = watch.New(cache, watch.Kind[*unstructured.Unstructured, apiState]{
+		Name: kube.APIServiceKind.Kind, List: kube.UnstructuredList(kube.APIServiceKind), Optional: true, Keep: unavailableAPIService,
+	}, a.services.handlers(queue))
+	return a
+}
+
+func (b *byName) handlers(queue Queue) watch.Handlers[apiState] {
+	b.interest.Changed = func(names ...string) {
+		if len(names) > 0 {
+			b.mirror.Use("")
+		} else {
+			b.mirror.Use()
+		}
+	}
+	return watch.Handlers[apiState]{
+		Changed:   func(before, after *apiState) { queue.Add(b.interest.In(cmp.Or(after, before).name)...) },
+		Refreshed: func(string) { queue.AddBacklog(b.interest.Components()...) },
+	}
+}
+
+// withConditions is an object with the usual conditions in its status.
+type withConditions struct {
+	Status struct {
+		Conditions []struct {
+			Type    string `json:"type"`
+			Status  string `json:"status"`
+			Reason  string `json:"reason"`
+			Message string `json:"message"`
+		} `json:"conditions"`
+	} `json:"status"`
+}
+
+// conditionOf returns the reason and the message of a condition, if that has the given status.
+func conditionOf(u *unstructured.Unstructured, conditionType string, status metav1.ConditionStatus) (string, bool) {
+	for _, c := range kube.Fields[withConditions](u).Status.Conditions {
+		if c.Type == conditionType && c.Status == string(status) {
+			return text.Join(": ", c.Reason, c.Message), true
+		}
+	}
+	return "", false
+}
+
+func unavailableAPIService(service *unstructured.Unstructured, _ *apiState) *apiState {
+	if cause, unavailable := conditionOf(service, "Available", metav1.ConditionFalse); unavailable {
+		return &apiState{service.GetName(), fmt.Sprintf("APIService %s is unavailable: %s", service.GetName(), cause)}
+	}
+	return nil
+}
+
+// Track sets the CRDs and APIServices whose changes wake a component.
+func (a *APIs) Track(component desired.Key, crds, services []string) {
+	a.crds.interest.Set(component, crds...)
+	a.services.interest.Set(component, services...)
+}
+
+// Observe fills in the faults of the APIs that a tracked CSV owns.
+func (a *APIs) Observe(owned desired.Version, o *health.Observation) {
+	crds, services := watch.State{Phase: watch.Current}, watch.State{Phase: watch.Current}
+	for _, crd := range owned.CRDs {
+		crds = a.crds.mirror.State("")
+		if crds.Usable() && a.crds.mirror.Get(desired.Key{Name: crd.Name}) == nil {
+			o.MissingCRDs = append(o.MissingCRDs, crd.Name)
+		}
+	}
+	for _, name := range owned.APIServices {
+		services = a.services.mirror.State("")
+		if service := a.services.mirror.Get(desired.Key{Name: name}); services.Usable() && service != nil {
+			o.UnavailableAPIs = append(o.UnavailableAPIs, service.fault)
+		}
+	}
+	o.Unread.APIs = cmp.Or(crds.Fault(), services.Fault())
+	o.Unread.WorkloadsPending = o.Unread.WorkloadsPending || crds.Phase == watch.Pending || services.Phase == watch.Pending
+}
+
+// Existing counts how many of some tracked CRDs are known to exist.
+func (a *APIs) Existing(crds []string) (count int) {
+	for _, name := range crds {
+		if a.crds.mirror.Get(desired.Key{Name: name}) != nil {
+			count++
+		}
+	}
+	return count
+}

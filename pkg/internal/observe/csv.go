@@ -1,0 +1,170 @@
+package observe
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/drift"
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/resolve"
+	"github.com/psm-project/psm/pkg/internal/text"
+)
+
+// CSV is what psm holds of a live ClusterServiceVersion. It is read-only.
+type CSV struct {
+	// ObjectMeta has only the identity and the labels, unless HasBody.
+	metav1.ObjectMeta
+	Status health.CSV
+	Copied bool
+	// Content is the same pointer for as long as the spec and the annotations stay the same, which most of OLM's writes leave them.
+	*Content
+}
+
+// Content is what follows from a CSV's spec and annotations.
+type Content struct {
+	Version   desired.Version
+	Neighbour resolve.Neighbour
+	// Wanted is nil without a body, or if that cannot be decoded.
+	Wanted []*health.Wanted
+	// spec is nil for a CSV that is none of psm's.
+	spec json.RawMessage
+}
+
+// Key is where the CSV lives.
+func (c *CSV) Key() desired.Key { return desired.Key{Namespace: c.Namespace, Name: c.Name} }
+
+// HasBody reports whether Live can be used.
+func (c *CSV) HasBody() bool { return c.spec != nil }
+
+// Live decodes the CSV for comparing.
+func (c *CSV) Live() *drift.Live { return drift.Decode(c.ObjectMeta, c.spec) }
+
+// Subscribed reports whether the CSV has the label that OLM gives what a Subscription has installed. The label outlives the Subscription.
+func (c *CSV) Subscribed() bool {
+	for key := range c.Labels {
+		if strings.HasPrefix(key, v1alpha1.GroupName+"/") {
+			return true
+		}
+	}
+	return false
+}
+
+// CSVOf reduces a CSV. previous, which may be nil, spares decoding what has not changed.
+func CSVOf(stored *kube.CSV, previous *CSV, withBody bool) *CSV {
+	c := &CSV{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: stored.Namespace, Name: stored.Name, UID: stored.UID, ResourceVersion: stored.ResourceVersion, Labels: stored.Labels,
+		},
+		Status: statusOf(stored),
+		Copied: stored.Status.Reason == v1alpha1.CSVReasonCopied || v1alpha1.IsCopied(stored),
+	}
+	withBody = withBody && !c.Copied
+	if withBody {
+		c.ObjectMeta = stored.ObjectMeta
+	}
+	if withBody && previous != nil && previous.HasBody() && previous.UID == c.UID && previous.Generation == c.Generation &&
+		maps.Equal(previous.Annotations, c.Annotations) && previous.sameSpec(stored.Spec) {
+		c.Content, c.Annotations = previous.Content, previous.Annotations
+		return c
+	}
+	c.Content = contentOf(stored, withBody)
+	c.Neighbour.Copied = c.Copied
+	return c
+}
+
+// sameSpec guards against a generation that a restore of etcd has given to two specs.
+func (c *CSV) sameSpec(spec json.RawMessage) bool { return string(c.spec) == string(spec) }
+
+func statusOf(stored *kube.CSV) health.CSV {
+	status := health.CSV{
+		Name: stored.Name, Terminating: stored.DeletionTimestamp != nil,
+		Phase: stored.Status.Phase, Reason: stored.Status.Reason, Message: stored.Status.Message,
+	}
+	for _, entry := range stored.ManagedFields {
+		if entry.Manager == drift.FieldManager && entry.Subresource == "" && entry.Time != nil {
+			status.Written = entry.Time.Time
+		}
+	}
+	for _, r := range stored.Status.RequirementStatus {
+		if r.Status != v1alpha1.RequirementStatusReasonPresent && r.Status != "DeploymentFound" {
+			status.Unmet = append(status.Unmet, fmt.Sprintf("%s %s (%s)", r.Kind, r.Name, text.Join(": ", string(r.Status), r.Message, unmetRule(r))))
+		}
+	}
+	return status
+}
+
+func unmetRule(r v1alpha1.RequirementStatus) string {
+	for _, dependent := range r.Dependents {
+		if dependent.Status == v1alpha1.DependentStatusReasonNotSatisfied {
+			return dependent.Message
+		}
+	}
+	return ""
+}
+
+// summary is the part of a spec whose types the CRD guarantees.
+type summary struct {
+	Replaces, Version         string
+	Skips                     []string
+	CustomResourceDefinitions struct {
+		Owned []struct{ Name, Version, Kind string }
+	}
+	APIServiceDefinitions struct {
+		Owned []struct{ Group, Version, Kind string }
+	}
+	Install struct {
+		Spec struct{ Deployments []struct{ Name string } }
+	}
+}
+
+func contentOf(stored *kube.CSV, withBody bool) *Content {
+	var spec summary
+	_ = json.Unmarshal(stored.Spec, &spec) // the CRD has checked these fields, and the rest is skipped
+	var crds []v1alpha1.CRDDescription
+	var services []v1alpha1.APIServiceDescription
+	for _, crd := range spec.CustomResourceDefinitions.Owned {
+		crds = append(crds, v1alpha1.CRDDescription{Name: crd.Name, Version: crd.Version, Kind: crd.Kind})
+	}
+	for _, service := range spec.APIServiceDefinitions.Owned {
+		services = append(services, v1alpha1.APIServiceDescription{Group: service.Group, Version: service.Version, Kind: service.Kind})
+	}
+	c := &Content{Version: desired.Version{
+		Name: stored.Name, Package: packageOf(stored), Number: spec.Version,
+		Replaces: spec.Replaces, Skips: spec.Skips, SkipRange: stored.Annotations[desired.SkipRangeAnnotation],
+	}}
+	c.Version.Own(crds, services)
+	for _, d := range spec.Install.Spec.Deployments {
+		c.Version.Deployments = append(c.Version.Deployments, d.Name)
+	}
+	c.Neighbour = resolve.Neighbour{Name: stored.Name, Version: spec.Version, Package: c.Version.Package, Owned: resolve.APIsOf(crds, services)}
+	if withBody {
+		c.spec = stored.Spec
+		c.Wanted = health.WantedBy(drift.Decode(stored.ObjectMeta, stored.Spec).CSV)
+	}
+	return c
+}
+
+// packageOf reads OLM's record of the bundle that it installed the CSV from.
+func packageOf(stored *kube.CSV) string {
+	var record struct {
+		Properties []struct {
+			Type  string
+			Value json.RawMessage
+		}
+	}
+	_ = json.Unmarshal([]byte(stored.Annotations["operatorframework.io/properties"]), &record) // most CSVs have none
+	for _, property := range record.Properties {
+		var value struct{ PackageName string }
+		if property.Type == "olm.package" && json.Unmarshal(property.Value, &value) == nil {
+			return value.PackageName
+		}
+	}
+	return ""
+}

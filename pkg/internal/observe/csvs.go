@@ -1,0 +1,144 @@
+// Package observe follows what runs for the components: their CSVs, their
+// workloads with the Events about them, and the APIs and Subscriptions that
+// bear on them. Each reader notes who has asked, and wakes those on a change.
+package observe
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// Queue takes the components that a change concerns.
+type Queue interface {
+	Add(components ...desired.Key)
+	AddBacklog(components ...desired.Key)
+}
+
+// CSVs mirrors the CSVs of the components' namespaces, OLM's labelled copies aside. It is the cache of the client that writes them.
+type CSVs struct {
+	*watch.Mirror[CSV]
+	owner    desired.Owner
+	interest watch.Interest
+}
+
+// NewCSVs holds whole only the CSVs that are enforced. listener hears of every change too.
+func NewCSVs(cache *watch.Cache, owner desired.Owner, enforced func(desired.Key) bool, queue Queue, listener watch.Handlers[CSV]) *CSVs {
+	c := &CSVs{owner: owner}
+	c.Mirror = watch.New(cache, watch.Kind[*kube.CSV, CSV]{
+		// A selector on psm's own label would go blind when someone removes that label.
+		Name: kube.CSVKind.Kind, List: &kube.CSVList{}, Labels: watch.Selector("!" + v1alpha1.CopiedLabelKey),
+		Keep: func(stored *kube.CSV, previous *CSV) *CSV {
+			return CSVOf(stored, previous, enforced(client.ObjectKeyFromObject(stored)))
+		},
+		Index: c.termsOf,
+	}, watch.Handlers[CSV]{
+		Changed: func(before, after *CSV) {
+			queue.Add(c.interest.In(slices.Concat(c.termsOf(before), c.termsOf(after))...)...)
+			if listener.Changed != nil {
+				listener.Changed(before, after)
+			}
+		},
+		Refreshed: func(namespace string) {
+			queue.AddBacklog(c.interest.In(namespace)...)
+			if listener.Refreshed != nil {
+				listener.Refreshed(namespace)
+			}
+		},
+	})
+	return c
+}
+
+// termsOf has every name that a CSV goes by or refers to. What it owns counts
+// only if it is not this instance's, as the manifests already show those overlaps.
+func (c *CSVs) termsOf(csv *CSV) []string {
+	if csv == nil {
+		return nil
+	}
+	terms := namesIn(csv.Version)
+	if owner, _ := desired.OwnerOf(csv.Labels); owner != c.owner {
+		terms = append(terms, csv.Version.Owns()...)
+	}
+	return inNamespace(csv.Namespace, terms)
+}
+
+func namesIn(v desired.Version) []string {
+	names := slices.Concat([]string{v.Name}, v.Packages(), v.Skips)
+	if v.Replaces != "" {
+		names = append(names, v.Replaces)
+	}
+	return names
+}
+
+func inNamespace(namespace string, names []string) []string {
+	terms := make([]string, len(names))
+	for i, name := range names {
+		terms[i] = namespace + "/" + name
+	}
+	return terms
+}
+
+// Near returns the live CSVs that may be one of a component's versions, be related to one, or own what one does.
+func (c *CSVs) Near(component desired.Key, versions []desired.Version) []*CSV {
+	var names []string
+	for _, v := range versions {
+		names = append(append(names, namesIn(v)...), v.Owns()...)
+	}
+	terms := inNamespace(component.Namespace, names)
+	c.interest.Set(component, append(terms, component.Namespace)...)
+	return c.Lookup(terms...)
+}
+
+// Forget ends a component's interest.
+func (c *CSVs) Forget(component desired.Key) { c.interest.Set(component) }
+
+// Written takes the server's answer to a write.
+func (c *CSVs) Written(csv *v1alpha1.ClusterServiceVersion) error {
+	spec, err := json.Marshal(&csv.Spec)
+	if err != nil {
+		return fmt.Errorf("encode CSV %s: %w", csv.Name, err)
+	}
+	c.Observe(&kube.CSV{ObjectMeta: csv.ObjectMeta, Spec: spec, Status: kube.CSVStatus{
+		Phase: csv.Status.Phase, Reason: csv.Status.Reason, Message: csv.Status.Message, RequirementStatus: csv.Status.RequirementStatus,
+	}})
+	return nil
+}
+
+// Reader serves a controller-runtime client's reads of enforced CSVs.
+func (c *CSVs) Reader() client.Reader { return reader{c} }
+
+type reader struct{ csvs *CSVs }
+
+// Get leaves out the status, which an update ignores. A spec that the type cannot hold reads as empty, and so gets repaired.
+func (r reader) Get(_ context.Context, key client.ObjectKey, object client.Object, _ ...client.GetOption) error {
+	into, isCSV := object.(*v1alpha1.ClusterServiceVersion)
+	csv := r.csvs.Get(key)
+	switch state := r.csvs.State(key.Namespace); {
+	case !isCSV:
+		return fmt.Errorf("the cache holds no %T", object)
+	case !state.Usable():
+		return fmt.Errorf("the CSVs in %s are not known: %w", key.Namespace, cmp.Or(state.Err, errors.New("not read yet")))
+	case csv == nil:
+		return apierrors.NewNotFound(v1alpha1.Resource("clusterserviceversions"), key.Name)
+	case !csv.HasBody():
+		return fmt.Errorf("CSV %s is not one that psm enforces", key)
+	}
+	*into = *csv.Live().CSV
+	into.ObjectMeta = *csv.ObjectMeta.DeepCopy()
+	return nil
+}
+
+func (reader) List(context.Context, client.ObjectList, ...client.ListOption) error {
+	return errors.New("the cache serves no lists")
+}

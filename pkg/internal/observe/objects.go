@@ -1,0 +1,103 @@
+package observe
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/drift"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// Objects follows the metadata of bundles' objects, with one watch for each kind that some bundle has.
+type Objects struct {
+	cache *watch.Cache
+	queue Queue
+
+	mu    sync.Mutex
+	kinds map[schema.GroupVersionKind]*objectKind
+}
+
+type objectKind struct {
+	mirror            *watch.Mirror[metav1.ObjectMeta]
+	names, namespaces watch.Interest
+}
+
+// NewObjects watches nothing until a component is tracked.
+func NewObjects(cache *watch.Cache, queue Queue) *Objects {
+	return &Objects{cache: cache, queue: queue, kinds: map[schema.GroupVersionKind]*objectKind{}}
+}
+
+// MetadataOf keeps what shows whether an object has drifted, and whose it is. It drops the annotations, where kubectl copies a Secret.
+func MetadataOf(object metav1.Object) *metav1.ObjectMeta {
+	return &metav1.ObjectMeta{
+		Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID(), ResourceVersion: object.GetResourceVersion(),
+		Labels: object.GetLabels(), DeletionTimestamp: object.GetDeletionTimestamp(), ManagedFields: object.GetManagedFields(),
+	}
+}
+
+func (o *Objects) kind(gvk schema.GroupVersionKind) *objectKind {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if k := o.kinds[gvk]; k != nil {
+		return k
+	}
+	k := &objectKind{}
+	k.mirror = watch.New(o.cache, watch.Kind[*metav1.PartialObjectMetadata, metav1.ObjectMeta]{
+		// An object that loses the label looks deleted, and the apply that follows puts it back.
+		Name: gvk.Kind, List: kube.MetadataList(gvk), Labels: watch.Selector(component.LabelManaged), OwnObjects: true,
+		Keep: func(object *metav1.PartialObjectMetadata, _ *metav1.ObjectMeta) *metav1.ObjectMeta {
+			if len(drift.Components(object.ManagedFields)) == 0 {
+				return nil // OLM copies the label with a role
+			}
+			return MetadataOf(object)
+		},
+	}, watch.Handlers[metav1.ObjectMeta]{
+		Refreshed: func(namespace string) { o.queue.AddBacklog(k.namespaces.In(namespace)...) },
+		Changed: func(before, after *metav1.ObjectMeta) {
+			object := cmp.Or(after, before)
+			o.queue.Add(k.names.In(object.Namespace + "/" + object.Name)...)
+		},
+	})
+	k.namespaces.Changed, o.kinds[gvk] = k.mirror.Use, k
+	return k
+}
+
+// Track sets the objects that a component has.
+func (o *Objects) Track(component desired.Key, objects []desired.Ref) {
+	names, namespaces := map[*objectKind][]string{}, map[*objectKind][]string{}
+	o.mu.Lock()
+	for _, k := range o.kinds {
+		names[k] = nil
+	}
+	o.mu.Unlock()
+	for _, object := range objects {
+		k := o.kind(object.GroupVersionKind())
+		names[k], namespaces[k] = append(names[k], object.Key().String()), append(namespaces[k], object.Namespace)
+	}
+	for k := range names {
+		k.names.Set(component, names[k]...)
+		k.namespaces.Set(component, slices.Compact(namespaces[k])...)
+	}
+}
+
+// Get returns nil if a tracked object is missing, or has lost psm's label.
+func (o *Objects) Get(object desired.Ref) *metav1.ObjectMeta {
+	return o.kind(object.GroupVersionKind()).mirror.Get(object.Key())
+}
+
+// State says how far Get can be trusted.
+func (o *Objects) State(object desired.Ref) watch.State {
+	return o.kind(object.GroupVersionKind()).mirror.State(object.Namespace)
+}
+
+// Written takes the server's answer to a write.
+func (o *Objects) Written(object desired.Ref, stored *metav1.PartialObjectMetadata) {
+	o.kind(object.GroupVersionKind()).mirror.Observe(stored)
+}

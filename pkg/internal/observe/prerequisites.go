@@ -1,0 +1,53 @@
+package observe
+
+import (
+	"sync"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// Prerequisites follows whether a few named objects exist. Only the embedded CSV has any, so they are followed for good.
+type Prerequisites struct {
+	cache   *watch.Cache
+	changed func()
+
+	mu      sync.Mutex
+	mirrors map[desired.Prerequisite]*watch.Mirror[struct{}]
+}
+
+// NewPrerequisites calls changed when one may have come or gone.
+func NewPrerequisites(cache *watch.Cache, changed func()) *Prerequisites {
+	return &Prerequisites{cache: cache, changed: changed, mirrors: map[desired.Prerequisite]*watch.Mirror[struct{}]{}}
+}
+
+// Follow starts watching the objects that are not watched yet.
+func (p *Prerequisites) Follow(prerequisites []desired.Prerequisite) {
+	kinds := map[string]schema.GroupVersionKind{
+		"ServiceAccount": kube.ServiceAccountKind, "ClusterRole": kube.ClusterRoleKind, "ClusterRoleBinding": kube.ClusterRoleBindingKind,
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, object := range prerequisites {
+		if p.mirrors[object] != nil {
+			continue
+		}
+		p.mirrors[object] = watch.New(p.cache, watch.Kind[*metav1.PartialObjectMetadata, struct{}]{
+			Name: object.Kind, List: kube.MetadataList(kinds[object.Kind]), Fields: watch.Named(object.Name),
+			Keep: func(*metav1.PartialObjectMetadata, *struct{}) *struct{} { return &struct{}{} },
+		}, watch.OnAnyChange[struct{}](p.changed))
+		p.mirrors[object].Use(object.Namespace)
+	}
+}
+
+// Exists tells of a followed object. The answer counts only if the state is usable.
+func (p *Prerequisites) Exists(object desired.Prerequisite) (bool, watch.State) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	mirror := p.mirrors[object]
+	return mirror.Get(desired.Key{Namespace: object.Namespace, Name: object.Name}) != nil, mirror.State(object.Namespace)
+}

@@ -1,0 +1,80 @@
+package observe
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/resolve"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// Subscriptions follows a namespace's Subscriptions while some component there may have to do with one.
+type Subscriptions struct {
+	mirror   *watch.Mirror[namespaced[resolve.Subscription]]
+	interest watch.Interest
+}
+
+// NewSubscriptions watches nothing until a component is tracked.
+func NewSubscriptions(cache *watch.Cache, queue Queue) *Subscriptions {
+	type value = namespaced[resolve.Subscription]
+	s := &Subscriptions{}
+	s.mirror = watch.New(cache, watch.Kind[*unstructured.Unstructured, value]{
+		Name: kube.SubscriptionKind.Kind, List: kube.UnstructuredList(kube.SubscriptionKind), Optional: true,
+		Keep: func(u *unstructured.Unstructured, _ *value) *value { return held(u, new(subscriptionOf(u))) },
+	}, byNamespace[resolve.Subscription](&s.interest, queue))
+	s.interest.Changed = s.mirror.Use
+	return s
+}
+
+func subscriptionOf(u *unstructured.Unstructured) resolve.Subscription {
+	s := resolve.Subscription{Name: u.GetName()}
+	s.Package, _, _ = unstructured.NestedString(u.Object, "spec", "name")
+	s.InstalledCSV, _, _ = unstructured.NestedString(u.Object, "status", "installedCSV")
+	s.ResolutionFailed, _ = conditionOf(u, "ResolutionFailed", metav1.ConditionTrue)
+	return s
+}
+
+// Track has a component woken by its namespace's Subscriptions.
+func (s *Subscriptions) Track(component desired.Key) { s.interest.Set(component, component.Namespace) }
+
+// Forget ends that.
+func (s *Subscriptions) Forget(component desired.Key) { s.interest.Set(component) }
+
+// Pending reports whether a tracked namespace's Subscriptions are still being read.
+func (s *Subscriptions) Pending(namespace string) bool {
+	return s.mirror.State(namespace).Phase == watch.Pending
+}
+
+// Owner names the Subscription of a CSV in a tracked namespace. If psm cannot read them, it goes by OLM's label.
+func (s *Subscriptions) Owner(csv *CSV) string {
+	state := s.mirror.State(csv.Namespace)
+	if !state.Usable() && state.Phase != watch.NotServed && csv.Subscribed() {
+		return cmp.Or(csv.Version.Package, desired.Stem(csv.Name)) + " (by its label; psm cannot list Subscriptions)"
+	}
+	for _, subscription := range values(s.mirror.In(csv.Namespace)) {
+		if subscription.InstalledCSV == csv.Name || subscription.Package == csv.Version.Package {
+			return subscription.Name
+		}
+	}
+	return ""
+}
+
+// ListSubscriptions reads a namespace's Subscriptions live.
+func ListSubscriptions(ctx context.Context, c client.Reader, namespace string) ([]resolve.Subscription, error) {
+	list := kube.UnstructuredList(kube.SubscriptionKind)
+	if err := c.List(ctx, list, client.InNamespace(namespace)); err != nil {
+		return nil, fmt.Errorf("list the Subscriptions in %s: %w", namespace, err)
+	}
+	var subscriptions []resolve.Subscription
+	for i := range list.Items {
+		subscriptions = append(subscriptions, subscriptionOf(&list.Items[i]))
+	}
+	return subscriptions, nil
+}

@@ -1,0 +1,132 @@
+// Package openshift follows the two objects of OpenShift's configuration that shape a CSV.
+package openshift
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	configv1 "github.com/openshift/api/config/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/platform"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// singleton is the name of every OpenShift configuration object.
+const singleton = "cluster"
+
+// ErrPending is a Setting's error until its first read has ended.
+var ErrPending = errors.New("not read yet")
+
+var (
+	errNoAPI            = errors.New("the cluster does not serve " + configv1.GroupName)
+	errNoInfrastructure = errors.New("there is no Infrastructure named " + singleton + "; restore it, or set --topology")
+)
+
+// Settings are the cluster's topology and TLS profile.
+type Settings struct {
+	Topology *Setting[component.Topology]
+	TLS      *Setting[platform.TLS]
+	// Seen is set once the cluster is known to be OpenShift. From then on no 404 passes for plain Kubernetes.
+	Seen atomic.Bool
+}
+
+// NewSettings watches nothing until a Setting is followed. changed is called when one may have.
+func NewSettings(cache *watch.Cache, c *kube.Client, changed func()) *Settings {
+	s := &Settings{}
+	s.Topology = &Setting[component.Topology]{seen: &s.Seen, withoutAPI: component.HighlyAvailable}
+	s.TLS = &Setting[platform.TLS]{seen: &s.Seen, withoutObject: &platform.TLS{}}
+	s.Topology.mirror = mirror(cache, c, s.Topology, "Infrastructure", &configv1.InfrastructureList{}, platform.TopologyOf, changed)
+	s.TLS.mirror = mirror(cache, c, s.TLS, "APIServer", &configv1.APIServerList{},
+		func(a *configv1.APIServer) platform.TLS { return platform.TLSOf(a.Spec.TLSSecurityProfile) }, changed)
+	return s
+}
+
+func mirror[O client.Object, T any](
+	cache *watch.Cache, c *kube.Client, s *Setting[T], kind string, list client.ObjectList, valueOf func(O) T, changed func(),
+) *watch.Mirror[T] {
+	return watch.New(cache, watch.Kind[O, T]{
+		Name: kind, List: list, Fields: watch.Named(singleton),
+		Keep: func(object O, _ *T) *T { return new(valueOf(object)) },
+		Explain: func(ctx context.Context, err error) error {
+			// Only the absence of the whole group shows plain Kubernetes. A wrong guess would roll the pods.
+			if apierrors.IsNotFound(err) {
+				if _, groupErr := c.Resources(ctx, configv1.GroupVersion); apierrors.IsNotFound(groupErr) {
+					return fmt.Errorf("%w: %w", errNoAPI, groupErr)
+				}
+			}
+			return fmt.Errorf("read %s %s: %w", kind, singleton, err)
+		},
+	}, watch.OnAnyChange[T](func() {
+		_, _ = s.Get() // remembers the value, in case it is gone before anyone asks
+		changed()
+	}))
+}
+
+// Setting is one value from OpenShift's configuration.
+type Setting[T any] struct {
+	// withoutAPI is the value on plain Kubernetes.
+	withoutAPI T
+	// withoutObject is the value when only the object is missing, or nil if that decides nothing.
+	withoutObject *T
+	mirror        *watch.Mirror[T]
+	seen          *atomic.Bool
+
+	mu    sync.Mutex
+	known *T
+}
+
+// Follow starts the watch.
+func (s *Setting[T]) Follow() { s.mirror.Use("") }
+
+// Unfollow stops it.
+func (s *Setting[T]) Unfollow() { s.mirror.Use() }
+
+// Get returns the last value that was certain. It fails only if there has never been one.
+func (s *Setting[T]) Get() (T, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	current, err := s.current()
+	if err == nil {
+		s.known = &current
+	}
+	if s.known == nil {
+		return current, err
+	}
+	return *s.known, nil
+}
+
+// Blind says why the last value may be out of date, once that has lasted or will.
+func (s *Setting[T]) Blind() error {
+	if state := s.mirror.State(""); state.Phase == watch.Unreadable {
+		return state.Err
+	}
+	return nil
+}
+
+func (s *Setting[T]) current() (value T, _ error) {
+	state := s.mirror.State("")
+	found := cmp.Or(s.mirror.Get(client.ObjectKey{Name: singleton}), s.withoutObject)
+	switch {
+	case state.Phase == watch.Pending:
+		return value, ErrPending
+	case errors.Is(state.Err, errNoAPI) && !s.seen.Load():
+		return s.withoutAPI, nil
+	case errors.Is(state.Err, errNoAPI):
+		return value, fmt.Errorf("%w, although it has been OpenShift; if it is no longer, delete psm's ConfigMap *.controller and restart it", errNoAPI)
+	case state.Err != nil:
+		return value, state.Err
+	}
+	s.seen.Store(true)
+	if found == nil {
+		return value, errNoInfrastructure
+	}
+	return *found, nil
+}

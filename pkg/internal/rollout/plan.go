@@ -1,0 +1,160 @@
+package rollout
+
+import (
+	"fmt"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/state"
+)
+
+// Action is the next step towards the revision in force.
+type Action string
+
+// The actions.
+const (
+	// Enforce creates or repairs the revision's objects, and then its CSV.
+	Enforce Action = "Enforce"
+	// RepairCSV keeps only the CSV right, which still serves while someone else's successor takes over.
+	RepairCSV Action = "RepairCSV"
+	// Unlink clears the spec.replaces of the plan's CSV, which names the one that is to replace it.
+	Unlink Action = "Unlink"
+	// Withdraw hands the Deployments of the plan's CSV back to its predecessor, and deletes it.
+	Withdraw Action = "Withdraw"
+	// Wait leaves the next step to OLM.
+	Wait Action = "Wait"
+	// Hold leaves it to a person.
+	Hold Action = "Hold"
+	// GiveWay leaves the CSV to someone else.
+	GiveWay Action = "GiveWay"
+)
+
+// Plan is one step.
+type Plan struct {
+	Action Action
+	// Verdict is InSync's, unless the action is Enforce or RepairCSV.
+	Verdict health.Verdict
+	// CSV is the one to unlink or withdraw.
+	CSV string
+	// Predecessor is the live version that the revision's CSV, or the withdrawn one, replaces.
+	Predecessor string
+	// Successor is one that someone else has created.
+	Successor string
+}
+
+// Decide returns the next step for a record that has a revision in force.
+func Decide(f Facts) Plan { return f.decide(f.Record) }
+
+func (f Facts) decide(record state.Record) Plan {
+	l := f.lineage(record)
+	for _, rule := range []func(state.Record, lineage) Plan{giveWay, f.clearTheWay, respectOwners} {
+		if plan := rule(record, l); plan.Action != "" {
+			return plan
+		}
+	}
+	plan := Plan{Action: Enforce}
+	if predecessor := l.predecessor(); predecessor != nil && predecessor.Instance == "" && predecessor.Subscription == "" {
+		plan.Predecessor = predecessor.Name
+		if predecessor.Replaces == l.target.Name {
+			plan.Action, plan.CSV = Unlink, predecessor.Name
+			plan.Verdict = health.No(health.Applying, "going back from "+predecessor.Name)
+		}
+	}
+	return plan
+}
+
+func stop(action Action, reason health.Reason, format string, args ...any) Plan {
+	return Plan{Action: action, Verdict: health.No(reason, fmt.Sprintf(format, args...))}
+}
+
+// giveWay applies when the CSV, or its place, is someone else's.
+func giveWay(record state.Record, l lineage) Plan {
+	successor := ""
+	if entry := record.CSV(l.target.Name); entry != nil {
+		successor = entry.ReplacedBy
+	}
+	if l.foreign != nil {
+		successor = l.foreign.Name
+	}
+	serves := l.live != nil && !l.live.leaving()
+	var plan Plan
+	switch {
+	case l.live != nil && l.live.Copied:
+		return stop(Hold, health.CopiedCSV, "the live CSV is OLM's copy of one in another namespace, and psm never writes a copy")
+	case successor != "" && !serves:
+		plan = stop(GiveWay, health.Replaced, "replaced by %s, so psm no longer writes or creates it; remove its manifest, or run psm retry", successor)
+	case l.live != nil && l.live.Instance != "":
+		return stop(GiveWay, health.OtherInstance, "psm instance %s enforces this CSV; remove its manifest from one of the two", l.live.Instance)
+	case l.foreign != nil:
+		plan = Plan{Action: RepairCSV}
+	default:
+		return Plan{}
+	}
+	plan.Successor = successor
+	return plan
+}
+
+// clearTheWay applies while another CSV must go before the revision's can be written.
+func (f Facts) clearTheWay(record state.Record, l lineage) Plan {
+	switch {
+	case l.live != nil && l.live.Terminating:
+		return stop(Wait, health.Terminating, "the CSV is being deleted, and psm creates it again once it is gone")
+	case l.failed != nil:
+		return f.withdraw(record, l.failed)
+	case l.successor != nil:
+		return stop(Wait, health.Applying, "%s has taken over; psm creates the CSV again once OLM has deleted it", l.successor.Name)
+	case l.live != nil:
+		return Plan{}
+	}
+	for _, installed := range l.installed {
+		// OLM deletes a CSV only while its direct successor is Succeeded, which a further one would end.
+		next := f.successorOf(installed.Name)
+		if installed.leaving() || (next != nil && next.Name != installed.Replaces) {
+			return stop(Wait, health.Applying, "waiting for OLM to delete %s", installed.Name)
+		}
+	}
+	return Plan{}
+}
+
+func (f Facts) successorOf(name string) *CSV {
+	for i, c := range f.CSVs {
+		if c.Replaces == name && c.Name != name && !c.Copied {
+			return &f.CSVs[i]
+		}
+	}
+	return nil
+}
+
+func (f Facts) withdraw(record state.Record, failed *CSV) Plan {
+	const byHand = "%s has not succeeded and is in the way, and %s; to keep the pods, run kubectl delete csv %[1]s --cascade=orphan"
+	switch entry := record.CSV(failed.Name); {
+	case failed.Terminating:
+		return stop(Wait, health.Applying, "waiting for %s to be gone", failed.Name)
+	case entry == nil || !entry.Created || failed.Instance != "" || failed.Subscription != "":
+		return stop(Hold, health.RolloutHeld, byHand, failed.Name, "psm deletes only a successor that it created")
+	case !f.Policy.Withdraw:
+		return stop(Hold, health.RolloutHeld, byHand, failed.Name, "this psm has not been allowed to delete it")
+	case failed.Phase == v1alpha1.CSVPhaseInstallReady:
+		// OLM is about to write the Deployments, which would undo the handing back. It leaves every other phase by a write that the deletion would notice.
+		return stop(Wait, health.Applying, "waiting for OLM to finish installing %s, before withdrawing it", failed.Name)
+	}
+	plan := stop(Withdraw, health.Applying, "withdrawing %s, which never succeeded", failed.Name)
+	plan.CSV, plan.Predecessor = failed.Name, failed.Replaces
+	return plan
+}
+
+// respectOwners keeps psm from starting to replace what someone else manages.
+func respectOwners(_ state.Record, l lineage) Plan {
+	for _, installed := range l.installed {
+		if l.live != nil || (installed.Instance == "" && installed.Subscription == "") {
+			continue
+		}
+		owner, remedy := "Subscription "+installed.Subscription, "delete the Subscription, which leaves the operator running"
+		if installed.Instance != "" {
+			owner, remedy = "psm instance "+installed.Instance, "remove its manifest there"
+		}
+		return stop(Hold, health.RolloutHeld, "%s belongs to %s, so psm does not replace it; %s", installed.Name, owner, remedy)
+	}
+	return Plan{}
+}

@@ -1,0 +1,209 @@
+package state
+
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+)
+
+// Record is what a later deletion or rollback of one component depends on. It is stored before the cluster is changed.
+type Record struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// History has the last revisions, the newest first.
+	History []Revision `json:"history,omitempty"`
+	// InForce is the number of the revision that psm enforces, or 0.
+	InForce int `json:"inForce,omitempty"`
+	// CRDsFrom is the number of a newer revision whose CRDs a rollback has left in place, or 0.
+	CRDsFrom int `json:"crdsFrom,omitempty"`
+	// Rollback is set while the manifests' revision is not to be tried.
+	Rollback *Rollback `json:"rollback,omitempty"`
+	// Request is the ID of the last one that has been handled, and Refusal why it was not carried out.
+	Request string `json:"request,omitempty"`
+	Refusal string `json:"refusal,omitempty"`
+	// CSVs has those that psm has created or enforced, or is about to, and that may still exist.
+	CSVs []CSV `json:"csvs,omitempty"`
+	// Inventory has likewise the other objects.
+	Inventory []Item `json:"inventory,omitempty"`
+}
+
+// Outcome is what became of a revision. Programs match on these, so none may change.
+type Outcome string
+
+// The outcomes.
+const (
+	RollingOut Outcome = "RollingOut"
+	Good       Outcome = "Good"
+	// Failed is a revision that was rolled back before it was good, and RolledBack one that was good until then.
+	Failed     Outcome = "Failed"
+	RolledBack Outcome = "RolledBack"
+	// Superseded is one that was not yet good when the next came.
+	Superseded Outcome = "Superseded"
+)
+
+// Revision is one entry of a component's history. Its content is stored apart.
+type Revision struct {
+	Number  int         `json:"number"`
+	Digest  string      `json:"digest"`
+	CSV     string      `json:"csv"`
+	Version string      `json:"version"`
+	Source  string      `json:"source"`
+	Image   string      `json:"image,omitempty"`
+	Bundle  bool        `json:"bundle,omitempty"`
+	Time    metav1.Time `json:"time"`
+	// RolledOut is when it first ran completely.
+	RolledOut metav1.Time `json:"rolledOut,omitzero"`
+	Outcome   Outcome     `json:"outcome"`
+	// Cause says why it failed.
+	Cause string `json:"cause,omitempty"`
+	// Slot tells the stored contents of one component apart. Slots are reused, so psm needs no right to delete.
+	Slot int `json:"slot"`
+	// Secret is set when the content is stored in Secrets, and not in ConfigMaps.
+	Secret bool `json:"secret,omitempty"`
+}
+
+// Rollback holds a component at an earlier revision.
+type Rollback struct {
+	// Offered is the digest of the manifests at that time. Any other ends the rollback.
+	Offered string `json:"offered"`
+	Cause   string `json:"cause"`
+}
+
+// CSV is one of a component's CSVs.
+type CSV struct {
+	Name string `json:"name"`
+	// Created is set when psm made it, and did not find it there.
+	Created bool `json:"created,omitempty"`
+	// Replaces, unless nil, stands in for the manifest's spec.replaces.
+	Replaces *string `json:"replaces,omitempty"`
+	// ReplacedBy is a successor that someone else created. It outlives both CSVs, so that this one is not created again.
+	ReplacedBy string `json:"replacedBy,omitempty"`
+}
+
+// Item is one of a bundle's objects.
+type Item struct {
+	desired.Ref
+	Phase desired.Phase `json:"phase"`
+	// Found marks an object that someone else had created with the same content. psm keeps it so, and never deletes it.
+	Found bool `json:"found,omitempty"`
+}
+
+// Key is the component's.
+func (r Record) Key() types.NamespacedName {
+	return types.NamespacedName{Namespace: r.Namespace, Name: r.Name}
+}
+
+// Clone returns a copy that may be changed.
+func (r Record) Clone() Record {
+	r.History, r.CSVs, r.Inventory = slices.Clone(r.History), slices.Clone(r.CSVs), slices.Clone(r.Inventory)
+	return r
+}
+
+// Revision returns the entry with a number, or nil.
+func (r Record) Revision(number int) *Revision {
+	return find(r.History, func(entry Revision) bool { return entry.Number == number })
+}
+
+// Target returns the entry of the revision in force, or nil.
+func (r Record) Target() *Revision { return r.Revision(r.InForce) }
+
+// LastOf returns the newest entry for a CSV, or nil.
+func (r Record) LastOf(csv string) *Revision {
+	return find(r.History, func(entry Revision) bool { return entry.CSV == csv })
+}
+
+// LastGood returns the newest good revision that differs from the one in force, or nil.
+func (r Record) LastGood() *Revision {
+	target := r.Target()
+	return find(r.History, func(entry Revision) bool {
+		return entry.Outcome == Good && (target == nil || entry.Digest != target.Digest)
+	})
+}
+
+// CSV returns the entry with a name, or nil.
+func (r Record) CSV(name string) *CSV {
+	return find(r.CSVs, func(csv CSV) bool { return csv.Name == name })
+}
+
+// Item returns the inventory's entry for an object, or nil.
+func (r Record) Item(ref desired.Ref) *Item {
+	return find(r.Inventory, func(item Item) bool { return item.Same(ref) })
+}
+
+func find[T any](items []T, matches func(T) bool) *T {
+	if at := slices.IndexFunc(items, matches); at >= 0 {
+		return &items[at]
+	}
+	return nil
+}
+
+// Known describes the component for desired.Gather.
+func (r Record) Known() desired.Known {
+	known := desired.Known{Key: r.Key()}
+	if target := r.Target(); target != nil {
+		known.Source = target.Source
+	}
+	for _, csv := range r.CSVs {
+		known.CSVs = append(known.CSVs, csv.Name)
+	}
+	for _, entry := range r.History {
+		known.CSVs = append(known.CSVs, entry.CSV)
+	}
+	return known
+}
+
+// RecordsName is the name of a ConfigMap with records.
+func RecordsName(instance string, shard int) string {
+	return fmt.Sprintf("psm-%s.records-%02d", instance, shard)
+}
+
+// RecordShard returns the stored form of the records in one shard.
+func RecordShard(owner desired.Owner, shard int, records []Record) (*corev1.ConfigMap, error) {
+	cm := newInstanceConfigMap(owner, RecordsName(owner.Instance, shard), kindRecords)
+	for _, record := range records {
+		if err := put(cm, record); err != nil {
+			return nil, err
+		}
+	}
+	return cm, nil
+}
+
+// RecordsOf reads a shard.
+func RecordsOf(cm *corev1.ConfigMap) ([]Record, []error) { return entriesOf[Record](cm) }
+
+// Migrate returns the records with every CSV that only a status knows of. That is all that the
+// first release stored, so it also covers what that did while someone had gone back to it.
+func Migrate(records []Record, statuses []Status) (changed []Record) {
+	byKey, holder := map[types.NamespacedName]Record{}, map[types.NamespacedName]types.NamespacedName{}
+	for _, record := range records {
+		byKey[record.Key()] = record
+		for _, csv := range record.CSVs {
+			holder[types.NamespacedName{Namespace: record.Namespace, Name: csv.Name}] = record.Key()
+		}
+	}
+	enforced := map[types.NamespacedName]bool{}
+	for _, s := range statuses {
+		enforced[s.Key()] = s.UID != ""
+	}
+	for _, s := range statuses {
+		csv := CSV{Name: s.Name}
+		// A successor that psm enforced came from its own manifests, and those may be reverted.
+		if s.Component == "" && !enforced[types.NamespacedName{Namespace: s.Namespace, Name: s.ReplacedBy}] {
+			csv.ReplacedBy = s.ReplacedBy
+		}
+		if _, recorded := holder[s.Key()]; recorded || (s.UID == "" && csv.ReplacedBy == "") {
+			continue
+		}
+		key := s.ComponentKey()
+		record := byKey[key].Clone()
+		record.Namespace, record.Name, record.CSVs = key.Namespace, key.Name, append(record.CSVs, csv)
+		byKey[key] = record
+		changed = append(slices.DeleteFunc(changed, func(r Record) bool { return r.Key() == key }), record)
+	}
+	return changed
+}

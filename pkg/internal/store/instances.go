@@ -1,0 +1,177 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/drift"
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// Instance is what an instance has stored, and whether it is there to stand by that.
+type Instance struct {
+	*state.Instance
+	Running bool
+	// Current is set when the replica that is running has judged every component.
+	Current bool
+}
+
+// Covers reports whether the instance is running for a component.
+func (i Instance) Covers(key desired.Key) bool {
+	return i.Running && (len(i.Only) == 0 || slices.Contains(i.Only, key.String()))
+}
+
+// Enforces reports whether the instance is running and means to keep a status's CSV.
+func (i Instance) Enforces(status state.Status) bool {
+	return i.Covers(status.ComponentKey()) && health.Enforces(status)
+}
+
+// ReadInstances reads live. An empty field of owner matches all. problems has the parts that cannot be decoded.
+func ReadInstances(ctx context.Context, c *kube.Client, owner desired.Owner) (instances []Instance, problems []error, _ error) {
+	selector := state.WithoutRevisions
+	if owner.Instance != "" {
+		selector += "," + component.LabelInstance + "=" + owner.Instance
+	}
+	return readInstances(ctx, c, owner.Namespace, selector)
+}
+
+func readInstances(ctx context.Context, c *kube.Client, namespace, selector string) (instances []Instance, problems []error, _ error) {
+	var list corev1.ConfigMapList
+	if err := c.List(ctx, &list, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: watch.Selector(selector)}); err != nil {
+		return nil, nil, fmt.Errorf("read psm's state: %w", err)
+	}
+	configMaps := make([]*corev1.ConfigMap, len(list.Items))
+	for i := range list.Items {
+		configMaps[i] = &list.Items[i]
+	}
+	stored, problems := state.Read(configMaps)
+	for _, s := range stored {
+		instance, err := withLiveness(ctx, c, s)
+		if err != nil {
+			return nil, nil, err
+		}
+		instances = append(instances, instance)
+	}
+	return instances, problems, nil
+}
+
+// withLiveness goes by the Lease, or for an instance without one, by what that last said of itself.
+func withLiveness(ctx context.Context, c *kube.Client, stored *state.Instance) (Instance, error) {
+	if stored.Stopped || stored.Lease == "" {
+		running := !stored.Stopped && (stored.Renewed.IsZero() || time.Since(stored.Renewed.Time) < state.RenewExpiry)
+		return Instance{Instance: stored, Running: running, Current: running && !stored.Starting}, nil
+	}
+	lease := &coordinationv1.Lease{}
+	if _, err := c.Find(ctx, client.ObjectKey{Namespace: stored.Namespace, Name: stored.Lease}, lease); err != nil {
+		return Instance{}, fmt.Errorf("read Lease %s/%s: %w", stored.Namespace, stored.Lease, err)
+	}
+	holder, duration := ptr.Deref(lease.Spec.HolderIdentity, ""), time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second
+	running := holder != "" && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) < duration
+	return Instance{Instance: stored, Running: running, Current: running && !stored.Starting && (stored.Holder == "" || stored.Holder == holder)}, nil
+}
+
+// Expected returns the CSVs that running instances, other than except, mean to keep.
+// An empty namespace means all. It fails if any of their state cannot be read.
+func Expected(ctx context.Context, c *kube.Client, namespace, except string) (map[desired.Key]bool, error) {
+	instances, problems, err := readInstances(ctx, c, namespace, state.WithoutRevisions+","+component.LabelInstance+"!="+except)
+	if err != nil {
+		return nil, err
+	}
+	if len(problems) > 0 {
+		return nil, problems[0]
+	}
+	expected := map[desired.Key]bool{}
+	for _, instance := range instances {
+		for _, status := range instance.Statuses {
+			expected[status.Key()] = expected[status.Key()] || instance.Enforces(status)
+		}
+		for _, record := range instance.Records {
+			if target := record.Target(); target != nil && target.Outcome == state.RollingOut && instance.Covers(record.Key()) {
+				// The record is stored before the CSV's roles are created, and the status some time after.
+				if csv := (desired.Key{Namespace: record.Namespace, Name: target.CSV}); !hasKey(expected, csv) {
+					expected[csv] = true
+				}
+			}
+		}
+	}
+	return expected, nil
+}
+
+func hasKey(m map[desired.Key]bool, key desired.Key) bool {
+	_, found := m[key]
+	return found
+}
+
+// Claim is what an instance whose labels a CSV carries has to say of it.
+type Claim int
+
+// The claims.
+const (
+	// NoClaim is an instance that is not running, or no longer wants the CSV.
+	NoClaim Claim = iota
+	// Unreported is one that is running, and has not reported on the CSV yet.
+	Unreported
+	Claimed
+)
+
+// ReadClaim asks another instance's state.
+func ReadClaim(ctx context.Context, c *kube.Client, owner desired.Owner, csv desired.Key) (Claim, error) {
+	instances, problems, err := ReadInstances(ctx, c, owner)
+	if err == nil && len(instances) == 0 {
+		// An instance writes its status some time after the CSV, but takes its Lease before.
+		var unreported Instance
+		unreported, err = withLiveness(ctx, c, &state.Instance{Controller: state.Controller{Namespace: owner.Namespace, Lease: owner.Lease()}})
+		instances = append(instances, unreported)
+	}
+	if err != nil || !instances[0].Running {
+		return NoClaim, err
+	}
+	at := slices.IndexFunc(instances[0].Statuses, func(s state.Status) bool { return s.Key() == csv })
+	switch {
+	case at >= 0 && !instances[0].Enforces(instances[0].Statuses[at]):
+		return NoClaim, nil
+	case at >= 0 || len(problems) > 0:
+		return Claimed, nil
+	}
+	return Unreported, nil
+}
+
+// SendRequest stores a request for an instance. It is an apply, for which a right on that one ConfigMap is enough.
+func SendRequest(ctx context.Context, c *kube.Client, owner desired.Owner, request state.Request) error {
+	cm, live := state.NoRequests(owner), &corev1.ConfigMap{}
+	key := client.ObjectKeyFromObject(cm)
+	_, err := c.Find(ctx, key, live)
+	if err == nil && state.IsNewer(live) {
+		cm = live // which SetRequest refuses
+	}
+	if err == nil {
+		err = state.SetRequest(cm, request)
+	}
+	var data []byte
+	if err == nil {
+		data, err = json.Marshal(cm)
+	}
+	if err == nil {
+		// A manager for each component leaves the requests for the others in place.
+		manager := client.FieldOwner(drift.FieldManager + "-request-" + desired.DigestOf(request.Key()))
+		err = c.Patch(ctx, cm, client.RawPatch(types.ApplyPatchType, data), manager, client.ForceOwnership)
+	}
+	if err != nil {
+		return fmt.Errorf("update ConfigMap %s: %w", key, err)
+	}
+	return nil
+}

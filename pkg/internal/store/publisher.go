@@ -1,0 +1,108 @@
+package store
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/state"
+)
+
+const (
+	// publishRest is the least time between two rounds of status writes. The changes meanwhile go out together.
+	publishRest = 500 * time.Millisecond
+	// publishPatience is how long status waits for a backlog of other writes.
+	publishPatience = 15 * time.Second
+)
+
+// Publisher stores the statuses and what the instance says of itself, and restores them when someone else has changed them.
+type Publisher struct {
+	Store *Store
+	// Describe returns the instance as it is now, and false until it has read its state.
+	Describe func() (state.Controller, bool)
+	Writes   *kube.Activity
+
+	mu                   sync.Mutex
+	waitingSince, rested time.Time
+	finished             bool
+}
+
+// Reconcile publishes in a lull of other writes, at most twice a second.
+func (p *Publisher) Reconcile(ctx context.Context, _ struct{}) (reconcile.Result, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.waitingSince.IsZero() {
+		p.waitingSince = time.Now()
+	}
+	switch {
+	case p.finished || p.Store.ReadOnly() != nil:
+		return reconcile.Result{}, nil
+	case time.Now().Before(p.rested):
+		return reconcile.Result{RequeueAfter: time.Until(p.rested) + time.Millisecond}, nil
+	case p.Writes.Defers(p.waitingSince, publishPatience):
+		return reconcile.Result{RequeueAfter: kube.Lull}, nil
+	}
+	p.waitingSince = time.Time{}
+	controller, loaded := p.Describe()
+	if !loaded {
+		return reconcile.Result{}, nil
+	}
+	switch err := p.publish(ctx, controller); {
+	case kube.IsStale(err):
+		return reconcile.Result{RequeueAfter: publishRest}, nil
+	case err != nil || controller.Lease != "":
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: state.RenewPeriod / 2}, nil
+}
+
+// Finish stores what is left when the instance stops. Without a Lease it sets
+// Stopped, so that `psm status` can tell. With one, releasing it says so.
+func (p *Publisher) Finish(ctx context.Context) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.finished = true
+	controller, loaded := p.Describe()
+	if !loaded || p.Store.ReadOnly() != nil {
+		return nil
+	}
+	controller.Stopped = controller.Lease == ""
+	err := p.publish(ctx, controller)
+	if kube.IsStale(err) {
+		return p.publish(ctx, controller) // a write that was cancelled a moment ago may have got through
+	}
+	return err
+}
+
+// publish writes the instance's own ConfigMap last, since that vouches for the statuses.
+func (p *Publisher) publish(ctx context.Context, controller state.Controller) error {
+	controller.Starting = controller.Starting || !p.Store.Statuses.Complete()
+	wrote, err := p.Store.Statuses.publish(ctx)
+	defer func() {
+		if wrote {
+			p.rested = time.Now().Add(publishRest)
+		}
+	}()
+	if err != nil {
+		return err
+	}
+	live := p.Store.configMaps.get(state.ControllerName(controller.Instance))
+	if controller.Lease == "" {
+		controller.Renewed = metav1.Now()
+	}
+	if live != nil && controller.Lease == "" {
+		if stored, err := state.ControllerOf(live); err == nil && time.Since(stored.Renewed.Time).Abs() < state.RenewPeriod {
+			controller.Renewed = stored.Renewed
+		}
+	}
+	cm, err := controller.ConfigMap()
+	if err != nil || agrees(live, cm) {
+		return err
+	}
+	wrote = true
+	return p.Store.configMaps.put(ctx, cm, live)
+}

@@ -1,0 +1,285 @@
+package store
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// batchDelay gathers the records of many new components into few writes.
+const batchDelay = 50 * time.Millisecond
+
+// Records holds the components' records. Put does not wait: a small controller writes each
+// shard conditionally, and wakes the components when their records are stored, or cannot be.
+type Records struct {
+	// Dirty is that controller's source. It has shards.
+	Dirty watch.Source[int]
+
+	configMaps *configMaps
+	listener   Listener
+
+	mu     sync.RWMutex
+	shards [state.Shards]recordShard
+	// pending counts the records that are not stored yet.
+	pending int
+	// holders has, for each CSV, the component whose latest record has it.
+	holders map[desired.Key]desired.Key
+}
+
+type recordShard struct {
+	// seen is the ConfigMap that stored came from.
+	seen   *corev1.ConfigMap
+	stored map[desired.Key]state.Record
+	// pending has nil for a record to delete.
+	pending map[desired.Key]*state.Record
+	// damaged is set when the ConfigMap has lost what stored still has.
+	damaged bool
+	err     error
+}
+
+// Entry is a component's record, as it is stored and as it is about to be. Either is empty but for its key if there is none.
+type Entry struct {
+	Stored, Latest state.Record
+	// Exists is set if Latest does.
+	Exists, Pending bool
+	// Err is why the pending one is not stored yet.
+	Err error
+}
+
+func newRecords(configMaps *configMaps, listener Listener) *Records {
+	r := &Records{configMaps: configMaps, listener: listener, holders: map[desired.Key]desired.Key{}}
+	for i := range r.shards {
+		r.shards[i] = recordShard{stored: map[desired.Key]state.Record{}, pending: map[desired.Key]*state.Record{}}
+	}
+	return r
+}
+
+// Get returns a component's entry. The records are read-only.
+func (r *Records) Get(key desired.Key) Entry {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.shards[state.ShardOf(key)].entry(key)
+}
+
+func (s *recordShard) entry(key desired.Key) Entry {
+	empty := state.Record{Namespace: key.Namespace, Name: key.Name}
+	e := Entry{Stored: empty, Latest: empty}
+	if stored, found := s.stored[key]; found {
+		e.Stored, e.Latest, e.Exists = stored, stored, true
+	}
+	if pending, found := s.pending[key]; found {
+		e.Latest, e.Exists, e.Pending, e.Err = empty, pending != nil, true, s.err
+		if pending != nil {
+			e.Latest = *pending
+		}
+	}
+	return e
+}
+
+// All returns the latest records.
+func (r *Records) All() []state.Record {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	var all []state.Record
+	for i := range r.shards {
+		all = append(all, r.shards[i].latest()...)
+	}
+	return all
+}
+
+func (s *recordShard) latest() []state.Record {
+	records := maps.Clone(s.stored)
+	for key, pending := range s.pending {
+		delete(records, key)
+		if pending != nil {
+			records[key] = *pending
+		}
+	}
+	return slices.Collect(maps.Values(records))
+}
+
+// Holder returns the component whose record has a CSV.
+func (r *Records) Holder(csv desired.Key) (desired.Key, bool) {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	key, found := r.holders[csv]
+	return key, found
+}
+
+// Put has a record stored soon, if it differs from the latest.
+func (r *Records) Put(record state.Record) {
+	if !equality.Semantic.DeepEqual(r.Get(record.Key()).Latest, record) {
+		r.submit(record.Key(), &record)
+	}
+}
+
+// Delete has a record removed soon.
+func (r *Records) Delete(key desired.Key) {
+	if r.Get(key).Exists {
+		r.submit(key, nil)
+		r.listener.Membership()
+	}
+}
+
+func (r *Records) submit(key desired.Key, record *state.Record) {
+	var delay time.Duration
+	if r.stage(key, record) > 1 {
+		delay = batchDelay
+	}
+	r.Dirty.AddAfter(delay, state.ShardOf(key))
+}
+
+// stage returns how many records are pending.
+func (r *Records) stage(key desired.Key, record *state.Record) int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.change(key, func(s *recordShard) { s.pending[key] = record })
+	return r.pending
+}
+
+func (r *Records) migrate(records []state.Record) {
+	for _, record := range records {
+		r.Put(record)
+	}
+}
+
+// change keeps the count and the holders in step with a change to one component's entry. It needs the lock.
+func (r *Records) change(key desired.Key, change func(*recordShard)) {
+	s := &r.shards[state.ShardOf(key)]
+	for _, csv := range s.entry(key).Latest.CSVs {
+		if name := (desired.Key{Namespace: key.Namespace, Name: csv.Name}); r.holders[name] == key {
+			delete(r.holders, name)
+		}
+	}
+	r.pending -= len(s.pending)
+	change(s)
+	r.pending += len(s.pending)
+	for _, csv := range s.entry(key).Latest.CSVs {
+		r.holders[desired.Key{Namespace: key.Namespace, Name: csv.Name}] = key
+	}
+}
+
+// Reconcile writes one shard.
+func (r *Records) Reconcile(ctx context.Context, shard int) (reconcile.Result, error) {
+	s := &r.shards[shard]
+	r.mu.RLock()
+	records, seen, written, damaged := s.latest(), s.seen, maps.Clone(s.pending), s.damaged
+	r.mu.RUnlock()
+	if len(written) == 0 && !damaged {
+		return reconcile.Result{}, nil
+	}
+	cm, err := state.RecordShard(r.configMaps.owner, shard, records)
+	if err == nil {
+		err = r.configMaps.put(ctx, cm, seen)
+	}
+	r.finish(s, written, err)
+	if kube.IsStale(err) && r.shardChanged(s, seen) {
+		return reconcile.Result{RequeueAfter: time.Millisecond}, nil
+	}
+	return reconcile.Result{}, err
+}
+
+func (r *Records) shardChanged(s *recordShard, since *corev1.ConfigMap) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return s.seen != since
+}
+
+func (r *Records) finish(s *recordShard, written map[desired.Key]*state.Record, err error) {
+	r.mu.Lock()
+	known := s.err != nil && err != nil
+	if !kube.IsStale(err) {
+		s.err = err
+	}
+	for key, record := range written {
+		// sync has seen to the entries that the write changed. What is left is one that has gone back to what was stored.
+		if pending, found := s.pending[key]; err == nil && found && pending == record {
+			r.change(key, func(s *recordShard) { s.adopt(key, record) })
+		}
+	}
+	r.mu.Unlock()
+	if !known {
+		r.listener.Components(slices.Collect(maps.Keys(written))...)
+	}
+}
+
+func (s *recordShard) adopt(key desired.Key, record *state.Record) {
+	delete(s.pending, key)
+	delete(s.stored, key)
+	if record != nil {
+		s.stored[key] = *record
+	}
+}
+
+// sync takes in what the mirror has. A readable record in the cluster is the
+// truth, whoever wrote it: a command, a restore of etcd, or this process.
+func (r *Records) sync() {
+	var changed []desired.Key
+	unexpected := false
+	r.mu.Lock()
+	for shard := range r.shards {
+		s := &r.shards[shard]
+		cm := r.configMaps.get(state.RecordsName(r.configMaps.owner.Instance, shard))
+		if cm == s.seen {
+			continue
+		}
+		for key, record := range s.read(cm) {
+			if state.ShardOf(key) != shard {
+				continue
+			}
+			_, expected := s.pending[key]
+			changed, unexpected = append(changed, key), unexpected || !expected
+			r.change(key, func(s *recordShard) { s.adopt(key, record) })
+		}
+		if s.damaged {
+			r.Dirty.Add(shard)
+		}
+	}
+	r.mu.Unlock()
+	r.listener.Components(changed...)
+	if unexpected {
+		r.listener.Membership()
+	}
+}
+
+// read moves the shard on to cm, which may be nil, and returns the records that differ there. One that is gone is nil.
+func (s *recordShard) read(cm *corev1.ConfigMap) map[desired.Key]*state.Record {
+	before := s.seen
+	s.seen, s.damaged = cm, cm == nil && len(s.stored) > 0
+	if cm == nil {
+		return nil
+	}
+	changed := map[desired.Key]*state.Record{}
+	records, problems := state.RecordsOf(entriesNotIn(cm, before))
+	s.damaged = len(problems) > 0
+	if before != nil && !s.damaged {
+		replaced, _ := state.RecordsOf(entriesNotIn(before, cm))
+		for _, record := range replaced {
+			changed[record.Key()] = nil
+		}
+	}
+	for _, record := range records {
+		changed[record.Key()] = &record
+	}
+	return changed
+}
+
+// entriesNotIn spares decoding the entries that a write has left as they were.
+func entriesNotIn(cm, other *corev1.ConfigMap) *corev1.ConfigMap {
+	result := &corev1.ConfigMap{ObjectMeta: cm.ObjectMeta, Data: maps.Clone(cm.Data)}
+	maps.DeleteFunc(result.Data, func(key, value string) bool {
+		return other != nil && key != state.FormatKey && other.Data[key] == value
+	})
+	return result
+}

@@ -1,0 +1,244 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+const (
+	// savePatience is how long saving in the background waits for a backlog of other writes.
+	savePatience = 2 * time.Minute
+	// indexLife bounds how long a revision that someone has deleted passes for stored.
+	indexLife = time.Minute
+)
+
+// Revisions stores the content of revisions in ConfigMaps, or in Secrets for one that has any.
+type Revisions struct {
+	// Unsaved is the source of the small controller that saves in the background.
+	Unsaved watch.Source[desired.Key]
+
+	configMaps *configMaps
+	writes     *kube.Activity
+
+	mu      sync.Mutex
+	waiting map[desired.Key]unsaved
+
+	// saving guards the indexes, and keeps two writers out of one slot.
+	saving  sync.Mutex
+	indexes map[schema.GroupVersionKind]*revisionIndex
+}
+
+type unsaved struct {
+	entry    state.Revision
+	revision *desired.Revision
+	since    time.Time
+}
+
+// revisionIndex has the digest of each stored part, by name.
+type revisionIndex struct {
+	digests map[string]string
+	read    time.Time
+}
+
+func newRevisions(configMaps *configMaps, writes *kube.Activity) *Revisions {
+	return &Revisions{configMaps: configMaps, writes: writes, waiting: map[desired.Key]unsaved{}, indexes: map[schema.GroupVersionKind]*revisionIndex{}}
+}
+
+func kindOf(entry state.Revision) schema.GroupVersionKind {
+	if entry.Secret {
+		return kube.SecretKind
+	}
+	return kube.ConfigMapKind
+}
+
+// SaveLater has a revision saved once other writes have died down.
+func (r *Revisions) SaveLater(key desired.Key, entry state.Revision, revision *desired.Revision) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.waiting[key] = unsaved{entry, revision, time.Now()}
+	r.Unsaved.AddAfter(publishRest/2, key)
+}
+
+// Reconcile saves what SaveLater was given.
+func (r *Revisions) Reconcile(ctx context.Context, key desired.Key) (reconcile.Result, error) {
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	r.mu.Lock()
+	next, found := r.waiting[key]
+	r.mu.Unlock()
+	if !found || r.configMaps.readOnly() != nil {
+		return reconcile.Result{}, nil
+	}
+	if r.writes.Defers(next.since, savePatience) {
+		return reconcile.Result{RequeueAfter: time.Second}, nil
+	}
+	return reconcile.Result{}, r.save(ctx, key, next.entry, next.revision)
+}
+
+// Save stores a revision now, unless it is stored.
+func (r *Revisions) Save(ctx context.Context, key desired.Key, entry state.Revision, revision *desired.Revision) error {
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	return r.save(ctx, key, entry, revision)
+}
+
+func (r *Revisions) save(ctx context.Context, key desired.Key, entry state.Revision, revision *desired.Revision) error {
+	if err := r.configMaps.readOnly(); err != nil {
+		return err
+	}
+	owner := r.configMaps.owner
+	index, err := r.index(ctx, kindOf(entry))
+	if err == nil && index[state.PartName(owner.Instance, key, entry.Slot, 0)] != entry.Digest {
+		err = r.write(ctx, key, entry, revision, index)
+	}
+	if err != nil {
+		return fmt.Errorf("store revision %d in a %s in %s: %w", entry.Number, kindOf(entry).Kind, owner.Namespace, err)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.waiting[key].entry.Digest == entry.Digest {
+		delete(r.waiting, key)
+	}
+	return nil
+}
+
+func (r *Revisions) write(ctx context.Context, key desired.Key, entry state.Revision, revision *desired.Revision, index map[string]string) error {
+	parts, err := state.Split(r.configMaps.owner, key, entry.Slot, revision)
+	if err != nil {
+		return err
+	}
+	for _, part := range parts {
+		// Only the leader writes a slot, and the digest shows a reader whether it holds what the record says.
+		err := r.configMaps.client.Create(ctx, objectOf(kindOf(entry), part))
+		if apierrors.IsAlreadyExists(err) {
+			err = r.configMaps.client.Update(ctx, objectOf(kindOf(entry), part))
+		}
+		if err != nil {
+			return err
+		}
+		index[part.Name] = entry.Digest
+	}
+	return nil
+}
+
+func objectOf(kind schema.GroupVersionKind, part state.Part) client.Object {
+	content := map[string][]byte{state.ContentKey: part.Content}
+	if kind == kube.SecretKind {
+		content[state.FormatKey] = []byte(state.Format)
+		return &corev1.Secret{ObjectMeta: *part.DeepCopy(), Data: content}
+	}
+	return &corev1.ConfigMap{ObjectMeta: *part.DeepCopy(), Data: map[string]string{state.FormatKey: state.Format}, BinaryData: content}
+}
+
+func (r *Revisions) index(ctx context.Context, kind schema.GroupVersionKind) (map[string]string, error) {
+	if index := r.indexes[kind]; index != nil && time.Since(index.read) < indexLife {
+		return index.digests, nil
+	}
+	parts, err := r.list(ctx, kind, state.RevisionLabels(r.configMaps.owner.Instance))
+	if err != nil {
+		return nil, err
+	}
+	index := &revisionIndex{digests: map[string]string{}, read: time.Now()}
+	for _, part := range parts {
+		index.digests[part.Name] = state.DigestOfPart(&part)
+	}
+	r.indexes[kind] = index
+	return index.digests, nil
+}
+
+func (r *Revisions) list(ctx context.Context, kind schema.GroupVersionKind, labels map[string]string) ([]metav1.PartialObjectMetadata, error) {
+	list := kube.MetadataList(kind)
+	err := r.configMaps.client.List(ctx, list, client.InNamespace(r.configMaps.owner.Namespace), client.MatchingLabels(labels))
+	return list.Items, err
+}
+
+// Load reads a revision live.
+func (r *Revisions) Load(ctx context.Context, key desired.Key, entry state.Revision) (*desired.Revision, error) {
+	owner := r.configMaps.owner
+	selection := []client.ListOption{client.InNamespace(owner.Namespace), client.MatchingLabels(state.SlotLabels(owner.Instance, key, entry.Slot))}
+	var configMaps corev1.ConfigMapList
+	var secrets corev1.SecretList
+	var list client.ObjectList = &configMaps
+	if entry.Secret {
+		list = &secrets
+	}
+	if err := r.configMaps.client.List(ctx, list, selection...); err != nil {
+		return nil, fmt.Errorf("read revision %d of %s: %w", entry.Number, key, err)
+	}
+	var parts []state.Part
+	for _, cm := range configMaps.Items {
+		parts = append(parts, state.Part{ObjectMeta: cm.ObjectMeta, Content: cm.BinaryData[state.ContentKey]})
+	}
+	for _, secret := range secrets.Items {
+		parts = append(parts, state.Part{ObjectMeta: secret.ObjectMeta, Content: secret.Data[state.ContentKey]})
+	}
+	return state.Join(parts, entry.Digest)
+}
+
+// Delete removes the content of a component's revisions, for a psm that has been told to delete.
+func (r *Revisions) Delete(ctx context.Context, key desired.Key, history []state.Revision) error {
+	return r.discard(ctx, key, history, func(kind schema.GroupVersionKind, part *metav1.PartialObjectMetadata) error {
+		err := r.configMaps.client.Delete(ctx, kube.Metadata(kind, client.ObjectKeyFromObject(part)))
+		if apierrors.IsForbidden(err) {
+			return r.empty(ctx, kind, part)
+		}
+		return err
+	})
+}
+
+// Empty is Delete for any other. It leaves the objects, without content, for the component's next life.
+func (r *Revisions) Empty(ctx context.Context, key desired.Key, history []state.Revision) error {
+	return r.discard(ctx, key, history, func(kind schema.GroupVersionKind, part *metav1.PartialObjectMetadata) error {
+		return r.empty(ctx, kind, part)
+	})
+}
+
+func (r *Revisions) empty(ctx context.Context, kind schema.GroupVersionKind, part *metav1.PartialObjectMetadata) error {
+	return r.configMaps.client.Update(ctx, objectOf(kind, state.Part{
+		ObjectMeta: metav1.ObjectMeta{Namespace: part.Namespace, Name: part.Name, Labels: part.Labels},
+	}))
+}
+
+func (r *Revisions) discard(
+	ctx context.Context, key desired.Key, history []state.Revision, discard func(schema.GroupVersionKind, *metav1.PartialObjectMetadata) error,
+) error {
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	r.mu.Lock()
+	delete(r.waiting, key)
+	r.mu.Unlock()
+	if r.configMaps.readOnly() != nil {
+		return nil
+	}
+	kinds := map[schema.GroupVersionKind]bool{}
+	for _, entry := range history {
+		kinds[kindOf(entry)] = true
+	}
+	for kind := range kinds {
+		parts, err := r.list(ctx, kind, state.ComponentRevisionLabels(r.configMaps.owner.Instance, key))
+		for i := 0; i < len(parts) && err == nil; i++ {
+			err = client.IgnoreNotFound(discard(kind, &parts[i]))
+			if index := r.indexes[kind]; index != nil {
+				delete(index.digests, parts[i].Name)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("discard the stored revisions of %s: %w", key, err)
+		}
+	}
+	return nil
+}

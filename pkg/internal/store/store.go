@@ -1,0 +1,185 @@
+// Package store keeps psm's state in the cluster: records, which are written before
+// the step that depends on them; statuses, which follow in batches; the content of
+// revisions; and the pauses and requests that people leave.
+package store
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// Store is one instance's state.
+type Store struct {
+	Records   *Records
+	Statuses  *Statuses
+	Revisions *Revisions
+	Pauses    *Pauses
+
+	configMaps *configMaps
+	requests   atomic.Pointer[[]state.Request]
+	// settled is closed once the first read has succeeded.
+	settled chan struct{}
+}
+
+// Listener hears of changes. Its functions must not block.
+type Listener struct {
+	// Components gets those whose record or request has changed.
+	Components func(...desired.Key)
+	// All is for a change that may concern any.
+	All func()
+	// Membership is called when a record has come or gone other than for a manifest.
+	Membership func()
+	// Reported gets a component whose status has changed.
+	Reported func(desired.Key)
+}
+
+// New reads nothing until Start is called.
+func New(cache *watch.Cache, c *kube.Client, owner desired.Owner, writes *kube.Activity, listener Listener) *Store {
+	s := &Store{configMaps: &configMaps{client: c, owner: owner}, settled: make(chan struct{})}
+	s.Records = newRecords(s.configMaps, listener)
+	s.Statuses = newStatuses(s.configMaps, listener.Reported)
+	s.Revisions = newRevisions(s.configMaps, writes)
+	s.Pauses = newPauses(cache, c, owner.Namespace, listener.All)
+	settle := sync.OnceFunc(func() { close(s.settled) })
+	changed := func() {
+		s.Records.sync()
+		s.syncRequests(listener)
+		s.Statuses.Changed.Add(struct{}{})
+		if s.State().Usable() {
+			settle()
+		}
+	}
+	s.configMaps.mirror = watch.New(cache, watch.Kind[*corev1.ConfigMap, corev1.ConfigMap]{
+		Name: "ConfigMap", List: &corev1.ConfigMapList{}, Labels: watch.Selector(state.WithoutRevisions + "," + component.LabelInstance + "=" + owner.Instance),
+		Keep: func(cm, _ *corev1.ConfigMap) *corev1.ConfigMap {
+			cm.ManagedFields = nil
+			return cm
+		},
+	}, watch.OnAnyChange[corev1.ConfigMap](changed))
+	return s
+}
+
+// Start begins to read.
+func (s *Store) Start() {
+	s.configMaps.mirror.Use(s.configMaps.owner.Namespace)
+	s.Pauses.mirror.Use(s.configMaps.owner.Namespace)
+}
+
+// State says how far the stored state is known.
+func (s *Store) State() watch.State { return s.configMaps.mirror.State(s.configMaps.owner.Namespace) }
+
+// Load waits for the first read, since without it psm could create a CSV that has been replaced.
+// It returns what the instance last said of itself, and the parts that cannot be read.
+func (s *Store) Load(ctx context.Context) (previous state.Controller, problems []error, _ error) {
+	select {
+	case <-s.settled:
+	case <-ctx.Done():
+		return previous, nil, ctx.Err()
+	}
+	instances, problems := state.Read(s.configMaps.mirror.In(s.configMaps.owner.Namespace))
+	for _, instance := range instances {
+		previous = instance.Controller
+		s.Statuses.restore(instance.Statuses)
+		s.Records.migrate(state.Migrate(instance.Records, instance.Statuses))
+	}
+	return previous, problems, nil
+}
+
+// ReadOnly says why nothing may be stored: a later psm has written some of the state. It is nil otherwise.
+func (s *Store) ReadOnly() error { return s.configMaps.readOnly() }
+
+// Request returns the last one for a component, or nil.
+func (s *Store) Request(key desired.Key) *state.Request {
+	if requests := s.requests.Load(); requests != nil {
+		if at := slices.IndexFunc(*requests, func(r state.Request) bool { return r.Key() == key }); at >= 0 {
+			return &(*requests)[at]
+		}
+	}
+	return nil
+}
+
+func (s *Store) syncRequests(listener Listener) {
+	var requests []state.Request
+	if cm := s.configMaps.get(state.RequestsName(s.configMaps.owner.Instance)); cm != nil {
+		requests = state.RequestsOf(cm)
+	}
+	previous := s.requests.Swap(&requests)
+	for _, request := range requests {
+		if previous == nil || !slices.Contains(*previous, request) {
+			listener.Components(request.Key())
+		}
+	}
+}
+
+// Forget removes all that is stored of a component at once, for a command that runs no controller.
+func (s *Store) Forget(ctx context.Context, key desired.Key) error {
+	if err := s.Revisions.Delete(ctx, key, s.Records.Get(key).Latest.History); err != nil {
+		return err
+	}
+	s.Records.Delete(key)
+	s.Statuses.Set(key, nil)
+	if _, err := s.Records.Reconcile(ctx, state.ShardOf(key)); err != nil {
+		return err
+	}
+	_, err := s.Statuses.publish(ctx)
+	return err
+}
+
+// configMaps mirrors an instance's ConfigMaps, and writes them.
+type configMaps struct {
+	client *kube.Client
+	owner  desired.Owner
+	mirror *watch.Mirror[corev1.ConfigMap]
+}
+
+func (c *configMaps) get(name string) *corev1.ConfigMap {
+	return c.mirror.Get(desired.Key{Namespace: c.owner.Namespace, Name: name})
+}
+
+func (c *configMaps) readOnly() error {
+	for _, cm := range c.mirror.In(c.owner.Namespace) {
+		if state.IsNewer(cm) {
+			return fmt.Errorf("a later psm has written ConfigMap %s, so this one stores nothing; run that psm, or delete the ConfigMaps with the label %s=%s",
+				cm.Name, component.LabelInstance, c.owner.Instance)
+		}
+	}
+	return nil
+}
+
+// put stores cm on the condition that the live one is still seen, which is nil if there was none.
+func (c *configMaps) put(ctx context.Context, cm, seen *corev1.ConfigMap) error {
+	if err := c.readOnly(); err != nil {
+		return err
+	}
+	var err error
+	if seen == nil {
+		err = c.client.Create(ctx, cm)
+	} else {
+		labels := cm.Labels
+		seen.ObjectMeta.DeepCopyInto(&cm.ObjectMeta)
+		for key, value := range labels {
+			metav1.SetMetaDataLabel(&cm.ObjectMeta, key, value)
+		}
+		err = c.client.Update(ctx, cm)
+	}
+	if kube.IsStale(err) {
+		_ = c.mirror.Refresh(ctx, desired.Key{Namespace: cm.Namespace, Name: cm.Name}) // the watch brings it otherwise
+	}
+	if err != nil {
+		return fmt.Errorf("write ConfigMap %s/%s: %w", cm.Namespace, cm.Name, err)
+	}
+	c.mirror.Observe(cm)
+	return nil
+}

@@ -1,0 +1,76 @@
+// Package watch mirrors API objects, and feeds their changes to controllers.
+//
+// controller-runtime's cache is fixed at start, holds whole objects, and stops
+// the manager when a kind is missing or forbidden. A Mirror follows the
+// namespaces that are needed now, holds a small value for each object that
+// matters, outlives every fault, and says how far its values can be trusted.
+package watch
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+// BlindAfter is how long the last values of a failing watch are taken for the truth.
+const BlindAfter = time.Minute
+
+// Cache is what the Mirrors of one process share.
+type Cache struct {
+	client client.WithWatch
+	ctx    context.Context
+	stop   context.CancelFunc
+	// snapshot has each Mirror list once, before Use returns, and never watch.
+	snapshot   bool
+	blindAfter time.Duration
+
+	mu      sync.Mutex
+	streams map[*stream]bool
+}
+
+// NewCache returns a Cache whose Mirrors watch until ctx ends, or Stop is called.
+func NewCache(ctx context.Context, c client.WithWatch) *Cache {
+	cache := &Cache{client: c, blindAfter: BlindAfter, streams: map[*stream]bool{}}
+	cache.ctx, cache.stop = context.WithCancel(ctx)
+	return cache
+}
+
+// NewSnapshot returns a Cache for a command that looks once. Its caller needs no right to watch.
+func NewSnapshot(ctx context.Context, c client.WithWatch) *Cache {
+	cache := NewCache(ctx, c)
+	cache.snapshot = true
+	return cache
+}
+
+// Stop ends every watch. The Mirrors keep their last values.
+func (c *Cache) Stop() { c.stop() }
+
+// Blind counts, by kind, the watches that have been failing for BlindAfter. Every kind that is watched has an entry.
+func (c *Cache) Blind() map[string]int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	blind := map[string]int{}
+	for s := range c.streams {
+		blind[s.kind] += 0
+		if s.blind() {
+			blind[s.kind]++
+		}
+	}
+	return blind
+}
+
+func (c *Cache) track(s *stream) (untrack func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.streams[s] = true
+	return func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.streams, s)
+	}
+}
+
+func (c *Cache) log() logr.Logger { return logr.FromContextOrDiscard(c.ctx) }

@@ -1,0 +1,69 @@
+package watch
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+)
+
+// Source is the controller-runtime source that Handlers queue requests through. It
+// holds those that come before its controller has started. The zero value is ready.
+type Source[K comparable] struct {
+	mu    sync.Mutex
+	queue priorityqueue.PriorityQueue[K]
+	early map[K]bool
+}
+
+// Start is part of source.TypedSource.
+func (s *Source[K]) Start(_ context.Context, queue workqueue.TypedRateLimitingInterface[K]) error {
+	prioritized, ok := queue.(priorityqueue.PriorityQueue[K])
+	if !ok {
+		return fmt.Errorf("psm's controllers need a priority queue, not a %T", queue)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for key := range s.early {
+		prioritized.AddWithOpts(priorityqueue.AddOpts{Priority: new(handler.LowPriority)}, key)
+	}
+	s.queue, s.early = prioritized, nil
+	return nil
+}
+
+// Add queues keys because something about them has changed.
+func (s *Source[K]) Add(keys ...K) { s.add(priorityqueue.AddOpts{}, keys) }
+
+// AddBacklog queues keys behind every change.
+func (s *Source[K]) AddBacklog(keys ...K) {
+	s.add(priorityqueue.AddOpts{Priority: new(handler.LowPriority)}, keys)
+}
+
+// AddAfter queues keys later.
+func (s *Source[K]) AddAfter(delay time.Duration, keys ...K) {
+	s.add(priorityqueue.AddOpts{After: delay}, keys)
+}
+
+func (s *Source[K]) add(options priorityqueue.AddOpts, keys []K) {
+	if len(keys) == 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.queue != nil {
+		s.queue.AddWithOpts(options, keys...)
+		return
+	}
+	if s.early == nil {
+		s.early = map[K]bool{}
+	}
+	for _, key := range keys {
+		s.early[key] = true
+	}
+}
+
+// String names the source in controller-runtime's log, which would otherwise print its fields.
+func (*Source[K]) String() string { return "psm's mirrors" }

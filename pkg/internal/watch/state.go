@@ -1,0 +1,35 @@
+package watch
+
+// Phase says how far a Mirror's values for one namespace can be trusted.
+type Phase int
+
+// The phases. Only in Current and Retrying do the values say anything.
+const (
+	// Pending is before the first list has succeeded or failed.
+	Pending Phase = iota
+	Current
+	// Retrying is the first minute of a fault that tends to pass. The last values are the best there are.
+	Retrying
+	// NotServed is a 404 for the kind.
+	NotServed
+	// Unreadable is a refusal, a first list that failed, or a fault that has lasted for BlindAfter.
+	Unreadable
+)
+
+// State is a Phase with its cause.
+type State struct {
+	Phase Phase
+	// Err is nil in Pending and Current.
+	Err error
+}
+
+// Usable reports whether the values may be acted on.
+func (s State) Usable() bool { return s.Phase == Current || s.Phase == Retrying }
+
+// Fault is Err once it rules out using the values.
+func (s State) Fault() error {
+	if s.Usable() {
+		return nil
+	}
+	return s.Err
+}
