@@ -1,0 +1,54 @@
+package clusteroperator
+
+import (
+	"slices"
+
+	configv1 "github.com/openshift/api/config/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/state"
+)
+
+// status reports the release's version only once every component has rolled out, since the cluster's upgrade goes on from there.
+func (r *Reconciler) status(previous configv1.ClusterOperatorStatus) configv1.ClusterOperatorStatus {
+	status := configv1.ClusterOperatorStatus{
+		Versions: previous.Versions, Extension: previous.Extension,
+		RelatedObjects: []configv1.ObjectReference{{Resource: "namespaces", Name: r.Owner.Namespace}},
+	}
+	var components []state.Status
+	for _, report := range r.Statuses.All() {
+		components = append(components, report.Status)
+		status.RelatedObjects = append(status.RelatedObjects,
+			configv1.ObjectReference{Group: v1alpha1.GroupName, Resource: "clusterserviceversions", Namespace: report.Namespace, Name: report.Name})
+	}
+	summary := health.Summarize(components)
+	release := []configv1.OperandVersion{{Name: "operator", Version: r.ReleaseVersion}}
+	if summary.RolledOut {
+		status.Versions = release
+	} else if !slices.Equal(status.Versions, release) && summary.Progressing.Status != metav1.ConditionTrue {
+		summary.Progressing = health.Yes(health.RollingOut, "working towards "+r.ReleaseVersion)
+	}
+	status.Conditions = []configv1.ClusterOperatorStatusCondition{
+		condition(configv1.OperatorAvailable, summary.Available, previous),
+		condition(configv1.OperatorProgressing, summary.Progressing, previous),
+		condition(configv1.OperatorDegraded, summary.Degraded, previous),
+		condition(configv1.OperatorUpgradeable, summary.Upgradeable, previous),
+	}
+	return status
+}
+
+// condition goes by way of metav1.Condition, for apimachinery to decide the time of the last transition.
+func condition(kind configv1.ClusterStatusConditionType, v health.Verdict, previous configv1.ClusterOperatorStatus) configv1.ClusterOperatorStatusCondition {
+	var conditions []metav1.Condition
+	for _, c := range previous.Conditions {
+		conditions = append(conditions, metav1.Condition{Type: string(c.Type), Status: metav1.ConditionStatus(c.Status), LastTransitionTime: c.LastTransitionTime})
+	}
+	meta.SetStatusCondition(&conditions, metav1.Condition{Type: string(kind), Status: v.Status})
+	return configv1.ClusterOperatorStatusCondition{
+		Type: kind, Status: configv1.ConditionStatus(v.Status), Reason: string(v.Reason), Message: v.Message,
+		LastTransitionTime: meta.FindStatusCondition(conditions, string(kind)).LastTransitionTime,
+	}
+}

@@ -1,0 +1,179 @@
+package dependency
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/event"
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/observe"
+	"github.com/psm-project/psm/pkg/internal/resolve"
+	"github.com/psm-project/psm/pkg/internal/store"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+const (
+	// resolvePeriod bounds how long a change goes unseen that no watch shows: a catalog's content, or a newly served API.
+	resolvePeriod = 5 * time.Minute
+	// firstRetry and longestRetry pace a resolution whose outcome is likely to pass.
+	firstRetry, longestRetry = 2 * time.Second, 30 * time.Second
+)
+
+// Reconciler keeps a verdict on each component's dependencies, and subscribes to the missing ones if it has an Approval.
+type Reconciler struct {
+	Client     *kube.Client
+	Resolver   *Resolver
+	CSVs       *observe.CSVs
+	Components func() *desired.Components
+	Statuses   *store.Statuses
+	Events     *event.Recorder
+	Owner      desired.Owner
+	// Approval is that of the Subscriptions to create. If it is empty, none are.
+	Approval v1alpha1.Approval
+	// Resolved gets a component whose verdict has changed. It must not block.
+	Resolved func(component desired.Key)
+	// Queue is the controller's source.
+	Queue watch.Source[desired.Key]
+
+	watches
+	backoff workqueue.TypedRateLimiter[desired.Key]
+	// subscribing makes "list, then create" one step, as two components may need the same package.
+	subscribing sync.Mutex
+
+	mu sync.RWMutex
+	// dependents has, by namespace, the components that need anything. It is replaced, never changed.
+	dependents map[string][]desired.Key
+	outcomes   map[desired.Key]outcome
+}
+
+type outcome struct {
+	verdict health.Verdict
+	// awaitsSync is set when there are packages to subscribe to once the component is in sync.
+	awaitsSync bool
+}
+
+func newBackoff() workqueue.TypedRateLimiter[desired.Key] {
+	return workqueue.NewTypedItemExponentialFailureRateLimiter[desired.Key](firstRetry, longestRetry)
+}
+
+// Verdict is the DependenciesResolved condition of a component that needs anything. It is zero until that is known.
+func (r *Reconciler) Verdict(component desired.Key) health.Verdict {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.outcomes[component].verdict
+}
+
+// Reconcile resolves a component's newest manifest. A fault is part of the verdict, and so no error.
+func (r *Reconciler) Reconcile(ctx context.Context, key desired.Key) (reconcile.Result, error) {
+	components := r.Components()
+	if !needsAny(components.Component(key)) {
+		r.backoff.Forget(key)
+		r.conclude(key, outcome{})
+		return reconcile.Result{}, nil
+	}
+	if r.CSVs.State(key.Namespace).Phase == watch.Pending || r.copies.State(key.Namespace).Phase == watch.Pending {
+		return reconcile.Result{}, nil // the first list queues it again
+	}
+	next, settled := r.judge(ctx, key, components)
+	if ctx.Err() != nil {
+		return reconcile.Result{}, nil
+	}
+	r.conclude(key, next)
+	r.Reported(key) // it may have come into sync before the outcome was there to say that this matters
+	if !settled {
+		return reconcile.Result{RequeueAfter: r.backoff.When(key)}, nil
+	}
+	r.backoff.Forget(key)
+	return reconcile.Result{RequeueAfter: resolvePeriod}, nil
+}
+
+func (r *Reconciler) judge(ctx context.Context, key desired.Key, components *desired.Components) (_ outcome, settled bool) {
+	revision := components.Component(key).Newest()
+	result, err := r.resolve(ctx, revision, components)
+	if err != nil {
+		return outcome{verdict: health.Unknown(health.ResolutionFailed, err.Error())}, false
+	}
+	wanted := r.Approval != "" && len(result.Installs) > 0
+	allowed := wanted && r.inSync(key)
+	if allowed {
+		err = r.subscribe(ctx, revision.Key(), result.Installs)
+	}
+	return outcome{verdict: health.Dependencies(result, err), awaitsSync: wanted && !allowed}, err == nil && !result.Passing()
+}
+
+func (r *Reconciler) resolve(ctx context.Context, revision *desired.Revision, components *desired.Components) (resolve.Result, error) {
+	namespace := revision.CSV.Namespace
+	if err := cmp.Or(r.CSVs.State(namespace).Fault(), r.copies.State(namespace).Fault()); err != nil {
+		return resolve.Result{}, fmt.Errorf("read the CSVs in %s: %w", namespace, err)
+	}
+	var planned []*desired.Revision
+	for _, manifest := range components.In(namespace) {
+		component, _ := components.Of(manifest.Key())
+		if report, _ := r.Statuses.OfCSV(manifest.Key()); report.ReplacedBy == "" && components.Component(component).Newest() == manifest {
+			planned = append(planned, manifest)
+		}
+	}
+	live := slices.Concat(r.CSVs.In(namespace), r.copies.In(namespace))
+	return r.Resolver.Resolve(ctx, revision, Neighbours(revision, live, planned))
+}
+
+func (r *Reconciler) conclude(component desired.Key, next outcome) {
+	r.mu.Lock()
+	previous := r.outcomes[component]
+	if r.outcomes == nil {
+		r.outcomes = map[desired.Key]outcome{}
+	}
+	r.outcomes[component] = next
+	if next == (outcome{}) {
+		delete(r.outcomes, component)
+	}
+	r.mu.Unlock()
+	if previous.verdict != next.verdict {
+		r.Resolved(component)
+	}
+}
+
+// inSync reports whether this process has found a component's newest manifest in sync and not paused.
+func (r *Reconciler) inSync(component desired.Key) bool {
+	newest := r.Components().Component(component).Newest()
+	if newest == nil {
+		return false
+	}
+	report, _ := r.Statuses.OfCSV(newest.Key())
+	return report.Assessed && meta.IsStatusConditionTrue(report.Conditions, health.InSync) && !meta.IsStatusConditionTrue(report.Conditions, health.Paused)
+}
+
+func (r *Reconciler) subscribe(ctx context.Context, csv desired.Key, installs []resolve.Install) error {
+	r.subscribing.Lock()
+	defer r.subscribing.Unlock()
+	var uid types.UID
+	if live := r.CSVs.Get(csv); live != nil {
+		uid = live.UID
+	}
+	for _, install := range installs {
+		created, err := Subscribe(ctx, r.Client, csv.Namespace, install, r.Approval, r.Owner.Labels())
+		if err != nil {
+			return err
+		}
+		if created {
+			logr.FromContextOrDiscard(ctx).Info("Subscribed to a dependency",
+				"csv", csv.String(), "package", install.Package, "channel", install.Channel, "catalog", install.Catalog.String())
+			r.Events.Normal(csv, uid, event.Subscribed,
+				fmt.Sprintf("Subscribed to package %s, channel %s, from catalog %s", install.Package, install.Channel, install.Catalog))
+		}
+	}
+	return nil
+}

@@ -1,0 +1,167 @@
+package orphan
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/event"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/observe"
+	"github.com/psm-project/psm/pkg/internal/prune"
+	"github.com/psm-project/psm/pkg/internal/store"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+const (
+	// unwatchedRecheck is how often psm looks again at what no watch shows: another instance, or a CSV outside the mirror.
+	unwatchedRecheck = 10 * time.Second
+	firstRetry       = 100 * time.Millisecond
+)
+
+// Key is a cluster-scoped object of any kind.
+type Key struct{ Kind, Name string }
+
+func keyOf(o *prune.Object) Key { return Key{Kind: o.Kind, Name: o.Name} }
+
+// Reconciler deletes an object once the CSV that owns it has been gone for Grace.
+type Reconciler struct {
+	Client *kube.Client
+	CSVs   *observe.CSVs
+	Owner  desired.Owner
+	Grace  time.Duration
+	// Expected reports whether this instance is about to create a CSV, or will once its manifest can be read.
+	Expected func(csv desired.Key) bool
+	Events   *event.Recorder
+	// Deletions has the one label for the kind.
+	Deletions *prometheus.CounterVec
+	// Queue is the controller's source.
+	Queue watch.Source[Key]
+
+	mu      sync.Mutex
+	mirrors map[string]*watch.Mirror[prune.Object]
+	backoff workqueue.TypedRateLimiter[Key]
+	// inScope has every namespace that has ever been among the enforced ones.
+	enforced, inScope sets.Set[string]
+	// absences has, for each object, since when its owner has been missing.
+	absences map[Key]prune.Absences
+	// ambiguous has the objects whose incomplete labels have been logged.
+	ambiguous sets.Set[Key]
+}
+
+// Reconcile judges one object. It logs a fault itself, to say what follows from it.
+func (r *Reconciler) Reconcile(ctx context.Context, key Key) (reconcile.Result, error) {
+	r.mu.Lock()
+	mirror := r.mirrors[key.Kind]
+	r.mu.Unlock()
+	if mirror == nil {
+		return reconcile.Result{}, nil
+	}
+	object := mirror.Get(desired.Key{Name: key.Name})
+	if !r.isCandidate(ctx, key, object) {
+		r.keep(key)
+		r.backoff.Forget(key)
+		return reconcile.Result{}, nil
+	}
+	wait, err := r.untilDue(ctx, object)
+	if err != nil {
+		r.keep(key)
+		return r.retry(ctx, key, err, "Cannot tell whether an owner is gone; keeping what it owns"), nil
+	}
+	if wait == 0 {
+		if err := r.collect(ctx, object); err != nil {
+			return r.retry(ctx, key, err, "Cannot collect an object; retrying"), nil
+		}
+	}
+	r.backoff.Forget(key)
+	return reconcile.Result{RequeueAfter: wait}, nil
+}
+
+// isCandidate rules out, without a request, each object that a watch will bring back if it should ever go.
+func (r *Reconciler) isCandidate(ctx context.Context, key Key, o *prune.Object) bool {
+	r.mu.Lock()
+	if o == nil {
+		r.ambiguous.Delete(key)
+		r.mu.Unlock()
+		return false
+	}
+	inScope, enforced := r.inScope.Has(o.Owner.Namespace), r.enforced.Has(o.Owner.Namespace)
+	if o.Incomplete && (inScope || o.Owner.Namespace == "") && !r.ambiguous.Has(key) {
+		r.ambiguous.Insert(key)
+		logr.FromContextOrDiscard(ctx).Info("Keeping an object whose owner labels are incomplete, as its owner is ambiguous",
+			"kind", o.Kind, "name", o.Name, "owner", o.Owner.Name)
+	}
+	r.mu.Unlock()
+	return inScope && !o.Incomplete && (!enforced || r.CSVs.Get(o.Owner) == nil) && !r.Expected(o.Owner)
+}
+
+// untilDue returns how long to wait before looking again, and zero if the object is to go now. Only live reads can show that.
+func (r *Reconciler) untilDue(ctx context.Context, o *prune.Object) (time.Duration, error) {
+	gone, err := OwnerGone(ctx, r.Client, o.Owner)
+	if err != nil || !gone {
+		r.keep(keyOf(o))
+		return unwatchedRecheck, err
+	}
+	due, watched := r.noteAbsence(o)
+	switch wait := time.Until(due); {
+	case wait > 0 && watched:
+		return wait, nil
+	case wait > 0:
+		return min(wait, unwatchedRecheck), nil
+	}
+	elsewhere, err := store.Expected(ctx, r.Client, r.Owner.Namespace, r.Owner.Instance)
+	if err != nil || elsewhere[o.Owner] {
+		r.keep(keyOf(o))
+		return unwatchedRecheck, err
+	}
+	return 0, nil
+}
+
+// noteAbsence returns the end of an object's grace period, and whether a watch would show its owner's return before that.
+func (r *Reconciler) noteAbsence(o *prune.Object) (due time.Time, watched bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	key := keyOf(o)
+	if _, known := r.absences[key][o.Owner]; !known {
+		r.absences[key] = prune.Absences{o.Owner: time.Now()}
+	}
+	due, _ = o.Due(r.absences[key], r.Grace)
+	return due, r.enforced.Has(o.Owner.Namespace)
+}
+
+// keep ends an object's grace period, so that the next one starts from the beginning.
+func (r *Reconciler) keep(key Key) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.absences, key)
+}
+
+func (r *Reconciler) collect(ctx context.Context, o *prune.Object) error {
+	err := Delete(ctx, r.Client, o)
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return nil // the watch brings what it has become
+	}
+	if err != nil {
+		return err
+	}
+	r.Deletions.WithLabelValues(o.Kind).Inc()
+	logr.FromContextOrDiscard(ctx).Info("Deleted an object that a CSV left behind", "kind", o.Kind, "name", o.Name, "owner", o.Owner.String())
+	r.Events.Normal(o.Owner, "", event.Collected, fmt.Sprintf("Deleted %s %s, which this CSV left behind", o.Kind, o.Name))
+	return nil
+}
+
+func (r *Reconciler) retry(ctx context.Context, key Key, err error, message string) reconcile.Result {
+	if ctx.Err() == nil {
+		logr.FromContextOrDiscard(ctx).Error(err, message)
+	}
+	return reconcile.Result{RequeueAfter: r.backoff.When(key)}
+}

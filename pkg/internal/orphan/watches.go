@@ -1,0 +1,68 @@
+package orphan
+
+import (
+	"cmp"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/workqueue"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/prune"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// Start watches the metadata of the objects that name an owner. Until it is called, the Reconciler does nothing.
+func (r *Reconciler) Start(cache *watch.Cache) {
+	mirrors := map[string]*watch.Mirror[prune.Object]{}
+	for _, kind := range collectable {
+		mirrors[kind.Kind] = watch.New(cache, watch.Kind[*metav1.PartialObjectMetadata, prune.Object]{
+			Name: kind.Kind, List: kube.MetadataList(kind), Labels: watch.Selector(prune.LabelOwner),
+			Keep: func(m *metav1.PartialObjectMetadata, _ *prune.Object) *prune.Object {
+				return prune.ObjectOf(kind.Kind, m)
+			},
+			Index: func(o *prune.Object) []string { return []string{o.Owner.Namespace, o.Owner.String()} },
+		}, watch.Handlers[prune.Object]{
+			Changed:   func(before, after *prune.Object) { r.Queue.Add(keyOf(cmp.Or(after, before))) },
+			Refreshed: func(string) { r.queue(mirrors[kind.Kind].In(metav1.NamespaceNone)) },
+		})
+	}
+	r.mu.Lock()
+	r.mirrors, r.absences, r.ambiguous = mirrors, map[Key]prune.Absences{}, sets.New[Key]()
+	r.backoff = workqueue.NewTypedItemExponentialFailureRateLimiter[Key](firstRetry, unwatchedRecheck)
+	r.mu.Unlock()
+	for _, mirror := range mirrors {
+		mirror.Use(metav1.NamespaceNone)
+	}
+}
+
+// Use names the namespaces that are enforced now. One that psm has left stays in scope, since what its last CSV left behind is still to go.
+func (r *Reconciler) Use(namespaces ...string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	enforced := sets.New(namespaces...)
+	changed := enforced.SymmetricDifference(r.enforced)
+	r.enforced, r.inScope = enforced, enforced.Union(r.inScope)
+	for _, mirror := range r.mirrors {
+		r.queue(mirror.Lookup(changed.UnsortedList()...))
+	}
+}
+
+// OwnerChanged starts the grace period anew for all that a CSV owns. The CSV has come or gone, or is no longer expected.
+func (r *Reconciler) OwnerChanged(csv desired.Key) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, mirror := range r.mirrors {
+		for _, object := range mirror.Lookup(csv.String()) {
+			delete(r.absences, keyOf(object))
+			r.Queue.Add(keyOf(object))
+		}
+	}
+}
+
+func (r *Reconciler) queue(objects []*prune.Object) {
+	for _, object := range objects {
+		r.Queue.Add(keyOf(object))
+	}
+}
