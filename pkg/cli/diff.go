@@ -9,13 +9,17 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/psm-project/psm/pkg/component"
-	"github.com/psm-project/psm/pkg/internal/cluster"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/drift"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/observe"
+	"github.com/psm-project/psm/pkg/internal/openshift"
 	"github.com/psm-project/psm/pkg/internal/platform"
 	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
 func newDiff(g *globals) *cobra.Command {
@@ -52,7 +56,7 @@ type diffItem struct {
 type differ struct {
 	shape
 	cmd        *cobra.Command
-	cluster    *cluster.Cluster
+	cluster    *kube.Client
 	controller *state.Instance
 	rules      desired.IgnoreRules
 
@@ -68,12 +72,13 @@ func (d *differ) run(cmd *cobra.Command, names []string, format string) error {
 		return err
 	}
 	d.cmd, d.controller = cmd, d.adoptController(cmd, d.cluster)
-	d.readTopology = sync.OnceValues(func() (component.Topology, error) { return d.cluster.ReadTopology(ctx) })
-	d.readTLS = sync.OnceValues(func() (platform.TLS, error) { return d.cluster.ReadTLS(ctx) })
+	settings := openshift.NewSettings(watch.NewSnapshot(ctx, d.cluster), d.cluster, func() {})
+	d.readTopology = sync.OnceValues(func() (component.Topology, error) { return readOnce(settings.Topology) })
+	d.readTLS = sync.OnceValues(func() (platform.TLS, error) { return readOnce(settings.TLS) })
 	if d.rules, err = d.ignoreRules(); err != nil {
 		return err
 	}
-	picked, err := d.load(cmd, names)
+	picked, err := d.load(cmd, d.cluster, names)
 	if err != nil {
 		return err
 	}
@@ -103,9 +108,12 @@ func (d *differ) run(cmd *cobra.Command, names []string, format string) error {
 
 // compare takes the controller's steps, with a dry run in place of the write.
 func (d *differ) compare(ctx context.Context, c *desired.Revision) (*diffItem, error) {
-	csv, err := d.cluster.GetCSV(ctx, c.Key())
-	if err != nil {
-		return nil, err
+	var csv *observe.CSV
+	stored := &kube.CSV{}
+	if found, err := d.cluster.Find(ctx, c.Key(), stored); err != nil {
+		return nil, fmt.Errorf("read CSV %s: %w", c.Key(), err)
+	} else if found {
+		csv = observe.CSVOf(stored, nil, true)
 	}
 	want, err := d.build(c, csv)
 	if err != nil {
@@ -141,7 +149,7 @@ func (d *differ) compare(ctx context.Context, c *desired.Revision) (*diffItem, e
 	return item, err
 }
 
-func (d *differ) build(c *desired.Revision, live *cluster.CSV) (*v1alpha1.ClusterServiceVersion, error) {
+func (d *differ) build(c *desired.Revision, live *observe.CSV) (*v1alpha1.ClusterServiceVersion, error) {
 	facts, err := c.Platform(d.fixedTopology(), d.readTopology, d.readTLS)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", c.Key(), err)
@@ -163,10 +171,16 @@ func (d *differ) build(c *desired.Revision, live *cluster.CSV) (*v1alpha1.Cluste
 
 // preview returns what the server would make of want, or want itself if the server will not say.
 func (d *differ) preview(ctx context.Context, live *drift.Live, want *v1alpha1.ClusterServiceVersion) (*v1alpha1.ClusterServiceVersion, error) {
-	stored, err := d.cluster.Preview(ctx, live, want)
+	writer, err := d.cluster.Cached(nil)
+	if err != nil {
+		return nil, err
+	}
+	stored := live.Forced(want).DeepCopy()
+	stored.ManagedFields = nil
+	err = writer.Update(ctx, stored, client.DryRunAll)
 	switch {
 	case err == nil || apierrors.IsConflict(err):
-		return stored, err
+		return drift.AsStored(want, stored), err
 	case apierrors.IsForbidden(err):
 		d.readOnly.Do(func() {
 			warn(d.cmd, "a dry run is not allowed, so only the known defaults are applied; a webhook's changes may show as drift")

@@ -10,15 +10,18 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/psm-project/psm/pkg/internal/cluster"
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/event"
 	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/orphan"
 	"github.com/psm-project/psm/pkg/internal/prune"
+	"github.com/psm-project/psm/pkg/internal/store"
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
@@ -32,7 +35,7 @@ type gcOptions struct {
 	delete bool
 	format string
 
-	cluster  *cluster.Cluster
+	cluster  *kube.Client
 	failures []error
 }
 
@@ -102,12 +105,12 @@ func (o *gcOptions) run(cmd *cobra.Command, _ []string) error {
 
 // survey reads the objects and finds which of their owners are gone. Given earlier absences, it only confirms those.
 func (o *gcOptions) survey(ctx context.Context, earlier prune.Absences) ([]*prune.Object, prune.Absences, error) {
-	expected, err := o.cluster.Enforced(ctx, metav1.NamespaceAll, "")
+	expected, err := store.Expected(ctx, o.cluster, metav1.NamespaceAll, "")
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot tell which CSVs a psm is about to create: %w", err)
 	}
 	var objects []*prune.Object
-	objects, o.failures = o.cluster.ListOwned(ctx)
+	objects, o.failures = orphan.List(ctx, o.cluster)
 	absences, asked := prune.Absences{}, map[desired.Key]bool{}
 	for _, object := range objects {
 		since, wasGone := earlier[object.Owner]
@@ -115,7 +118,7 @@ func (o *gcOptions) survey(ctx context.Context, earlier prune.Absences) ([]*prun
 			continue
 		}
 		asked[object.Owner] = true
-		gone, err := o.cluster.CSVGone(ctx, object.Owner)
+		gone, err := orphan.OwnerGone(ctx, o.cluster, object.Owner)
 		if !wasGone {
 			since = time.Now()
 		}
@@ -130,22 +133,26 @@ func (o *gcOptions) survey(ctx context.Context, earlier prune.Absences) ([]*prun
 
 // collect deletes those of the orphans that still are after the grace period.
 func (o *gcOptions) collect(ctx context.Context, orphans []*prune.Object, absences prune.Absences) ([]gcItem, error) {
-	if !kube.Sleep(ctx, o.grace) {
+	select {
+	case <-time.After(o.grace):
+	case <-ctx.Done():
 		return nil, errors.New("interrupted; nothing was deleted")
 	}
 	objects, absences, err := o.survey(ctx, absences)
 	if err != nil {
 		return nil, err
 	}
+	events := event.NewRecorder(ctx, o.cluster, &kube.Activity{}, prometheus.NewCounter(prometheus.CounterOpts{Name: "dropped"}))
+	defer events.Flush(ctx)
 	items := []gcItem{}
 	for _, object := range prune.Plan(objects, absences, time.Now(), o.grace) {
 		if !slices.ContainsFunc(orphans, func(seen *prune.Object) bool { return seen.UID == object.UID && seen.Owner == object.Owner }) {
 			continue
 		}
-		item, err := itemOf(object), o.cluster.DeleteOwned(ctx, object)
+		item, err := itemOf(object), orphan.Delete(ctx, o.cluster, object)
 		if item.Deleted = err == nil; item.Deleted {
 			// The owner's namespace may be gone too, and the output is the record then.
-			_ = o.cluster.Record(ctx, cluster.CollectedEvent(object))
+			events.Normal(object.Owner, "", event.Collected, fmt.Sprintf("Deleted %s %s, which this CSV left behind", object.Kind, object.Name))
 		} else if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 			o.failures = append(o.failures, err)
 		}

@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/psm-project/psm/pkg/internal/cluster"
+	"github.com/psm-project/psm/pkg/internal/kube"
 )
 
 // globals are the flags of every command.
@@ -25,7 +25,7 @@ func (g *globals) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&g.context, "context", "", "kubeconfig context to use")
 }
 
-func (g *globals) connect() (*cluster.Cluster, error) {
+func (g *globals) connect() (*kube.Client, error) {
 	config, err := g.restConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("no cluster is configured; set KUBECONFIG or pass --kubeconfig")
@@ -34,7 +34,7 @@ func (g *globals) connect() (*cluster.Cluster, error) {
 		return nil, fmt.Errorf("load the kubeconfig: %w", err)
 	}
 	config.UserAgent = "psm/" + currentVersion()
-	return cluster.New(config)
+	return kube.New(config)
 }
 
 func (g *globals) restConfig() (*rest.Config, error) {

@@ -55,15 +55,7 @@ func toYAML[T any](value T) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var escaped strings.Builder
-	for _, r := range string(data) {
-		if (r >= 0x7f && r <= 0x9f) || r == 0xfeff || r == 0xfffe || r == 0xffff {
-			fmt.Fprintf(&escaped, `\u%04x`, r)
-		} else {
-			escaped.WriteRune(r)
-		}
-	}
-	data, err = yaml.JSONToYAML([]byte(escaped.String()))
+	data, err = yaml.JSONToYAML(text.JSONAsYAML(data))
 	return string(data), err
 }
 

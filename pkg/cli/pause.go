@@ -9,10 +9,12 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	authenticationv1 "k8s.io/api/authentication/v1"
 
-	"github.com/psm-project/psm/pkg/internal/cluster"
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/store"
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
@@ -22,8 +24,9 @@ const maxReason = 500
 type pauser struct {
 	*globals
 	timeout time.Duration
-	cluster *cluster.Cluster
-	key     desired.Key
+	cluster *kube.Client
+	// key is the CSV, and pausedAs the name that its pause is stored under.
+	key, pausedAs desired.Key
 }
 
 func (p *pauser) command(g *globals, cmd *cobra.Command, run func(*cobra.Command) error) *cobra.Command {
@@ -82,7 +85,10 @@ func (p *pauser) find(ctx context.Context, name string) error {
 			return true
 		}
 		if err = r.only(name); err == nil {
-			p.key = r.entries[0].Key()
+			e := r.entries[0]
+			if p.key, p.pausedAs = e.Key(), e.Key(); e.Bundle {
+				p.pausedAs = e.ComponentKey()
+			}
 		}
 		return err == nil
 	}
@@ -95,19 +101,25 @@ func (p *pauser) find(ctx context.Context, name string) error {
 }
 
 func (p *pauser) pause(cmd *cobra.Command, length time.Duration, reason string) error {
-	user, _ := p.cluster.WhoAmI(cmd.Context()) // clusters before 1.28 cannot say, which must not stop a pause
 	pause := &state.Pause{
-		ID: rand.Text(), Namespace: p.key.Namespace, Name: p.key.Name,
-		By: text.Line(cmp.Or(user, "unknown"), 200), Reason: reason, Until: time.Now().Add(length).UTC(),
+		ID: rand.Text(), Namespace: p.key.Namespace, Name: p.pausedAs.Name,
+		By: whoAmI(cmd.Context(), p.cluster), Reason: reason, Until: time.Now().Add(length).UTC(),
 	}
-	if _, err := p.cluster.SetPause(cmd.Context(), p.namespace, p.key, pause); err != nil {
+	if _, err := store.SetPause(cmd.Context(), p.cluster, p.namespace, []desired.Key{p.key, p.pausedAs}, pause); err != nil {
 		return err
 	}
 	return p.await(cmd, pause.ID, fmt.Sprintf("%s is paused until %s", p.key, pause.Until.Format(time.RFC3339)))
 }
 
+// whoAmI never fails: clusters before 1.28 cannot say, which must not stop anyone.
+func whoAmI(ctx context.Context, c *kube.Client) string {
+	review := &authenticationv1.SelfSubjectReview{}
+	_ = c.Create(ctx, review)
+	return text.Line(cmp.Or(review.Status.UserInfo.Username, "unknown"), 200)
+}
+
 func (p *pauser) resume(cmd *cobra.Command) error {
-	previous, err := p.cluster.SetPause(cmd.Context(), p.namespace, p.key, nil)
+	previous, err := store.SetPause(cmd.Context(), p.cluster, p.namespace, []desired.Key{p.key, p.pausedAs}, nil)
 	if err != nil {
 		return err
 	}

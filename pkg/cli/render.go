@@ -25,7 +25,7 @@ No cluster is asked, so --topology auto means HighlyAvailable and the embedded
 CSV gets no TLS flags. As JSON, several CSVs come as a List.`,
 		Example: "  psm render --manifests ./bundle --topology SingleReplica",
 		RunE: func(cmd *cobra.Command, names []string) error {
-			picked, err := s.load(cmd, names)
+			picked, err := s.load(cmd, nil, names)
 			if err != nil {
 				return err
 			}

@@ -7,11 +7,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/psm-project/psm/pkg/internal/cluster"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/store"
+	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
 // report is what the controllers of a namespace have stored. status, pause and resume work from it alone.
@@ -24,27 +26,23 @@ type report struct {
 }
 
 type entry struct {
-	state.Component
+	state.Status
 	instance string
 	stale    bool
 }
 
-func readReport(ctx context.Context, c *cluster.Cluster, namespace string) (*report, error) {
-	stored, err := c.ReadState(ctx, desired.Owner{Namespace: namespace})
+func readReport(ctx context.Context, c *kube.Client, namespace string) (*report, error) {
+	instances, problems, err := store.ReadInstances(ctx, c, desired.Owner{Namespace: namespace})
 	if err != nil {
 		return nil, err
 	}
-	r := &report{namespace: namespace, problems: stored.Problems}
-	for _, instance := range stored.Instances {
-		running, err := c.Running(ctx, instance.Controller)
-		if err != nil {
-			return nil, err
+	r := &report{namespace: namespace, problems: problems}
+	for _, instance := range instances {
+		if !instance.Running {
+			r.stopped = append(r.stopped, instance.Controller.Instance)
 		}
-		if !running {
-			r.stopped = append(r.stopped, instance.Instance)
-		}
-		for _, record := range instance.Components {
-			r.entries = append(r.entries, entry{record, instance.Instance, !running})
+		for _, status := range instance.Statuses {
+			r.entries = append(r.entries, entry{status, instance.Controller.Instance, !instance.Covers(status.ComponentKey())})
 		}
 	}
 	// What a stopped instance says of a CSV is history once a running one speaks of it.
@@ -61,6 +59,9 @@ func readReport(ctx context.Context, c *cluster.Cluster, namespace string) (*rep
 func (r *report) only(name string) error {
 	if len(r.entries) == 0 {
 		return fmt.Errorf("no component is named %q: %s", name, r.nothingHere())
+	}
+	if ofComponent := slices.DeleteFunc(slices.Clone(r.entries), func(e entry) bool { return !desired.Named(e.ComponentKey(), name) }); len(ofComponent) == 1 {
+		name = ofComponent[0].Key().String()
 	}
 	key, err := desired.Find(name, r.keys())
 	if err != nil {
@@ -83,13 +84,16 @@ func (r *report) nothingHere() string {
 }
 
 // followReport calls done with the report, now and whenever it may have changed, until done returns true or ctx ends.
-func followReport(ctx context.Context, c *cluster.Cluster, namespace string, done func(*report, error) bool) bool {
+func followReport(ctx context.Context, c *kube.Client, namespace string, done func(*report, error) bool) bool {
 	// A Lease expires without an event.
 	const recheck = 2 * time.Second
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	changed := make(chan struct{}, 1)
-	c.WatchState(ctx, desired.Owner{Namespace: namespace}, kube.Handlers[cluster.Version]{Refreshed: func() { signal(changed) }})
+	watch.New(watch.NewCache(ctx, c), watch.Kind[*metav1.PartialObjectMetadata, string]{
+		Name: "ConfigMap", List: kube.MetadataList(kube.ConfigMapKind), Labels: watch.Selector(state.WithoutRevisions),
+		Keep: func(cm *metav1.PartialObjectMetadata, _ *string) *string { return new(cm.ResourceVersion) },
+	}, watch.OnAnyChange[string](func() { signal(changed) })).Use(namespace)
 	for {
 		r, err := readReport(ctx, c, namespace)
 		if ctx.Err() != nil {

@@ -4,14 +4,13 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/psm-project/psm/pkg/internal/cluster"
 	"github.com/psm-project/psm/pkg/internal/dependency"
+	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/resolve"
 	"github.com/psm-project/psm/pkg/internal/state"
 )
@@ -28,8 +27,8 @@ func (o *catalogOptions) bind(cmd *cobra.Command) {
 }
 
 // resolver still lacks its Cluster.
-func (o *catalogOptions) resolver(globalNamespace string) (dependency.Resolver, error) {
-	r := dependency.Resolver{GlobalNamespace: globalNamespace, Timeout: o.timeout, Addresses: map[resolve.CatalogKey]string{}}
+func (o *catalogOptions) resolver(globalNamespace string) (*dependency.Resolver, error) {
+	r := &dependency.Resolver{GlobalNamespace: globalNamespace, Timeout: o.timeout, Addresses: map[resolve.CatalogKey]string{}}
 	for _, override := range o.addresses {
 		catalog, address, _ := strings.Cut(override, "=")
 		namespace, name, _ := strings.Cut(catalog, "/")
@@ -87,8 +86,8 @@ func (o *resolveOptions) run(cmd *cobra.Command, names []string) error {
 	if err != nil {
 		return err
 	}
-	resolver.Cluster = c
-	picked, err := o.load(cmd, names)
+	resolver.Cluster = dependency.NewCluster(c)
+	picked, err := o.load(cmd, c, names)
 	if err != nil {
 		return err
 	}
@@ -97,7 +96,7 @@ func (o *resolveOptions) run(cmd *cobra.Command, names []string) error {
 	for _, component := range picked.components {
 		var result resolve.Result
 		var err error
-		if namespace := component.CSV.Namespace; resolve.RequiresAny(component.CSV) {
+		if namespace := component.CSV.Namespace; resolve.NeedsAny(component) {
 			if neighbours[namespace] == nil {
 				neighbours[namespace], err = picked.neighbours(cmd.Context(), c, namespace, controller)
 			}
@@ -119,18 +118,19 @@ func (o *resolveOptions) run(cmd *cobra.Command, names []string) error {
 }
 
 // neighbours are a namespace's live CSVs, and the manifests that psm would create there.
-func (s *selection) neighbours(ctx context.Context, c *cluster.Cluster, namespace string, controller *state.Instance) ([]resolve.Neighbour, error) {
-	live, err := c.ListCSVs(ctx, namespace)
+func (s *selection) neighbours(ctx context.Context, c *kube.Client, namespace string, controller *state.Instance) ([]resolve.Neighbour, error) {
+	live, err := dependency.ListCSVs(ctx, c, namespace)
 	if err != nil {
 		return nil, err
 	}
 	var neighbours []resolve.Neighbour
+	replaced := map[string]bool{}
 	for _, csv := range live {
 		neighbours = append(neighbours, csv.Neighbour)
+		replaced[csv.Version.Replaces] = replaced[csv.Version.Replaces] || !csv.Copied
 	}
 	for _, m := range s.set.In(namespace) {
-		replaces := func(csv *cluster.CSV) bool { return csv.Replaces == m.CSV.Name && !csv.Copied }
-		if s.replacedBy(m.Key(), controller) == "" && !slices.ContainsFunc(live, replaces) {
+		if s.replacedBy(m.Key(), controller) == "" && !replaced[m.CSV.Name] {
 			neighbours = append(neighbours, resolve.NeighbourOf(m.CSV))
 		}
 	}

@@ -17,10 +17,10 @@ func printResolutions(out io.Writer, format string, items []resolveItem) error {
 	for _, item := range items {
 		if len(item.Dependencies) == 0 {
 			say(out, "%s/%s requires nothing", item.Namespace, item.Name)
-			continue
+		} else {
+			say(out, "%s/%s", item.Namespace, item.Name)
+			item.printBranches(out, item.Name, "", map[string]bool{item.Name: true})
 		}
-		say(out, "%s/%s", item.Namespace, item.Name)
-		item.printBranches(out, item.Name, "", map[string]bool{item.Name: true})
 		for _, warning := range item.Warnings {
 			say(out, "warning: %s", text.Line(warning, 2000))
 		}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/psm-project/psm/embed"
 	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/bundle"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/source"
 	"github.com/psm-project/psm/pkg/internal/state"
@@ -32,18 +33,23 @@ type shape struct {
 	*globals
 	flags *pflag.FlagSet
 
-	manifests, ignore                 []string
-	instance, topology                string
-	name, image, interval             string
-	globalNamespace, nodeSelectorText string
-	// storedNodeSelector comes from the controller's settings.
-	storedNodeSelector *string
+	manifests, bundles, ignore, tolerate []string
+	keepVersion, adopts, allowDowntime   bool
+	priorityClassText                    string
+	instance, topology                   string
+	name, image, interval                string
+	globalNamespace, nodeSelectorText    string
+	// storedNodeSelector and storedPriorityClass come from the controller's settings.
+	storedNodeSelector, storedPriorityClass *string
 }
 
 func (s *shape) bind(cmd *cobra.Command, g *globals) {
 	s.globals, s.flags = g, cmd.Flags()
 	s.flags.StringArrayVar(&s.manifests, "manifests", nil,
 		"file, folder or bundle with CSVs, 'embedded' for the package server, or '-' for standard input; repeatable (default embedded)")
+	s.flags.StringArrayVar(&s.bundles, "bundle", nil, "whole bundle, as a folder or oci://REFERENCE; repeatable")
+	s.flags.BoolVar(&s.adopts, "adopt", false, "take over a bundle's objects that exist with other content")
+	s.flags.BoolVar(&s.allowDowntime, "allow-downtime", false, "go on with a rollout that cannot keep a pod serving")
 	s.flags.StringVar(&s.instance, "instance", "",
 		"name of this psm among several (default 'packageserver' with the embedded CSV, else 'default')")
 	choiceFlag(cmd, &s.topology, "topology", "", "control plane topology",
@@ -55,10 +61,13 @@ func (s *shape) bind(cmd *cobra.Command, g *globals) {
 	s.flags.StringVar(&s.interval, "interval", "", "embedded CSV: how often the package server rereads catalogs, such as 5m")
 	s.flags.StringVar(&s.nodeSelectorText, "node-selector", "",
 		"embedded CSV: KEY=VALUE,... in place of Linux master nodes; empty for any node")
+	s.flags.StringVar(&s.priorityClassText, "priority-class", "", "embedded CSV: PriorityClass in place of system-cluster-critical; empty for none")
+	s.flags.StringArrayVar(&s.tolerate, "tolerate", nil, "embedded CSV: also tolerate the NoSchedule taint with this key; repeatable")
+	s.flags.BoolVar(&s.keepVersion, "keep-version", false, "embedded CSV: keep the live olm.version label and spec.version")
 }
 
 func (s *shape) embedded() bool {
-	return len(s.manifests) == 0 || slices.Contains(s.manifests, desired.EmbeddedSource)
+	return len(s.manifests)+len(s.bundles) == 0 || slices.Contains(s.manifests, desired.EmbeddedSource)
 }
 
 func (s *shape) owner() desired.Owner {
@@ -90,31 +99,60 @@ func (s *shape) nodeSelector() *string {
 	return s.storedNodeSelector
 }
 
+// priorityClass is nil when the manifest's own applies.
+func (s *shape) priorityClass() *string {
+	if s.flags.Changed("priority-class") {
+		return &s.priorityClassText
+	}
+	return s.storedPriorityClass
+}
+
+// allIgnored is --ignore with the rules that the embedded CSV's flags imply.
+func (s *shape) allIgnored() []string {
+	rules := slices.Clone(s.ignore)
+	for _, rule := range (desired.PackageServer{Name: s.name, Namespace: s.namespace, KeepVersion: s.keepVersion && s.embedded()}).IgnoreRules() {
+		if written := rule.Name + ":/" + strings.Join(rule.Pointer, "/"); !slices.Contains(rules, written) {
+			rules = append(rules, written)
+		}
+	}
+	return rules
+}
+
 // settings is what a controller stores, and adopt takes back for each flag that was not given.
 func (s *shape) settings() state.Settings {
-	settings := state.Settings{Topology: string(s.fixedTopology()), Ignore: s.ignore, GlobalNamespace: s.globalNamespace}
+	settings := state.Settings{
+		Topology: string(s.fixedTopology()), Ignore: s.allIgnored(), GlobalNamespace: s.globalNamespace, Adopt: s.adopts, AllowDowntime: s.allowDowntime,
+	}
 	if s.embedded() {
-		settings.Embedded = &state.Embedded{Name: s.name, Image: s.packageServerImage(), Interval: s.interval, NodeSelector: s.nodeSelector()}
+		settings.Embedded = &state.Embedded{
+			Name: s.name, Image: s.packageServerImage(), Interval: s.interval, NodeSelector: s.nodeSelector(),
+			PriorityClass: s.priorityClass(), Tolerate: s.tolerate, KeepVersion: s.keepVersion,
+		}
 	}
 	return settings
 }
 
 func (s *shape) adopt(controller state.Controller) {
-	unlessGiven := func(flag string, value *string, stored string) {
-		if !s.flags.Changed(flag) && stored != "" {
-			*value = stored
-		}
+	stored := controller.Settings
+	unlessGiven(s.flags, "instance", &s.instance, cmp.Or(controller.Instance, s.instance))
+	unlessGiven(s.flags, "topology", &s.topology, cmp.Or(stored.Topology, s.topology))
+	unlessGiven(s.flags, "global-namespace", &s.globalNamespace, cmp.Or(stored.GlobalNamespace, s.globalNamespace))
+	unlessGiven(s.flags, "ignore", &s.ignore, stored.Ignore)
+	unlessGiven(s.flags, "adopt", &s.adopts, stored.Adopt)
+	unlessGiven(s.flags, "allow-downtime", &s.allowDowntime, stored.AllowDowntime)
+	if embedded := stored.Embedded; embedded != nil {
+		unlessGiven(s.flags, "name", &s.name, cmp.Or(embedded.Name, s.name))
+		unlessGiven(s.flags, "interval", &s.interval, embedded.Interval)
+		unlessGiven(s.flags, "tolerate", &s.tolerate, embedded.Tolerate)
+		unlessGiven(s.flags, "keep-version", &s.keepVersion, embedded.KeepVersion)
+		s.image = cmp.Or(s.packageServerImage(), embedded.Image)
+		s.storedNodeSelector, s.storedPriorityClass = embedded.NodeSelector, embedded.PriorityClass
 	}
-	unlessGiven("instance", &s.instance, controller.Instance)
-	unlessGiven("topology", &s.topology, controller.Settings.Topology)
-	unlessGiven("global-namespace", &s.globalNamespace, controller.Settings.GlobalNamespace)
-	if !s.flags.Changed("ignore") {
-		s.ignore = controller.Settings.Ignore
-	}
-	if embedded := controller.Settings.Embedded; embedded != nil {
-		unlessGiven("name", &s.name, embedded.Name)
-		unlessGiven("interval", &s.interval, embedded.Interval)
-		s.image, s.storedNodeSelector = cmp.Or(s.packageServerImage(), embedded.Image), embedded.NodeSelector
+}
+
+func unlessGiven[T any](flags *pflag.FlagSet, name string, value *T, stored T) {
+	if !flags.Changed(name) {
+		*value = stored
 	}
 }
 
@@ -131,6 +169,12 @@ func (s *shape) loader(stdin io.Reader) (*source.Loader, error) {
 	}
 	paths := slices.DeleteFunc(slices.Clone(s.manifests), func(path string) bool { return path == stdinPath || path == desired.EmbeddedSource })
 	loader := source.NewLoader(s.namespace, paths)
+	for _, location := range s.bundles {
+		if location == "" {
+			return nil, errors.New("--bundle is empty; give a folder or oci://REFERENCE")
+		}
+		loader.AddBundle(location, bundle.Options{})
+	}
 	if slices.Contains(s.manifests, stdinPath) {
 		if stdin == nil {
 			return nil, errors.New("the controller cannot reload standard input; give --manifests a file or a folder")
@@ -150,6 +194,7 @@ func (s *shape) loader(stdin io.Reader) (*source.Loader, error) {
 func (s *shape) packageServer() (*desired.Revision, error) {
 	settings := desired.PackageServer{
 		Name: s.name, Namespace: s.namespace, Image: s.packageServerImage(), Interval: s.interval, GlobalNamespace: s.globalNamespace,
+		PriorityClass: s.priorityClass(), Tolerate: s.tolerate, KeepVersion: s.keepVersion,
 	}
 	if settings.Image == "" {
 		return nil, fmt.Errorf("the embedded CSV needs the package server's image: set %s or pass --image, or name your own CSVs with --manifests", imageVariable)
@@ -164,7 +209,7 @@ func (s *shape) packageServer() (*desired.Revision, error) {
 }
 
 func (s *shape) ignoreRules() (desired.IgnoreRules, error) {
-	rules, err := desired.ParseIgnoreRules(s.ignore)
+	rules, err := desired.ParseIgnoreRules(s.allIgnored())
 	if err != nil {
 		return nil, fmt.Errorf("--ignore: %w", err)
 	}

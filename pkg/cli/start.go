@@ -13,11 +13,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 
+	"github.com/psm-project/psm/pkg/internal/clusteroperator"
+	"github.com/psm-project/psm/pkg/internal/dependency"
 	"github.com/psm-project/psm/pkg/internal/desired"
-	"github.com/psm-project/psm/pkg/internal/engine"
+	"github.com/psm-project/psm/pkg/internal/election"
 	"github.com/psm-project/psm/pkg/internal/health"
-	"github.com/psm-project/psm/pkg/internal/prune"
+	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/source"
+	"github.com/psm-project/psm/pkg/internal/wiring"
 )
 
 type startOptions struct {
@@ -26,12 +29,25 @@ type startOptions struct {
 	logging  loggingOptions
 	catalogs catalogOptions
 
-	policy                    prune.Policy
+	rollout rolloutOptions
+
+	observe, prune            bool
 	pruneGrace, degradedAfter time.Duration
 	withoutElection           bool
 	installDependencies       bool
 	approval                  string
 	clusterOperator           string
+}
+
+// rolloutOptions are the flags that start and apply share.
+type rolloutOptions struct {
+	rollback bool
+	deadline time.Duration
+}
+
+func (o *rolloutOptions) bind(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&o.rollback, "rollback", false, "go back to the last good revision when a new one is not good within --rollout-deadline")
+	periodFlag(cmd, &o.deadline, "rollout-deadline", 10*time.Minute, "how long a new revision has to become good")
 }
 
 func newStart(g *globals) *cobra.Command {
@@ -54,10 +70,11 @@ func (o *startOptions) bind(cmd *cobra.Command, g *globals) {
 	o.serving.bind(cmd)
 	o.logging.bind(cmd)
 	o.catalogs.bind(cmd)
+	o.rollout.bind(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&o.withoutElection, "disable-leader-election", false, "run without a Lease")
-	flags.BoolVar(&o.policy.Observe, "observe", false, "report drift, and write or delete nothing but psm's own status and Events")
-	flags.BoolVar(&o.policy.Prune, "prune", false, "delete CSVs whose manifest is gone, and the cluster-scoped objects that CSVs leave behind")
+	flags.BoolVar(&o.observe, "observe", false, "report drift, and write or delete nothing but psm's own status and Events")
+	flags.BoolVar(&o.prune, "prune", false, "delete CSVs whose manifest is gone, and the cluster-scoped objects that CSVs leave behind")
 	graceFlag(cmd, &o.pruneGrace)
 	periodFlag(cmd, &o.degradedAfter, "degraded-after", health.DefaultGrace, "how long a fault lasts before a component is Degraded")
 	flags.BoolVar(&o.installDependencies, "install-dependencies", false, "subscribe to the packages that provide missing APIs")
@@ -74,55 +91,83 @@ func (o *startOptions) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	loaded := loader.Load()
-	if err := requireUsable(loaded.Set); err != nil {
-		return err
-	}
-	config, err := o.config(loaded.Set)
+	rules, err := o.ignoreRules()
 	if err != nil {
 		return err
 	}
-	c, err := o.connect()
+	config, err := o.config()
 	if err != nil {
 		return err
 	}
+	// The probes answer while the manifests load. If both fail, the manifests' fault is reported too.
 	registry := prometheus.NewRegistry()
-	config.Metrics, config.Resolver.Cluster = registry, c
-	if err := o.serving.start(ctx, c, registry); err != nil {
+	c, err := o.connect()
+	if err == nil {
+		loader.PullSecret = pullSecrets(c)
+		err = o.serving.start(ctx, c, registry)
+	}
+	loaded := loader.Load()
+	if err := errors.Join(o.checkManifests(loaded.Set), err); err != nil {
 		return err
 	}
 
 	logr.FromContextOrDiscard(ctx).Info("Starting psm", "version", currentVersion(), "instance", config.Owner.String(), "manifests", len(loaded.Set.All()))
 	warnOfTightMemoryLimit(ctx)
-	feed := followManifests(ctx, loader, loaded, config.Ignore)
-	enforce := func(ctx context.Context) error { return engine.Run(ctx, c, config, feed) }
-	if o.withoutElection {
-		return enforce(ctx)
-	}
-	return whileLeading(ctx, c, config, registry, enforce)
+	config.Metrics, config.Resolver.Cluster = registry, dependency.NewCluster(c)
+	config.Manifests = followManifests(ctx, loader, loaded, rules)
+	return o.enforce(ctx, c, config)
 }
 
-func (o *startOptions) config(set *desired.Set) (engine.Config, error) {
-	config := engine.Config{
-		Owner: o.owner(), Elected: !o.withoutElection, Settings: o.settings(), Topology: o.fixedTopology(),
-		Policy: o.policy, PruneGrace: o.pruneGrace, DegradedAfter: o.degradedAfter,
+// checkManifests lets the controller start with none if more may come without anyone changing a source.
+func (o *startOptions) checkManifests(set *desired.Set) error {
+	if err := requireUsable(set); err != nil && !set.AnyPending() && !set.Unreachable() {
+		return err
+	}
+	if o.clusterOperator == "" {
+		return nil
+	}
+	if err := clusteroperator.CheckName(o.clusterOperator, set); err != nil || os.Getenv(releaseVariable) != "" {
+		return err
+	}
+	return errors.New("--cluster-operator reports the release's version; set " + releaseVariable)
+}
+
+// enforce runs the controllers whenever this replica leads, which without a Lease is always.
+func (o *startOptions) enforce(ctx context.Context, c *kube.Client, config wiring.Config) error {
+	leading := prometheus.NewGauge(prometheus.GaugeOpts{Name: "psm_leader", Help: "1 while this replica enforces, 0 on a standby."})
+	config.Metrics.MustRegister(leading)
+	term := func(ctx context.Context) error {
+		leading.Set(1)
+		defer leading.Set(0)
+		return wiring.Run(ctx, c, config)
+	}
+	if o.withoutElection {
+		return term(ctx)
+	}
+	e, err := newElection(ctx, c, config.Owner, election.TimingsFor(topologyAtStart(ctx, c, o.fixedTopology())))
+	if err != nil {
+		return err
+	}
+	config.Holder = e.Lock.Identity()
+	return e.Run(ctx, term)
+}
+
+func (o *startOptions) config() (wiring.Config, error) {
+	config := wiring.Config{
+		Owner: o.owner(), Settings: o.settings(), Observe: o.observe, Rollback: o.rollout.rollback, Withdraw: true,
+		RolloutDeadline: o.rollout.deadline, PruneGrace: o.pruneGrace, DegradedAfter: o.degradedAfter,
 		ClusterOperator: o.clusterOperator, ReleaseVersion: os.Getenv(releaseVariable),
 	}
+	config.Settings.Prune = o.prune
 	if o.installDependencies {
 		config.Approval = v1alpha1.ApprovalAutomatic
 		if o.approval == "manual" {
 			config.Approval = v1alpha1.ApprovalManual
 		}
 	}
-	var ignoreErr, catalogErr, operatorErr error
-	config.Ignore, ignoreErr = o.ignoreRules()
-	config.Resolver, catalogErr = o.catalogs.resolver(o.globalNamespace)
-	if o.clusterOperator != "" {
-		if operatorErr = engine.CheckClusterOperator(o.clusterOperator, set); operatorErr == nil && config.ReleaseVersion == "" {
-			operatorErr = errors.New("--cluster-operator reports the release's version; set " + releaseVariable)
-		}
-	}
-	return config, errors.Join(ignoreErr, catalogErr, operatorErr)
+	var err error
+	config.Resolver, err = o.catalogs.resolver(o.globalNamespace)
+	return config, err
 }
 
 // warnOfTightMemoryLimit is for the stock Deployment, whose 5MiB keeps the garbage collector running all the time.
@@ -134,14 +179,14 @@ func warnOfTightMemoryLimit(ctx context.Context) {
 }
 
 // followManifests reloads in the background, on a standby too, which then has the last good version of a broken file.
-func followManifests(ctx context.Context, loader *source.Loader, first source.Result, rules desired.IgnoreRules) *desired.Feed {
+func followManifests(ctx context.Context, loader *source.Loader, first source.Result, rules desired.IgnoreRules) *desired.Latest[desired.Set] {
 	log := logr.FromContextOrDiscard(ctx)
 	var known []string
 	report := func(result source.Result) {
 		for _, warning := range result.Warnings {
 			log.Info("Corrected a manifest", "warning", warning)
 		}
-		problems := result.Set.Problems()
+		problems := problemsOf(result.Set)
 		for _, problem := range problems {
 			if !slices.Contains(known, problem) {
 				log.Error(errors.New(problem), "Cannot use a manifest; any earlier version of it stays in force")
@@ -151,11 +196,11 @@ func followManifests(ctx context.Context, loader *source.Loader, first source.Re
 	}
 	report(first)
 	for _, rule := range rules {
-		if !slices.ContainsFunc(first.Set.All(), func(c *desired.Revision) bool { return desired.Named(c.Key(), rule.Name) }) {
+		if !first.Set.AnyPending() && !slices.ContainsFunc(first.Set.All(), func(r *desired.Revision) bool { return isNamed(r, rule.Name) }) {
 			log.Info("An --ignore rule names no manifest; check its spelling", "name", rule.Name)
 		}
 	}
-	feed := desired.NewFeed(first.Set)
+	feed := desired.NewLatest(first.Set)
 	go loader.Watch(ctx, func(result source.Result) {
 		report(result)
 		feed.Publish(result.Set)

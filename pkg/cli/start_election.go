@@ -7,59 +7,72 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	"github.com/prometheus/client_golang/prometheus"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/utils/ptr"
 
 	"github.com/psm-project/psm/pkg/component"
-	"github.com/psm-project/psm/pkg/internal/cluster"
+	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/election"
-	"github.com/psm-project/psm/pkg/internal/engine"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/openshift"
+	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// whileLeading runs lead whenever this process holds the instance's Lease.
-func whileLeading(ctx context.Context, c *cluster.Cluster, config engine.Config, registry *prometheus.Registry, lead func(context.Context) error) error {
+// newElection prepares this process to compete for an instance's Lease, which it watches until ctx ends.
+func newElection(ctx context.Context, c *kube.Client, owner desired.Owner, timings election.Timings) (*election.Election, error) {
 	host, err := os.Hostname()
 	if err != nil {
-		return fmt.Errorf("name this replica: %w", err)
+		return nil, fmt.Errorf("name this replica: %w", err)
 	}
-	changed := make(chan struct{}, 1)
-	holders := c.WatchLease(ctx, config.Owner, func() { signal(changed) })
-	e := &election.Election{
-		Lock:    c.Lock(config.Owner, host+"_"+string(uuid.NewUUID())),
-		Timings: election.TimingsFor(topologyAtStart(ctx, c, config.Topology)),
-		Changed: changed,
-		Holder: func() (string, bool) {
-			if holder := holders.Get(config.Owner.Lease()); holder != nil {
-				return *holder, holders.Err() == nil
-			}
-			return "", holders.Err() == nil
+	leases, err := c.Leases()
+	if err != nil {
+		return nil, fmt.Errorf("create the Lease client: %w", err)
+	}
+	key, changed := desired.Key{Namespace: owner.Namespace, Name: owner.Lease()}, make(chan struct{}, 1)
+	holders := watch.New(watch.NewCache(ctx, c), watch.Kind[*coordinationv1.Lease, string]{
+		Name: "Lease", List: &coordinationv1.LeaseList{}, Fields: watch.Named(key.Name),
+		Keep: func(lease *coordinationv1.Lease, _ *string) *string {
+			return new(ptr.Deref(lease.Spec.HolderIdentity, ""))
 		},
-	}
-	leading := prometheus.NewGauge(prometheus.GaugeOpts{Name: "psm_leader", Help: "1 while this replica holds the Lease, 0 on a standby."})
-	registry.MustRegister(leading)
-	return e.Run(ctx, func(ctx context.Context) error {
-		leading.Set(1)
-		defer leading.Set(0)
-		return lead(ctx)
-	})
+	}, watch.OnAnyChange[string](func() { signal(changed) }))
+	holders.Use(key.Namespace)
+	return &election.Election{
+		Lock: &resourcelock.LeaseLock{
+			LeaseMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Client: leases,
+			LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
+		},
+		Timings: timings, Changed: changed,
+		Holder: func() (string, bool) {
+			return ptr.Deref(holders.Get(key), ""), holders.State(key.Namespace).Phase == watch.Current
+		},
+	}, nil
 }
 
 // topologyAtStart only picks the Lease's timings, so unlike for a CSV, a guess does no harm.
-func topologyAtStart(ctx context.Context, c *cluster.Cluster, topology component.Topology) component.Topology {
+func topologyAtStart(ctx context.Context, c *kube.Client, topology component.Topology) component.Topology {
 	if topology != "" {
 		return topology
 	}
 	var err error
 	_ = wait.PollUntilContextTimeout(ctx, 2*time.Second, 30*time.Second, true, func(ctx context.Context) (bool, error) {
-		topology, err = c.ReadTopology(ctx)
+		topology, err = readOnce(openshift.NewSettings(watch.NewSnapshot(ctx, c), c, func() {}).Topology)
 		return err == nil || apierrors.IsForbidden(err), nil
 	})
 	if err != nil && ctx.Err() == nil {
 		logr.FromContextOrDiscard(ctx).Info("Cannot read the topology; using a highly available cluster's Lease timings", "cause", err.Error())
 	}
 	return topology
+}
+
+// readOnce is for a Setting on a snapshot.
+func readOnce[T any](setting *openshift.Setting[T]) (T, error) {
+	setting.Follow()
+	return setting.Get()
 }
 
 // signal wakes the one reader of a channel with room for one.

@@ -9,14 +9,15 @@ import (
 	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
-	queuemetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+	runtimemetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/psm-project/psm/pkg/internal/cluster"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/openshift"
 	"github.com/psm-project/psm/pkg/internal/platform"
 	"github.com/psm-project/psm/pkg/internal/serve"
+	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
 type servingOptions struct {
@@ -35,17 +36,17 @@ func (o *servingOptions) bind(cmd *cobra.Command) {
 	flags.StringVar(&o.pprof, "pprof", "127.0.0.1:6060", "plain HTTP address for /debug/pprof/, without authentication; 0 is off")
 }
 
-func (o *servingOptions) start(ctx context.Context, c *cluster.Cluster, registry *prometheus.Registry) error {
+func (o *servingOptions) start(ctx context.Context, c *kube.Client, registry *prometheus.Registry) error {
 	tlsConfig, err := o.tlsConfig(ctx, c)
 	if err != nil {
 		return err
 	}
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	metrics := promhttp.HandlerFor(prometheus.Gatherers{registry, queuemetrics.Registry},
+	// controller-runtime's registry has the Go runtime's and the process's metrics too.
+	metrics := promhttp.HandlerFor(prometheus.Gatherers{registry, runtimemetrics.Registry},
 		promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError})
 	address, guarded := cmp.Or(o.listen, ":8080"), metrics
 	if tlsConfig != nil {
-		address, guarded = cmp.Or(o.listen, ":8443"), serve.WithToken(metrics, c.ReviewAccess)
+		address, guarded = cmp.Or(o.listen, ":8443"), serve.WithToken(metrics, serve.ReviewWith(c))
 	}
 	if err := serve.Listen(ctx, address, serve.Main(guarded), tlsConfig); err != nil {
 		return fmt.Errorf("%w; choose another address with --listen", err)
@@ -68,14 +69,15 @@ func (o *servingOptions) start(ctx context.Context, c *cluster.Cluster, registry
 }
 
 // tlsConfig is nil without a serving pair.
-func (o *servingOptions) tlsConfig(ctx context.Context, c *cluster.Cluster) (*tls.Config, error) {
+func (o *servingOptions) tlsConfig(ctx context.Context, c *kube.Client) (*tls.Config, error) {
 	switch {
 	case o.files.Cert == "" && o.files.Key == "":
 		return nil, nil
 	case o.files.Cert == "" || o.files.Key == "":
 		return nil, errors.New("--tls-cert and --tls-key go together; give both or neither")
 	}
-	profile := c.WatchTLS(ctx, func() {})
+	profile := openshift.NewSettings(watch.NewCache(ctx, c), c, func() {}).TLS
+	profile.Follow()
 	config, err := serve.TLSConfig(ctx, o.files, func() platform.TLS {
 		current, _ := profile.Get() // until it is known, Go's defaults from TLS 1.2 up apply
 		return current

@@ -11,8 +11,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/psm-project/psm/pkg/internal/cluster"
 	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/state"
 )
 
@@ -61,7 +61,7 @@ func (o *statusOptions) run(cmd *cobra.Command, names []string) error {
 	return o.show(cmd, r)
 }
 
-func (o *statusOptions) follow(cmd *cobra.Command, c *cluster.Cluster, names []string) error {
+func (o *statusOptions) follow(cmd *cobra.Command, c *kube.Client, names []string) error {
 	ctx := cmd.Context()
 	if o.wait > 0 {
 		var cancel context.CancelFunc
@@ -102,8 +102,8 @@ func (o *statusOptions) follow(cmd *cobra.Command, c *cluster.Cluster, names []s
 
 // ready leaves out what is no longer enforced. A stale report shows nothing.
 func (r *report) ready() bool {
-	enforced := slices.DeleteFunc(slices.Clone(r.entries), func(e entry) bool { return !health.Enforces(e.Component) })
-	return len(enforced) > 0 && !slices.ContainsFunc(enforced, func(e entry) bool { return e.stale || !health.Ready(e.Component) })
+	enforced := slices.DeleteFunc(slices.Clone(r.entries), func(e entry) bool { return !health.Enforces(e.Status) })
+	return len(enforced) > 0 && !slices.ContainsFunc(enforced, func(e entry) bool { return e.stale || health.Awaited(e.Status) != "" })
 }
 
 // statusItem is one component in the JSON output.
@@ -116,6 +116,10 @@ type statusItem struct {
 	ReplacedBy string             `json:"replacedBy,omitempty"`
 	Conditions []metav1.Condition `json:"conditions"`
 	Repairs    []state.Repair     `json:"repairs"`
+	Component  string             `json:"component"`
+	Version    string             `json:"version"`
+	Revision   string             `json:"revision"`
+	Phase      string             `json:"phase"`
 }
 
 func (o *statusOptions) show(cmd *cobra.Command, r *report) error {
@@ -125,7 +129,10 @@ func (o *statusOptions) show(cmd *cobra.Command, r *report) error {
 	} else {
 		var items []statusItem
 		for _, e := range r.entries {
-			items = append(items, statusItem{e.Namespace, e.Name, e.instance, e.Source, e.stale, e.ReplacedBy, orEmpty(e.Conditions), orEmpty(e.Repairs)})
+			items = append(items, statusItem{
+				e.Namespace, e.Name, e.instance, e.Source, e.stale, e.ReplacedBy, orEmpty(e.Conditions), orEmpty(e.Repairs),
+				e.ComponentKey().Name, e.Version, e.Revision, e.Phase,
+			})
 		}
 		if err := printData(&out, o.format, listOf(items)); err != nil {
 			return err

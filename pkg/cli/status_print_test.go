@@ -20,11 +20,11 @@ func withCause(message string) func(*entry) {
 }
 
 func withRepair(writer string) func(*entry) {
-	return func(e *entry) { e.AddRepair(metav1.Unix(0, 0), writer, []string{"spec.version"}) }
+	return func(e *entry) { e.AddRepair(metav1.Unix(0, 0), "", writer, []string{"spec.version"}) }
 }
 
 func reportOf(options ...func(*entry)) *report {
-	e := entry{Component: state.Component{Namespace: "olm", Name: "widget.v1", Conditions: []metav1.Condition{{Type: "InSync", Status: "True"}}}}
+	e := entry{Status: state.Status{Namespace: "olm", Name: "widget.v1", Conditions: []metav1.Condition{{Type: "InSync", Status: "True"}}}}
 	for _, option := range options {
 		option(&e)
 	}
