@@ -1,89 +1,56 @@
-// Package controller adds psm's reconciler to a controller-runtime manager, so
-// that an operator can enforce ClusterServiceVersions of its own. The psm
-// command's status, diff, pause and resume work on what it enforces.
+// Package controller adds psm's controllers to a controller-runtime manager, so
+// that an operator can enforce ClusterServiceVersions and bundles of its own.
+// The psm command's status, diff, pause, resume and rollback work on what it enforces.
 package controller
 
 import (
-	"context"
-	"errors"
+	"cmp"
 	"fmt"
 
-	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/psm-project/psm/pkg/component"
-	"github.com/psm-project/psm/pkg/internal/cluster"
 	"github.com/psm-project/psm/pkg/internal/dependency"
 	"github.com/psm-project/psm/pkg/internal/desired"
-	"github.com/psm-project/psm/pkg/internal/engine"
 	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/prune"
 	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/wiring"
 )
 
-// Options says what to enforce, and under which name.
-type Options struct {
-	// Namespace holds the status and the pauses, and the manifests that name no namespace. It is required.
-	Namespace string
-	// Instance tells this reconciler from others in the cluster. It is required, and must be a DNS label.
-	Instance string
-	// Manifests are the CSVs to enforce. At least one is required.
-	Manifests []*component.Manifest
-	// GlobalNamespace has the catalogs that every namespace resolves against. If it is empty, only local ones count.
-	GlobalNamespace string
-}
-
-// Add has the manager enforce the manifests while it leads. The reconciler
-// uses the manager's credentials, logger and metrics registry, but watches for
-// itself: it needs nothing in the manager's scheme or cache. It deletes nothing.
+// Add has the manager enforce the manifests while it leads. The controllers use the
+// manager's credentials, logger and metrics registry, but watch for themselves: they
+// need nothing in the manager's scheme or cache. They delete nothing unless an option says so.
 func Add(mgr manager.Manager, options Options) error {
-	owner := desired.Owner{Namespace: options.Namespace, Instance: options.Instance}
-	if err := owner.Validate(); err != nil {
+	if err := add(mgr, options); err != nil {
 		return fmt.Errorf("psm: %w", err)
 	}
-	set, err := setOf(options)
-	if err != nil {
-		return fmt.Errorf("psm: %w", err)
-	}
-	c, err := cluster.New(mgr.GetConfig())
-	if err != nil {
-		return fmt.Errorf("psm: %w", err)
-	}
-	config := engine.Config{
-		Owner: owner, DegradedAfter: health.DefaultGrace,
-		Settings: state.Settings{GlobalNamespace: options.GlobalNamespace},
-		Resolver: dependency.Resolver{Cluster: c, GlobalNamespace: options.GlobalNamespace, Timeout: dependency.DefaultTimeout},
-		// The label lets one process run several instances.
-		Metrics: prometheus.WrapRegistererWith(prometheus.Labels{"psm_instance": owner.String()}, metrics.Registry),
-	}
-	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-		return engine.Run(logr.NewContext(ctx, mgr.GetLogger().WithName("psm")), c, config, desired.NewFeed(set))
-	}))
+	return nil
 }
 
-func setOf(options Options) (*desired.Set, error) {
-	if len(options.Manifests) == 0 {
-		return nil, errors.New("no manifest was given")
+func add(mgr manager.Manager, o Options) error {
+	if err := o.validate(); err != nil {
+		return err
 	}
-	var components []*desired.Revision
-	for i, manifest := range options.Manifests {
-		if manifest == nil {
-			return nil, fmt.Errorf("manifest %d is nil", i)
-		}
-		csv, err := manifest.Desired()
-		if err != nil {
-			return nil, err
-		}
-		c, err := desired.New(manifest.Source(), csv, options.Namespace)
-		if err != nil {
-			return nil, err
-		}
-		components = append(components, c)
+	set, err := o.set(mgr.GetLogger().WithName("psm"))
+	if err != nil {
+		return err
 	}
-	set := desired.NewSet(components, desired.Sources{})
-	if problems := set.Problems(); len(problems) > 0 {
-		return nil, errors.New(problems[0])
+	c, err := kube.New(mgr.GetConfig())
+	if err != nil {
+		return err
 	}
-	return set, nil
+	return wiring.Add(mgr, c, wiring.Config{
+		Owner: o.owner(), Manifests: desired.NewLatest(set),
+		Settings: state.Settings{
+			Topology: string(o.Topology), Ignore: o.Ignore, GlobalNamespace: o.GlobalNamespace, Prune: o.Prune, Adopt: o.Adopt, AllowDowntime: o.AllowDowntime,
+		},
+		Observe: o.Observe, Rollback: o.Rollback, Withdraw: o.DeleteFailedSuccessor,
+		RolloutDeadline: o.RolloutDeadline, PruneGrace: cmp.Or(o.PruneGrace, prune.DefaultGrace), DegradedAfter: health.DefaultGrace,
+		Resolver: &dependency.Resolver{Cluster: dependency.NewCluster(c), GlobalNamespace: o.GlobalNamespace, Timeout: dependency.DefaultTimeout},
+		// The label lets one process run several instances.
+		Metrics: prometheus.WrapRegistererWith(prometheus.Labels{"psm_instance": o.owner().String()}, metrics.Registry),
+	})
 }

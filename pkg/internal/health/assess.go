@@ -36,7 +36,7 @@ func Assess(o *Observation, now time.Time, grace time.Duration) Assessment {
 	a.HealthMemory = o.Previous.HealthMemory
 	a.set(InSync, o.Sync)
 	a.set(Paused, paused(o.Pause))
-	if !o.Sync.Reason.Enforced() {
+	if !o.Sync.Reason.Enforced() && !o.Serving {
 		a.Faults = nil
 		return a.Assessment
 	}

@@ -98,7 +98,7 @@ func (o *Observation) faults(conditions []metav1.Condition, grace time.Duration)
 // isFault excuses drift, which only lasts while someone has paused psm or told it to observe, and what is merely unknown of the workload.
 func isFault(conditionType string, v Verdict) bool {
 	if conditionType == InSync {
-		return v.Status != metav1.ConditionTrue && v.Reason != Drifted
+		return v.Status != metav1.ConditionTrue && v.Reason != Drifted && v.Reason.Enforced()
 	}
 	return v.Status == metav1.ConditionFalse
 }

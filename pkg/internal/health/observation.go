@@ -40,6 +40,8 @@ type Observation struct {
 
 	// NoManifest is set when there is none to say what should be running.
 	NoManifest bool
+	// Serving has a CSV judged that is no longer enforced, because its successor has yet to take over.
+	Serving bool
 	// CSV is nil if there is none.
 	CSV *CSV
 	// Predecessor is the live CSV that this one replaces, and Successor the one that replaces it. Either may be nil.

@@ -49,6 +49,14 @@ func NewSettings(cache *watch.Cache, c *kube.Client, changed func()) *Settings {
 	return s
 }
 
+// Remember takes an earlier process's word that the cluster is OpenShift, and drops what has been concluded from a 404 meanwhile.
+func (s *Settings) Remember() {
+	if !s.Seen.Swap(true) {
+		s.Topology.forget()
+		s.TLS.forget()
+	}
+}
+
 func mirror[O client.Object, T any](
 	cache *watch.Cache, c *kube.Client, s *Setting[T], kind string, list client.ObjectList, valueOf func(O) T, changed func(),
 ) *watch.Mirror[T] {
@@ -101,6 +109,12 @@ func (s *Setting[T]) Get() (T, error) {
 		return current, err
 	}
 	return *s.known, nil
+}
+
+func (s *Setting[T]) forget() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.known = nil
 }
 
 // Blind says why the last value may be out of date, once that has lasted or will.

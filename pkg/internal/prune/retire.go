@@ -20,6 +20,9 @@ type Retiree struct {
 	Since time.Time
 }
 
+// DefaultGrace is how long a manifest or an owner must be gone before anything is deleted.
+const DefaultGrace = time.Minute
+
 // Policy is what the instance was told about deleting.
 type Policy struct {
 	Prune, Observe bool

@@ -85,7 +85,7 @@ func giveWay(record state.Record, l lineage) Plan {
 	case successor != "" && !serves:
 		plan = stop(GiveWay, health.Replaced, "replaced by %s, so psm no longer writes or creates it; remove its manifest, or run psm retry", successor)
 	case l.live != nil && l.live.Instance != "":
-		return stop(GiveWay, health.OtherInstance, "psm instance %s enforces this CSV; remove its manifest from one of the two", l.live.Instance)
+		return Plan{Action: GiveWay, Verdict: OtherInstance(l.live.Instance)}
 	case l.foreign != nil:
 		plan = Plan{Action: RepairCSV}
 	default:
@@ -93,6 +93,11 @@ func giveWay(record state.Record, l lineage) Plan {
 	}
 	plan.Successor = successor
 	return plan
+}
+
+// OtherInstance is the verdict on a CSV that another running psm enforces.
+func OtherInstance(instance string) health.Verdict {
+	return health.No(health.OtherInstance, "psm instance "+instance+" enforces this CSV; remove its manifest from one of the two")
 }
 
 // clearTheWay applies while another CSV must go before the revision's can be written.

@@ -190,6 +190,16 @@ func (r *Records) Reconcile(ctx context.Context, shard int) (reconcile.Result, e
 	return reconcile.Result{}, err
 }
 
+// Flush writes every record that is pending, for an instance that is stopping.
+func (r *Records) Flush(ctx context.Context) error {
+	for shard := range r.shards {
+		if _, err := r.Reconcile(ctx, shard); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (r *Records) shardChanged(s *recordShard, since *corev1.ConfigMap) bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()

@@ -1,0 +1,135 @@
+package reconciler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/psm-project/psm/pkg/internal/apply"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/event"
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/preflight"
+	"github.com/psm-project/psm/pkg/internal/rollout"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// A check reads what psm does not watch, so a refused revision is checked again after these delays.
+const firstRecheck, longestRecheck = time.Second, 20 * time.Second
+
+// refusal is the last check of an offer, if that failed.
+type refusal struct {
+	offer   *desired.Revision
+	verdict health.Verdict
+	until   time.Time
+	delay   backoff
+}
+
+// checkAdvance returns why the offer may not be put in force, or the zero Verdict once all is ready for that.
+func (r *Reconciler) checkAdvance(ctx context.Context, s *scope, to *rollout.Switch) (health.Verdict, error) {
+	last := &s.memory.refusal
+	if last.offer != s.offer {
+		*last = refusal{offer: s.offer}
+	}
+	if !s.now.Before(last.until) {
+		err := r.prepare(ctx, s, to)
+		refused, isRefusal := errors.AsType[*preflight.RefusalError](err)
+		stop, isVerdict := errors.AsType[*outOfSyncError](err)
+		switch {
+		case err == nil || undecided(err) || ctx.Err() != nil:
+			*last = refusal{}
+			return health.Verdict{}, err
+		case isVerdict:
+			return stop.Verdict, nil
+		case isRefusal:
+			last.verdict = health.No(health.RolloutHeld, refused.Message)
+		default:
+			last.verdict = health.No(health.Applying, fmt.Sprintf("cannot start with %s yet: %v", s.offer.CSV.Name, err))
+		}
+		last.until = time.Now().Add(last.delay.next(firstRecheck, longestRecheck))
+	}
+	s.recheckAt(last.until)
+	return last.verdict, nil
+}
+
+// prepare checks the offer against the cluster, and stores the content that a rollback would need.
+func (r *Reconciler) prepare(ctx context.Context, s *scope, to *rollout.Switch) error {
+	if s.bundle {
+		r.trackObjects(s, to.Record) // so that the lists run beside the check
+		if err := r.ensureNamespaces(ctx, s, s.offer); err != nil {
+			return err
+		}
+	}
+	if err := r.preflight(ctx, s, to); err != nil {
+		return err
+	}
+	return r.saveContent(ctx, s, *to.Record.Target())
+}
+
+// preflight changes nothing.
+func (r *Reconciler) preflight(ctx context.Context, s *scope, to *rollout.Switch) error {
+	candidate := &preflight.Candidate{
+		Revision: s.offer, CSV: s.offer.CSV, Record: to.Record, AllowDowntime: s.facts.Policy.AllowDowntime,
+		Live: s.live(s.offer.CSV.Name), Predecessor: s.live(to.Plan.Predecessor),
+	}
+	_, candidate.Adopt = r.policyFor(s.offer)
+	if s.bundle || candidate.Predecessor != nil {
+		if r.Cluster.Workloads.Groups.State(s.key.Namespace).Phase == watch.Pending {
+			return errWaiting
+		}
+		inputs, err := r.inputsFor(s.offer, to.Record)
+		if err != nil {
+			return err
+		}
+		if candidate.CSV, err = r.build(inputs); err != nil {
+			return err
+		}
+	}
+	return r.Cluster.Preflight.Check(ctx, candidate)
+}
+
+func (r *Reconciler) ensureNamespaces(ctx context.Context, s *scope, revision *desired.Revision) error {
+	for _, object := range revision.Objects() {
+		if object.Phase != desired.PhaseNamespace {
+			break
+		}
+		created, err := apply.EnsureNamespace(ctx, r.Cluster.Client, object.Name)
+		if err != nil {
+			return err
+		}
+		if created {
+			s.log.Info("Created a namespace", "component", s.key.String(), "name", object.Name)
+		}
+	}
+	return nil
+}
+
+// checkRollback returns what stands in the way of one, if anything.
+func (r *Reconciler) checkRollback(ctx context.Context, s *scope, to *rollout.Switch) string {
+	if to.Plan.Action == rollout.Hold || to.Plan.Action == rollout.GiveWay {
+		return to.Plan.Verdict.Message
+	}
+	revision, err := r.revisionInForce(ctx, s, to.Record)
+	if err == nil {
+		err = preflight.RunsOn(revision)
+	}
+	if err != nil {
+		s.recheckAt(s.now.Add(longestRecheck))
+		return err.Error()
+	}
+	return ""
+}
+
+func (r *Reconciler) announceRollback(s *scope, record state.Record) {
+	from, to := s.target(), record.Target()
+	s.log.Info("Rolling back", "component", s.key.String(), "from", from.Number, "to", to.Number, "cause", record.Rollback.Cause)
+	r.Events.Warning(s.csvKey(from.CSV), r.uidOf(s, from.CSV), event.RolledBack, rolledBack(record))
+}
+
+func rolledBack(record state.Record) string {
+	target := record.Target()
+	return fmt.Sprintf("rolled back to revision %d (%s) until the manifests change or someone runs psm retry %s, because %s",
+		target.Number, target.CSV, record.Name, record.Rollback.Cause)
+}

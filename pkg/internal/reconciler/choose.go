@@ -1,0 +1,167 @@
+package reconciler
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/rollout"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/store"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// chooseRevision has the record brought up to date, and leaves in the scope the one that may be acted on.
+func (r *Reconciler) chooseRevision(ctx context.Context, s *scope) error {
+	if err := r.checkOffer(s); err != nil {
+		return err
+	}
+	r.addPolicy(s)
+	choice := rollout.Choose(s.facts, s.now)
+	if choice.Switch != nil && !s.held {
+		var err error
+		if choice, err = r.admit(ctx, s); err != nil {
+			return err
+		}
+	}
+	s.recheckAt(choice.RecheckAt)
+	if choice.Refusal != (health.Verdict{}) {
+		s.refusal = choice.Refusal
+	}
+	if !r.Prune.Observe {
+		r.Store.Records.Put(choice.Record)
+	}
+	if s.held {
+		s.facts.Record = recordWhileHeld(s, choice)
+	} else {
+		r.useStored(s, r.Store.Records.Get(s.key))
+	}
+	return nil
+}
+
+// checkOffer stops at manifests from which nothing follows.
+func (r *Reconciler) checkOffer(s *scope) error {
+	switch {
+	case s.offer == nil && s.target() == nil:
+		return nothingEnforced(s)
+	case s.offer == nil:
+		return nil
+	case s.manifests.Clash(s.offer.Key()) != "":
+		return outOfSync(health.ManifestClash, "%s", s.manifests.Clash(s.offer.Key()))
+	case s.live(s.offer.CSV.Name) == nil && s.claimant(s.offer.CSV.Name) != "":
+		return &outOfSyncError{Verdict: rollout.OtherInstance(s.claimant(s.offer.CSV.Name))}
+	}
+	if from := s.component.MovedFrom; from != "" && s.target() == nil {
+		if old := r.Store.Records.Get(types.NamespacedName{Namespace: from, Name: s.key.Name}).Latest; len(old.CSVs) > 0 {
+			return outOfSync(health.RolloutHeld, "%s used to name the namespace %s, where %s is installed, and psm moves no operator; "+
+				"correct the namespace, or delete that CSV", s.offer.Source, from, old.CSVs[0].Name)
+		}
+	}
+	return nil
+}
+
+// nothingEnforced is for a source that cannot be read, of which psm has stored no revision.
+func nothingEnforced(s *scope) error {
+	if entry := s.facts.Record.CSV(s.subject()); entry != nil && entry.ReplacedBy != "" {
+		return outOfSync(health.Replaced, "replaced by %s, and its manifest cannot be read: %s", entry.ReplacedBy, s.unseen.Message)
+	}
+	if s.unseen.Reason == health.Applying {
+		return &outOfSyncError{Verdict: s.unseen}
+	}
+	return outOfSync(health.ManifestInvalid, "nothing is enforced until the manifest can be read: %s", s.unseen.Message)
+}
+
+// addPolicy completes the facts with what psm may do, and with what it remembers.
+func (r *Reconciler) addPolicy(s *scope) {
+	s.facts.Policy, _ = r.policyFor(s.offer)
+	if s.held {
+		s.facts.Policy.Rollback = false
+	} else {
+		s.facts.Request = r.Store.Request(s.key)
+	}
+	if target := s.target(); target != nil && target.Digest == s.memory.healthOf {
+		s.facts.Health = s.memory.health
+	}
+	if s.held || !s.facts.Health.Seen || s.memory.activeSince.IsZero() {
+		s.memory.activeSince = s.now
+	}
+	s.facts.ActiveSince = s.memory.activeSince
+}
+
+// admit returns the choice with its switch made, if that passes its checks, and without it otherwise.
+func (r *Reconciler) admit(ctx context.Context, s *scope) (rollout.Choice, error) {
+	if len(s.csvs) > 0 && r.Cluster.Workloads.Deployments(s.key.Namespace).Phase == watch.Pending {
+		return rollout.Choice{}, errWaiting
+	}
+	// What becomes of the revision in force depends on how it is now, and not on how it was last time.
+	if target := s.target(); target != nil && target.Outcome == state.RollingOut && !r.measure(s) {
+		return rollout.Choice{}, errWaiting
+	}
+	choice := rollout.Choose(s.facts, s.now)
+	if choice.Switch != nil && !choice.Switch.Back {
+		refusal, err := r.checkAdvance(ctx, s, choice.Switch)
+		if err != nil || refusal == (health.Verdict{}) {
+			return made(choice), err
+		}
+		s.refusal, s.facts.Refused = refusal, true
+		choice = rollout.Choose(s.facts, s.now)
+	}
+	if choice.Switch == nil {
+		return choice, nil
+	}
+	switch obstacle := r.checkRollback(ctx, s, choice.Switch); {
+	case obstacle == "":
+		r.announceRollback(s, choice.Switch.Record)
+		return made(choice), nil
+	case choice.Switch.Requested:
+		choice.Record.Refusal = obstacle
+	default:
+		s.refusal = health.No(health.RolloutHeld, fmt.Sprintf("revision %d is not good, and psm does not roll it back: %s", s.target().Number, obstacle))
+	}
+	return choice, nil
+}
+
+func made(choice rollout.Choice) rollout.Choice { return rollout.Choice{Record: choice.Switch.Record} }
+
+// recordWhileHeld returns the record to compare the cluster with. The offer counts at once where it would replace no other version.
+func recordWhileHeld(s *scope, choice rollout.Choice) state.Record {
+	target := choice.Record.Target()
+	switch {
+	case choice.Switch == nil:
+	case target == nil || (!s.bundle && target.CSV == s.offer.CSV.Name):
+		return choice.Switch.Record
+	default:
+		s.refusal = health.No(health.Drifted, fmt.Sprintf("the manifests have a new revision of %s, which waits until psm may write", s.offer.CSV.Name))
+	}
+	return choice.Record
+}
+
+// useStored has psm act on the stored record, so that no crash can lose a step. A repair therefore never waits for the next one.
+func (r *Reconciler) useStored(s *scope, entry store.Entry) {
+	s.facts.Record = entry.Stored
+	if !entry.Pending || entry.Latest.InForce == entry.Stored.InForce {
+		return
+	}
+	switch {
+	case r.mayGoUnrecorded(s, entry):
+		s.facts.Record, s.facts.Policy.Withdraw = entry.Latest, false
+	case entry.Err != nil:
+		s.refusal = health.No(health.WriteFailed, "psm takes no step that it cannot record: "+entry.Err.Error())
+	default:
+		s.recording = true
+	}
+}
+
+// mayGoUnrecorded holds for the writes of a lone CSV that no deletion and no rollback will depend on.
+func (r *Reconciler) mayGoUnrecorded(s *scope, entry store.Entry) bool {
+	target := entry.Latest.Target()
+	switch {
+	case s.offer == nil || s.bundle || target == nil || target.Digest != s.offer.Digest():
+		return false
+	case entry.Err != nil && r.Store.ReadOnly() != nil:
+		return true
+	}
+	return !s.facts.Policy.Rollback && (s.offer.Permanent || (entry.Err != nil && s.live(target.CSV) != nil))
+}

@@ -1,0 +1,81 @@
+package reconciler
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/observe"
+	"github.com/psm-project/psm/pkg/internal/store"
+)
+
+// claim is another instance's mark on a CSV.
+type claim struct {
+	by            desired.Owner
+	since, readAt time.Time
+	// standing is set while psm gives way. It outlasts the labels and the CSV, so that removing either hands nothing over.
+	standing bool
+}
+
+// observeClaims finds out which of the CSVs a running instance other than this one enforces.
+func (r *Reconciler) observeClaims(ctx context.Context, s *scope) error {
+	if r.Prune.Observe {
+		return nil
+	}
+	for name, c := range s.memory.claims {
+		if live := s.live(name); (live == nil && !s.names(name)) || (!c.standing && !isLabelledBy(live, c.by)) {
+			delete(s.memory.claims, name)
+		}
+	}
+	for _, csv := range s.csvs {
+		switch owner, labelled := desired.OwnerOf(csv.Labels); {
+		case csv.Copied || !labelled:
+		case owner == r.Owner:
+			delete(s.memory.claims, csv.Name)
+		case entryOf(&s.memory.claims, csv.Name).by != owner:
+			*s.memory.claims[csv.Name] = claim{by: owner, since: s.now}
+		}
+	}
+	for name, c := range s.memory.claims {
+		if err := r.readClaim(ctx, s, name, c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Reconciler) readClaim(ctx context.Context, s *scope, csv string, c *claim) error {
+	if !s.now.Before(c.readAt.Add(unwatchedRecheck)) {
+		answer, err := store.ReadClaim(ctx, r.Cluster.Client, c.by, s.csvKey(csv))
+		if err != nil {
+			return &outOfSyncError{health.Unknown(health.ClusterUnreadable, fmt.Sprintf(
+				"cannot tell whether psm instance %s, which the labels of %s name, is running; if it is not, remove the label %s: %v",
+				c.by, csv, component.LabelInstance, err)), err}
+		}
+		c.readAt = s.now
+		c.standing = answer == store.Claimed || (answer == store.Unreported && s.now.Sub(c.since) < 2*unwatchedRecheck)
+	}
+	if c.standing {
+		s.recheckAt(c.readAt.Add(unwatchedRecheck))
+	}
+	return nil
+}
+
+// claimant names the other instance that enforces a CSV, if any.
+func (s *scope) claimant(csv string) string {
+	if c := s.memory.claims[csv]; c != nil && c.standing {
+		return c.by.String()
+	}
+	return ""
+}
+
+func isLabelledBy(csv *observe.CSV, owner desired.Owner) bool {
+	if csv == nil {
+		return false
+	}
+	labelled, _ := desired.OwnerOf(csv.Labels)
+	return labelled == owner
+}

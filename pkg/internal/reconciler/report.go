@@ -1,0 +1,178 @@
+package reconciler
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/store"
+	"github.com/psm-project/psm/pkg/internal/text"
+)
+
+// report turns what a Reconcile found into the component's statuses. It sends no request.
+func (r *Reconciler) report(s *scope, err error) {
+	verdicts := r.verdicts(s, err)
+	if verdicts == nil {
+		return
+	}
+	if !s.forgotten {
+		r.trackHealth(s)
+	}
+	names := slices.Sorted(maps.Keys(verdicts))
+	observations := make([]*health.Observation, len(names))
+	var suspects []types.UID
+	for i, name := range names {
+		observations[i] = r.observeHealth(s, s.report(name), verdicts[name])
+		suspects = append(suspects, observations[i].Suspects()...)
+	}
+	r.Cluster.Warnings.Track(s.key, suspects)
+	var reports []store.Report
+	for i, name := range names {
+		r.assess(s, s.report(name), observations[i])
+		reports = append(reports, *s.report(name))
+	}
+	r.publish(s, reports)
+}
+
+// verdicts returns InSync for each status that the component is to have, or nil if those are to stay as they are.
+func (r *Reconciler) verdicts(s *scope, err error) map[string]health.Verdict {
+	verdicts := map[string]health.Verdict{}
+	if s.forgotten {
+		return verdicts
+	}
+	maps.Copy(verdicts, s.others)
+	if s.others == nil {
+		for name, report := range s.reports {
+			if verdict := health.VerdictOf(report.Conditions, health.InSync); !verdict.Reason.Enforced() {
+				verdicts[name] = verdict
+			}
+		}
+	}
+	if s.wanted() || s.others == nil {
+		verdict := r.syncVerdict(s, err)
+		if verdict == (health.Verdict{}) || (s.recording && s.revision == nil) {
+			return nil
+		}
+		r.logVerdict(s, verdict)
+		s.memory.verdict, verdicts[s.subject()] = verdict, verdict
+		if s.offer != nil && s.offer.CSV.Name != s.subject() && !s.recording {
+			verdicts[s.offer.CSV.Name] = cmp.Or(s.refusal, offerVerdict(s), health.No(health.Applying, "waiting for "+s.subject()))
+		}
+	}
+	if s.bundle && len(verdicts) > 0 {
+		return map[string]health.Verdict{s.subject(): cmp.Or(verdicts[s.subject()], verdicts[slices.Max(slices.Collect(maps.Keys(verdicts)))])}
+	}
+	return verdicts
+}
+
+func (r *Reconciler) logVerdict(s *scope, verdict health.Verdict) {
+	if verdict != s.memory.verdict && verdict.Status != metav1.ConditionTrue {
+		s.log.Info("The CSV is not in sync", "csv", s.csvKey(s.subject()).String(), "reason", verdict.Reason, "detail", verdict.Message)
+	}
+}
+
+// assess brings one status up to date.
+func (r *Reconciler) assess(s *scope, report *store.Report, o *health.Observation) {
+	if suspects := o.Suspects(); len(suspects) > 0 {
+		o.Events, o.Unread.Events = r.Cluster.Warnings.About(s.key.Namespace, suspects)
+	}
+	assessment := health.Assess(o, s.now, r.DegradedAfter)
+	if assessment.Recheck > 0 {
+		s.recheckAt(s.now.Add(assessment.Recheck))
+	}
+	r.announceTransitions(s, report, assessment.Conditions)
+	report.Conditions, report.HealthMemory, report.Assessed = assessment.Conditions, assessment.HealthMemory, !o.Unread.WorkloadsPending
+	r.describe(s, report, o.Sync)
+	if s.revision != nil && report.Name == s.subject() && report.Assessed && r.noteHealth(s, report, report.Conditions) {
+		if s.target().Outcome == state.RollingOut || len(s.obsolete(s.facts.Record)) > 0 {
+			s.recheckAt(s.now) // for the record to take it in
+		}
+	}
+}
+
+// describe fills in all but the conditions.
+func (r *Reconciler) describe(s *scope, report *store.Report, sync health.Verdict) {
+	report.Component, report.Bundle, report.PauseID, report.Phase, report.Offered, report.Rival = s.key.Name, s.bundle, "", "", "", ""
+	if s.pause != nil {
+		report.PauseID = s.pause.ID
+	}
+	if s.offer != nil {
+		report.Offered = s.offer.Digest()
+	}
+	if report.Name == s.subject() {
+		report.Rival = s.rival
+	}
+	live := r.Cluster.CSVs.Get(report.Key())
+	if live != nil && !live.Copied {
+		report.Phase, report.Version = string(live.Status.Phase), live.Version.Number
+	} else if report.Name != s.subject() || !sync.Reason.Enforced() {
+		report.Applied, report.UID, report.BundleUID, report.Revision = "", "", "", "" // creating it again would be no repair
+	}
+	if manifest := s.manifestOf(report.Name); manifest != nil {
+		report.Source, report.Version = text.Line(manifest.Source, state.MaxMessage), manifest.CSV.Spec.Version.String()
+		report.Permanent, report.Image = report.Permanent || manifest.Permanent, ""
+		if manifest.Bundle != nil {
+			report.Image = manifest.Bundle.Image
+		}
+	} else if report.Source == "" {
+		report.Source = text.Line(s.source(), state.MaxMessage)
+	}
+	report.ReplacedBy = r.successorOf(s, report, sync)
+}
+
+func (r *Reconciler) successorOf(s *scope, report *store.Report, sync health.Verdict) string {
+	if entry := r.Store.Records.Get(s.key).Latest.CSV(report.Name); entry != nil && entry.ReplacedBy != "" {
+		return entry.ReplacedBy
+	}
+	switch {
+	case sync.Reason != health.Replaced:
+		return ""
+	case s.offer != nil && s.offer.CSV.Name != report.Name:
+		return s.offer.CSV.Name
+	}
+	return cmp.Or(s.plan.Successor, report.ReplacedBy)
+}
+
+func (r *Reconciler) announceTransitions(s *scope, report *store.Report, conditions []metav1.Condition) {
+	for _, c := range conditions {
+		if old := meta.FindStatusCondition(report.Conditions, c.Type); old == nil || old.Status == c.Status {
+			continue
+		}
+		s.log.Info("A condition changed", "csv", report.Key().String(), "condition", c.Type, "status", c.Status, "reason", c.Reason, "detail", c.Message)
+		record := r.Events.Normal
+		if health.Troubled(c) {
+			record = r.Events.Warning
+		}
+		message := strings.TrimSuffix(fmt.Sprintf("%s is now %s (%s): %s", c.Type, c.Status, c.Reason, c.Message), ": ")
+		record(report.Key(), r.uidOf(s, report.Name), c.Type+"Changed", message)
+	}
+}
+
+func (r *Reconciler) publish(s *scope, reports []store.Report) {
+	previous := r.Store.Statuses.Of(s.key)
+	r.Store.Statuses.Set(s.key, reports)
+	for _, old := range previous {
+		kept := slices.ContainsFunc(reports, func(now store.Report) bool { return now.Name == old.Name && health.Enforces(now.Status) })
+		if !kept && health.Enforces(old.Status) {
+			r.Listener.Released(old.Key())
+		}
+	}
+	switch {
+	case s.forgotten && len(previous) > 0:
+		r.Listener.Forgotten()
+	case r.Listener.Judged != nil && !slices.ContainsFunc(reports, func(report store.Report) bool { return !report.Assessed }):
+		statuses := make([]state.Status, len(reports))
+		for i, report := range reports {
+			statuses[i] = report.Status
+		}
+		r.Listener.Judged(s.key, statuses)
+	}
+}

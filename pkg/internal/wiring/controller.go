@@ -1,0 +1,71 @@
+package wiring
+
+import (
+	"context"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// A failed Reconcile is retried after these delays.
+const firstRetry, longestRetry = 5 * time.Millisecond, 30 * time.Second
+
+func addController[K comparable](mgr manager.Manager, i *instance, name string, workers int, source *watch.Source[K], r reconcile.TypedReconciler[K]) error {
+	errorLog := logr.New(&errorsOnce{LogSink: i.log.WithValues("controller", name).GetSink(), logged: cache.NewLRUExpireCache(rememberedErrors)})
+	c, err := controller.NewTyped(name, mgr, controller.TypedOptions[K]{
+		MaxConcurrentReconciles: workers,
+		UsePriorityQueue:        new(true),
+		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstRetry, longestRetry),
+		// A process may run several instances, and one for each term.
+		SkipNameValidation: new(true),
+		LogConstructor:     func(*K) logr.Logger { return errorLog },
+		Reconciler: reconcile.TypedFunc[K](func(ctx context.Context, key K) (reconcile.Result, error) {
+			i.reconciling.RLock()
+			defer i.reconciling.RUnlock()
+			if ctx.Err() != nil {
+				return reconcile.Result{}, nil
+			}
+			result, err := r.Reconcile(logr.NewContext(ctx, i.log), key)
+			if ctx.Err() != nil {
+				return reconcile.Result{}, nil // being stopped is no error
+			}
+			return result, err
+		}),
+	})
+	if err != nil {
+		return err
+	}
+	return c.Watch(source)
+}
+
+const (
+	rememberedErrors = 4096
+	errorRepeat      = 10 * time.Minute
+)
+
+// errorsOnce is the log of controller-runtime's own lines. It has an error once in a while, however often that is retried, and nothing else.
+type errorsOnce struct {
+	logr.LogSink
+	logged *cache.LRUExpireCache
+}
+
+func (*errorsOnce) Init(logr.RuntimeInfo)            {}
+func (*errorsOnce) Enabled(int) bool                 { return false }
+func (e *errorsOnce) WithValues(...any) logr.LogSink { return e }
+
+func (e *errorsOnce) Error(err error, message string, keysAndValues ...any) {
+	if err == nil || e.LogSink == nil {
+		return
+	}
+	if _, repeated := e.logged.Get(err.Error()); !repeated {
+		e.logged.Add(err.Error(), true, errorRepeat)
+		e.LogSink.Error(err, message, keysAndValues...)
+	}
+}

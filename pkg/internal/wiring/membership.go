@@ -1,0 +1,159 @@
+package wiring
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/text"
+)
+
+const (
+	// membershipRest gathers the ends of many components into one pass over the rest.
+	membershipRest = 200 * time.Millisecond
+	listedProblems = 5
+)
+
+// followManifests tells the controllers which components there are, until ctx ends.
+func (i *instance) followManifests(ctx context.Context) {
+	i.store.Start()
+	for i.config.Manifests.Get() == nil {
+		select {
+		case <-i.config.Manifests.Changed():
+		case <-ctx.Done():
+			return
+		}
+	}
+	// The first lists run beside that of the stored state.
+	set := i.config.Manifests.Get()
+	i.manifests.Store(desired.Gather(set, nil))
+	i.reconciler.Cluster.Use(set, i.config.Settings.Topology != "", set.Namespaces())
+	if !i.load(ctx) {
+		return
+	}
+	for ctx.Err() == nil {
+		i.use(i.config.Manifests.Get())
+		select {
+		case <-i.config.Manifests.Changed():
+		case <-i.membership:
+			select {
+			case <-time.After(membershipRest):
+			case <-ctx.Done():
+			}
+		case <-ctx.Done():
+		}
+	}
+}
+
+// load reads the stored state, and returns false if ctx ends first.
+func (i *instance) load(ctx context.Context) bool {
+	previous, problems, err := i.store.Load(ctx)
+	if err != nil {
+		return false
+	}
+	for _, problem := range problems {
+		i.log.Error(problem, "Going on without part of the stored state")
+	}
+	if previous.OpenShift {
+		i.reconciler.Cluster.OpenShift.Remember()
+	}
+	if i.config.Settings.Prune && !i.config.Observe && !i.config.Only {
+		i.orphans.Start(i.cache)
+	}
+	if i.config.ClusterOperator != "" {
+		i.operator.Start(i.cache)
+	}
+	return true
+}
+
+// use puts a set of manifests in force, beside the components that only the stored state has.
+func (i *instance) use(set *desired.Set) {
+	var known []desired.Known
+	for _, record := range i.store.Records.All() {
+		known = append(known, record.Known())
+	}
+	components, previous := desired.Gather(set, known), i.components.Load()
+	keys := components.Keys()
+	if !i.config.Only {
+		for _, k := range known {
+			keys = append(keys, k.Key)
+		}
+		keys = slices.Compact(slices.SortedFunc(slices.Values(append(keys, i.store.Statuses.Components()...)), desired.CompareKeys))
+	}
+	var namespaces []string
+	for _, key := range keys {
+		namespaces = append(namespaces, key.Namespace)
+	}
+	namespaces = slices.Compact(namespaces)
+
+	i.manifests.Store(components)
+	i.reconciler.Cluster.Use(set, i.config.Settings.Topology != "", namespaces)
+	i.components.Store(components)
+	i.store.Statuses.Await(keys)
+	i.dependencies.Use(components)
+	i.orphans.Use(namespaces...)
+	for _, key := range keys {
+		if previous != nil && previous.Component(key).Newest() != components.Component(key).Newest() {
+			i.queue.Add(key)
+		} else {
+			i.queue.AddBacklog(key)
+		}
+	}
+}
+
+func (i *instance) membershipChanged() {
+	select {
+	case i.membership <- struct{}{}:
+	default:
+	}
+}
+
+func (i *instance) queueAll() {
+	if components := i.components.Load(); components != nil {
+		i.queue.AddBacklog(slices.Concat(components.Keys(), i.store.Statuses.Components())...)
+	}
+}
+
+// enforces reports whether the manifests or a record have a CSV.
+func (i *instance) enforces(csv desired.Key) bool {
+	_, recorded := i.store.Records.Holder(csv)
+	manifests := i.manifests.Load()
+	return recorded || (manifests != nil && manifests.Get(csv) != nil)
+}
+
+// expects reports whether the instance is about to create a CSV, or will once its manifest can be read.
+func (i *instance) expects(csv desired.Key) bool {
+	if report, found := i.store.Statuses.OfCSV(csv); found && report.Assessed {
+		return health.Enforces(report.Status)
+	}
+	return i.enforces(csv)
+}
+
+// describe returns what the instance says of itself, and false until it has read its state.
+func (i *instance) describe() (state.Controller, bool) {
+	components := i.components.Load()
+	if components == nil {
+		return state.Controller{}, false
+	}
+	config := i.config
+	controller := state.Controller{
+		Namespace: config.Owner.Namespace, Instance: config.Owner.Instance, Holder: config.Holder, Observe: config.Observe, Settings: config.Settings,
+		Starting: components.AnyPending(), OpenShift: i.reconciler.Cluster.OpenShift.Seen.Load(),
+	}
+	if config.Holder != "" {
+		controller.Lease = config.Owner.Lease()
+	}
+	problems := components.Problems()
+	for _, problem := range problems[:min(len(problems), listedProblems)] {
+		controller.Problems = append(controller.Problems, text.Line(problem, state.MaxMessage))
+	}
+	if config.Only {
+		for _, key := range components.Keys() {
+			controller.Only = append(controller.Only, key.String())
+		}
+	}
+	return controller, true
+}

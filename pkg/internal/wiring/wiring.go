@@ -1,0 +1,190 @@
+// Package wiring puts psm's controllers on a manager. `psm start`, `psm apply` and the library all go through Add.
+package wiring
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/clusteroperator"
+	"github.com/psm-project/psm/pkg/internal/dependency"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/event"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/observe"
+	"github.com/psm-project/psm/pkg/internal/orphan"
+	"github.com/psm-project/psm/pkg/internal/prune"
+	"github.com/psm-project/psm/pkg/internal/reconciler"
+	"github.com/psm-project/psm/pkg/internal/rollout"
+	"github.com/psm-project/psm/pkg/internal/store"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+const (
+	// componentWorkers is how many components may have a write in flight. More only queue up in the API server.
+	componentWorkers = 8
+	resolveWorkers   = 4
+	// lastWrites is how long a stopping leader spends on its last Events and status, while the standby waits.
+	lastWrites = time.Second
+)
+
+// instance is the controllers of one psm instance, and what they share.
+type instance struct {
+	config Config
+	log    logr.Logger
+	// stop ends the watches and the recorder.
+	stop context.CancelFunc
+	// deposed reports whether the Lease has been lost, after which nothing more may be written.
+	deposed func() bool
+
+	cache   *watch.Cache
+	store   *store.Store
+	metrics *metrics
+	queue   watch.Source[desired.Key]
+
+	reconciler   *reconciler.Reconciler
+	dependencies *dependency.Reconciler
+	orphans      *orphan.Reconciler
+	operator     *clusteroperator.Reconciler
+	publisher    *store.Publisher
+
+	// manifests is set as soon as those have been read, and components once the stored state has too.
+	manifests, components atomic.Pointer[desired.Components]
+	// membership signals that a record or a status has come or gone without a manifest.
+	membership chan struct{}
+	// reconciling is read-locked by every Reconcile.
+	reconciling sync.RWMutex
+}
+
+// Add has a manager run an instance while it leads. It sends no request.
+func Add(mgr manager.Manager, c *kube.Client, config Config) error {
+	return add(mgr, c, config, mgr.GetLogger().WithName("psm"), func() bool { return false })
+}
+
+func add(mgr manager.Manager, c *kube.Client, config Config, log logr.Logger, deposed func() bool) error {
+	i := &instance{config: config, log: log, deposed: deposed, membership: make(chan struct{}, 1)}
+	ctx, stop := context.WithCancel(logr.NewContext(context.Background(), i.log))
+	i.stop = stop
+	if err := i.connect(ctx, c); err != nil {
+		stop()
+		return err
+	}
+	err := errors.Join(
+		addController(mgr, i, "psm-enforce", componentWorkers, &i.queue, i.reconciler),
+		addController(mgr, i, "psm-resolve", resolveWorkers, &i.dependencies.Queue, i.dependencies),
+		addController(mgr, i, "psm-collect", 1, &i.orphans.Queue, i.orphans),
+		addController(mgr, i, "psm-report", 1, &i.store.Statuses.Changed, i.publisher),
+		addController(mgr, i, "psm-record", 2, &i.store.Records.Dirty, i.store.Records),
+		addController(mgr, i, "psm-history", 1, &i.store.Revisions.Unsaved, i.store.Revisions),
+		addController(mgr, i, "psm-pauses", 1, &i.store.Pauses.Changed, i.store.Pauses),
+		addController(mgr, i, "psm-warnings", 1, &i.reconciler.Cluster.Warnings.Unread, i.reconciler.Cluster.Warnings),
+		mgr.Add(manager.RunnableFunc(i.run)),
+	)
+	if config.ClusterOperator != "" {
+		err = errors.Join(err, addController(mgr, i, "psm-clusteroperator", 1, &i.operator.Queue, i.operator))
+	}
+	if err != nil {
+		stop()
+		return fmt.Errorf("add psm's controllers: %w", err)
+	}
+	return nil
+}
+
+// connect makes the reconcilers, and has each hear of what concerns it.
+func (i *instance) connect(ctx context.Context, c *kube.Client) error {
+	config, writes := i.config, &kube.Activity{}
+	options, err := config.reconcilerOptions()
+	if err != nil {
+		return err
+	}
+	i.cache = watch.NewCache(ctx, c)
+	i.store = store.New(i.cache, c, config.Owner, writes, store.Listener{
+		Components: i.queue.Add, All: i.queueAll, Membership: i.membershipChanged, Reported: i.reported,
+	})
+	cluster, err := reconciler.NewCluster(i.cache, c, reconciler.ClusterOptions{
+		Owner: config.Owner, Enforced: i.enforces, Queue: &i.queue, QueueAll: i.queueAll, Writes: writes,
+		CSVListener: watch.Handlers[observe.CSV]{Changed: i.csvChanged, Refreshed: func(namespace string) { i.dependencies.CSVsRefreshed(namespace) }},
+	})
+	if err != nil {
+		return err
+	}
+	i.metrics = newMetrics(i.store.Statuses, i.cache)
+	events := event.NewRecorder(ctx, c, writes, i.metrics.droppedEvents)
+	i.dependencies = &dependency.Reconciler{
+		Client: c, Resolver: config.Resolver, CSVs: cluster.CSVs, Components: i.components.Load, Statuses: i.store.Statuses, Events: events,
+		Owner: config.Owner, Resolved: func(key desired.Key) { i.queue.AddBacklog(key) },
+	}
+	if !config.Observe {
+		i.dependencies.Approval = config.Approval
+	}
+	i.dependencies.Start(i.cache)
+	i.orphans = &orphan.Reconciler{
+		Client: c, CSVs: cluster.CSVs, Owner: config.Owner, Grace: config.PruneGrace, Expected: i.expects, Events: events, Deletions: i.metrics.deletions,
+	}
+	i.operator = &clusteroperator.Reconciler{
+		Client: c, Name: config.ClusterOperator, ReleaseVersion: config.ReleaseVersion, Owner: config.Owner,
+		Statuses: i.store.Statuses, Components: i.components.Load, Writes: writes,
+	}
+	i.publisher = &store.Publisher{Store: i.store, Describe: i.describe, Writes: writes}
+	i.reconciler = &reconciler.Reconciler{
+		Options: options, Components: i.components.Load, Cluster: cluster, Store: i.store, Events: events, Deletions: i.metrics.deletions,
+		Dependencies: i.dependencies.Verdict, Queue: &i.queue,
+		Listener: reconciler.Listener{Judged: config.Reported, Released: i.orphans.OwnerChanged, Forgotten: i.membershipChanged},
+	}
+	return nil
+}
+
+func (c Config) reconcilerOptions() (reconciler.Options, error) {
+	ignore, err := desired.ParseIgnoreRules(c.Settings.Ignore)
+	return reconciler.Options{
+		Owner: c.Owner, Only: c.Only, Topology: component.Topology(c.Settings.Topology), Ignore: ignore,
+		Prune: prune.Policy{Prune: c.Settings.Prune, Observe: c.Observe, Grace: c.PruneGrace}, Adopt: c.Settings.Adopt, DegradedAfter: c.DegradedAfter,
+		Rollout: rollout.Policy{
+			Rollback: c.Rollback, Deadline: cmp.Or(c.RolloutDeadline, rollout.DefaultDeadline), Withdraw: c.Withdraw, AllowDowntime: c.Settings.AllowDowntime,
+		},
+	}, err
+}
+
+// run follows the manifests until ctx ends, and then stores what is left.
+func (i *instance) run(ctx context.Context) error {
+	defer i.stop()
+	if err := i.config.Metrics.Register(i.metrics); err != nil {
+		return fmt.Errorf("register psm's metrics: %w", err)
+	}
+	defer i.config.Metrics.Unregister(i.metrics)
+	i.followManifests(ctx)
+
+	i.reconciling.Lock()
+	defer i.reconciling.Unlock()
+	if !i.deposed() {
+		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWrites)
+		defer cancel()
+		if err := errors.Join(i.store.Records.Flush(last), i.publisher.Finish(last)); err != nil {
+			i.log.Info("Cannot store the last status", "cause", err.Error())
+		}
+		i.reconciler.Events.Flush(last)
+	}
+	return nil
+}
+
+func (i *instance) csvChanged(before, after *observe.CSV) {
+	i.dependencies.CSVChanged(before, after)
+	if before == nil || after == nil || before.UID != after.UID {
+		i.orphans.OwnerChanged(cmp.Or(after, before).Key())
+	}
+}
+
+func (i *instance) reported(component desired.Key) {
+	i.dependencies.Reported(component)
+	if i.config.ClusterOperator != "" {
+		i.operator.Queue.Add(struct{}{})
+	}
+}
