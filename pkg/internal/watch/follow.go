@@ -103,7 +103,7 @@ func (f *follower[T]) watch(ctx context.Context, options metav1.ListOptions) (ap
 	selection := f.mirror.selection(f.stream)
 	selection.Raw = &options
 	w, err := f.mirror.cache.client.Watch(ctx, f.mirror.newList(), &selection)
-	if !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
+	if !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) && !f.mirror.refusesSharing(f.stream, err) {
 		f.mirror.report(f.stream, err)
 	}
 	return w, err
