@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/psm-project/psm/pkg/component"
 	"github.com/psm-project/psm/pkg/internal/desired"
 )
 
@@ -160,6 +161,11 @@ func (r Record) Known() desired.Known {
 // RecordsName is the name of a ConfigMap with records.
 func RecordsName(instance string, shard int) string {
 	return fmt.Sprintf("psm-%s.records-%02d", instance, shard)
+}
+
+// RecordLabels select an instance's ConfigMaps with records.
+func RecordLabels(instance string) map[string]string {
+	return map[string]string{Label: kindRecords, component.LabelInstance: instance}
 }
 
 // RecordShard returns the stored form of the records in one shard.

@@ -43,7 +43,9 @@ type recordShard struct {
 	stored map[desired.Key]state.Record
 	// pending has nil for a record to delete.
 	pending map[desired.Key]*state.Record
-	// damaged is set when the ConfigMap has lost what stored still has.
+	// writing is what was pending when the write that is under way began.
+	writing map[desired.Key]*state.Record
+	// damaged is set when the ConfigMap has lost what stored still has, or the labels that it is found by.
 	damaged bool
 	err     error
 }
@@ -173,9 +175,10 @@ func (r *Records) change(key desired.Key, change func(*recordShard)) {
 // Reconcile writes one shard.
 func (r *Records) Reconcile(ctx context.Context, shard int) (reconcile.Result, error) {
 	s := &r.shards[shard]
-	r.mu.RLock()
+	r.mu.Lock()
 	records, seen, written, damaged := s.latest(), s.seen, maps.Clone(s.pending), s.damaged
-	r.mu.RUnlock()
+	s.writing = written
+	r.mu.Unlock()
 	if len(written) == 0 && !damaged {
 		return reconcile.Result{}, nil
 	}
@@ -209,6 +212,7 @@ func (r *Records) shardChanged(s *recordShard, since *corev1.ConfigMap) bool {
 func (r *Records) finish(s *recordShard, written map[desired.Key]*state.Record, err error) {
 	r.mu.Lock()
 	known := s.err != nil && err != nil
+	s.writing = nil
 	if !kube.IsStale(err) {
 		s.err = err
 	}
@@ -224,8 +228,11 @@ func (r *Records) finish(s *recordShard, written map[desired.Key]*state.Record, 
 	}
 }
 
+// adopt takes a record as stored. That ends the pending one, unless it was put after this very record went out.
 func (s *recordShard) adopt(key desired.Key, record *state.Record) {
-	delete(s.pending, key)
+	if sent, found := s.writing[key]; !found || s.pending[key] == sent || !equality.Semantic.DeepEqual(sent, record) {
+		delete(s.pending, key)
+	}
 	delete(s.stored, key)
 	if record != nil {
 		s.stored[key] = *record
@@ -252,6 +259,7 @@ func (r *Records) sync() {
 			changed, unexpected = append(changed, key), unexpected || !expected
 			r.change(key, func(s *recordShard) { s.adopt(key, record) })
 		}
+		s.damaged = s.damaged || (cm != nil && !hasLabels(cm, state.RecordLabels(r.configMaps.owner.Instance)))
 		if s.damaged {
 			r.Dirty.Add(shard)
 		}

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/state"
@@ -186,15 +187,11 @@ func (s *Statuses) publish(ctx context.Context) (wrote bool, err error) {
 }
 
 func agrees(live, wanted *corev1.ConfigMap) bool {
-	if live == nil {
-		return false
-	}
-	for key, value := range wanted.Labels {
-		if live.Labels[key] != value {
-			return false
-		}
-	}
-	return maps.Equal(live.Data, wanted.Data)
+	return live != nil && hasLabels(live, wanted.Labels) && maps.Equal(live.Data, wanted.Data)
+}
+
+func hasLabels(cm *corev1.ConfigMap, wanted labels.Set) bool {
+	return labels.SelectorFromValidatedSet(wanted).Matches(labels.Set(cm.Labels))
 }
 
 func (s *Statuses) encode() (err error) {
