@@ -60,6 +60,12 @@ func readInstances(ctx context.Context, c *kube.Client, namespace, selector stri
 	}
 	stored, problems := state.Read(configMaps)
 	for _, s := range stored {
+		described := slices.ContainsFunc(configMaps, func(cm *corev1.ConfigMap) bool {
+			return cm.Namespace == s.Namespace && cm.Name == state.ControllerName(s.Instance)
+		})
+		if !described {
+			s.Controller = undescribed(s.Owner())
+		}
 		instance, err := withLiveness(ctx, c, s)
 		if err != nil {
 			return nil, nil, err
@@ -67,6 +73,11 @@ func readInstances(ctx context.Context, c *kube.Client, namespace, selector stri
 		instances = append(instances, instance)
 	}
 	return instances, problems, nil
+}
+
+// undescribed stands for an instance that has not said anything of itself. It does so some time after its first writes, but takes its Lease before.
+func undescribed(owner desired.Owner) state.Controller {
+	return state.Controller{Namespace: owner.Namespace, Instance: owner.Instance, Lease: owner.Lease(), Starting: true}
 }
 
 // withLiveness goes by the Lease, or for an instance without one, by what that last said of itself.
@@ -132,9 +143,8 @@ const (
 func ReadClaim(ctx context.Context, c *kube.Client, owner desired.Owner, csv desired.Key) (Claim, error) {
 	instances, problems, err := ReadInstances(ctx, c, owner)
 	if err == nil && len(instances) == 0 {
-		// An instance writes its status some time after the CSV, but takes its Lease before.
 		var unreported Instance
-		unreported, err = withLiveness(ctx, c, &state.Instance{Controller: state.Controller{Namespace: owner.Namespace, Lease: owner.Lease()}})
+		unreported, err = withLiveness(ctx, c, &state.Instance{Controller: undescribed(owner)})
 		instances = append(instances, unreported)
 	}
 	if err != nil || !instances[0].Running {
