@@ -1,0 +1,268 @@
+package store_test
+
+import (
+	"context"
+	"maps"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/kube/kubetest"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/store"
+	"github.com/psm-project/psm/pkg/internal/watch"
+	"github.com/psm-project/psm/test/harness"
+)
+
+func TestMain(m *testing.M) { kubetest.Main(m) }
+
+// world is one instance, with the component "widget". A test runs the store's controllers by hand.
+type world struct {
+	*kubetest.World
+	*store.Store
+	owner desired.Owner
+	key   desired.Key
+	// woken counts the calls that name a component, and wokenAll the others.
+	woken, wokenAll atomic.Int32
+}
+
+func newWorld(t *testing.T) *world {
+	t.Parallel()
+	w := &world{World: kubetest.New(t)}
+	w.owner, w.key = desired.Owner{Namespace: w.Namespace, Instance: "one"}, w.Key("widget")
+	w.start(watch.NewCache)
+	return w
+}
+
+// start stands for a new process. With watch.NewSnapshot, it hears of nobody else's writes.
+func (w *world) start(newCache func(context.Context, client.WithWatch) *watch.Cache) (previous state.Controller, problems []error) {
+	w.Store = store.New(newCache(w.Context(), w.Client), w.Client, w.owner, &kube.Activity{}, store.Listener{
+		Components: func(keys ...desired.Key) { w.woken.Add(int32(len(keys))) }, All: func() { w.wokenAll.Add(1) },
+		Membership: func() {}, Reported: func(desired.Key) {},
+	})
+	w.Store.Start()
+	previous, problems, err := w.Load(w.Context())
+	require.NoError(w, err)
+	return previous, problems
+}
+
+func (w *world) configMap(name string) *corev1.ConfigMap {
+	cm := &corev1.ConfigMap{ObjectMeta: w.Meta(name)}
+	w.Exists(cm)
+	return cm
+}
+
+func (w *world) record(csv string) state.Record {
+	return state.Record{Namespace: w.Namespace, Name: w.key.Name, CSVs: []state.CSV{{Name: csv, Created: true}}}
+}
+
+func (w *world) flush() error {
+	_, err := w.Records.Reconcile(w.Context(), state.ShardOf(w.key))
+	return err
+}
+
+func (w *world) shard() *corev1.ConfigMap {
+	return w.configMap(state.RecordsName(w.owner.Instance, state.ShardOf(w.key)))
+}
+
+func (w *world) status(name string, inSync health.Reason) state.Status {
+	return state.Status{Namespace: w.Namespace, Name: name, UID: "uid", Conditions: []metav1.Condition{{Type: health.InSync, Reason: string(inSync)}}}
+}
+
+func (w *world) publisher(c state.Controller) *store.Publisher {
+	c.Namespace, c.Instance = w.Namespace, w.owner.Instance
+	return &store.Publisher{Store: w.Store, Writes: &kube.Activity{}, Describe: func() (state.Controller, bool) { return c, true }}
+}
+
+// publish uses a new Publisher, which owes no rest.
+func (w *world) publish(c state.Controller, statuses ...state.Status) {
+	for _, status := range statuses {
+		w.Statuses.Set(status.ComponentKey(), []store.Report{{Status: status, Assessed: true}})
+	}
+	_, err := w.publisher(c).Reconcile(w.Context(), struct{}{})
+	require.NoError(w, err)
+}
+
+func (w *world) instance(t require.TestingT) store.Instance {
+	instances, problems, err := store.ReadInstances(w.Context(), w.Client, w.owner)
+	require.NoError(t, err)
+	require.Empty(t, problems)
+	require.Len(t, instances, 1)
+	return instances[0]
+}
+
+// damages are what people and other programs do to a ConfigMap.
+var damages = map[string]func(*world, *corev1.ConfigMap){
+	"deleted": func(w *world, cm *corev1.ConfigMap) { w.Delete(cm) },
+	"emptied": func(w *world, cm *corev1.ConfigMap) { w.Patch(cm, `{"data": null}`) },
+	"garbled": func(w *world, cm *corev1.ConfigMap) {
+		delete(cm.Data, state.FormatKey)
+		w.Patch(cm, `{"data": {%q: "{"}}`, slices.Collect(maps.Keys(cm.Data))[0])
+	},
+	"unlabelled": func(w *world, cm *corev1.ConfigMap) { w.Patch(cm, `{"metadata": {"labels": null}}`) },
+}
+
+func TestRecordIsPendingUntilStored(t *testing.T) {
+	w := newWorld(t)
+	record := w.record("widget.v1")
+	w.Records.Put(record)
+	w.Proxy.Refuse(http.StatusForbidden, harness.Request.Writes)
+	require.Error(t, w.flush())
+	entry := w.Records.Get(w.key)
+	assert.True(t, entry.Pending && apierrors.IsForbidden(entry.Err))
+	assert.Empty(t, entry.Stored.CSVs)
+	assert.EqualValues(t, 1, w.woken.Load(), "the component hears why")
+
+	w.Proxy.Inject(nil)
+	require.NoError(t, w.flush())
+	writes := w.Writes()
+	w.Records.Put(record)
+	require.NoError(t, w.flush())
+	assert.Equal(t, writes, w.Writes(), "the same record is not written again")
+
+	w.start(watch.NewSnapshot)
+	assert.Equal(t, store.Entry{Stored: record, Latest: record, Exists: true}, w.Records.Get(w.key))
+	holder, _ := w.Records.Holder(w.Key("widget.v1"))
+	assert.Equal(t, w.key, holder)
+
+	w.Records.Delete(w.key)
+	require.NoError(t, w.flush())
+	assert.Empty(t, w.instance(t).Records)
+	_, held := w.Records.Holder(w.Key("widget.v1"))
+	assert.False(t, held)
+}
+
+func TestDeposedLeaderDoesNotOverwriteARecord(t *testing.T) {
+	w := newWorld(t)
+	leader := w.Store
+	for _, csv := range []string{"widget.v1", "widget.v2"} {
+		w.start(watch.NewSnapshot)
+		leader.Records.Put(w.record(csv))
+		_, err := leader.Records.Reconcile(t.Context(), state.ShardOf(w.key))
+		require.NoError(t, err)
+
+		w.Records.Put(w.record("stale"))
+		require.NoError(t, w.flush())
+		require.NoError(t, w.flush())
+		assert.Equal(t, []state.Record{w.record(csv)}, w.instance(t).Records)
+		assert.Equal(t, w.record(csv), w.Records.Get(w.key).Latest)
+	}
+}
+
+func TestRecordPutDuringAWriteIsNotLost(t *testing.T) {
+	w := newWorld(t)
+	w.Proxy.Inject(func(_ context.Context, r harness.Request) int {
+		if r.Method == http.MethodPost {
+			w.Records.Put(w.record("widget.v2"))
+		}
+		return 0
+	})
+	w.Records.Put(w.record("widget.v1"))
+	require.NoError(t, w.flush())
+	assert.Equal(t, store.Entry{Stored: w.record("widget.v1"), Latest: w.record("widget.v2"), Exists: true, Pending: true}, w.Records.Get(w.key))
+	require.NoError(t, w.flush())
+	assert.Equal(t, []state.Record{w.record("widget.v2")}, w.instance(t).Records)
+}
+
+func TestDamagedStateIsRestored(t *testing.T) {
+	for name, damage := range damages {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			status := w.status("widget.v1", health.AsExpected)
+			w.Records.Put(w.record("widget.v1"))
+			require.NoError(t, w.flush())
+			w.publish(state.Controller{}, status)
+			for _, name := range []string{w.shard().Name, state.StatusName("one", state.ShardOf(status.Key())), state.ControllerName("one")} {
+				damage(w, w.configMap(name))
+			}
+			harness.Eventually(t, func(c *assert.CollectT) {
+				assert.NoError(c, w.flush())
+				w.publish(state.Controller{})
+				instance := w.instance(c)
+				assert.Equal(c, []state.Record{w.record("widget.v1")}, instance.Records)
+				assert.Equal(c, []state.Status{status}, instance.Statuses)
+				assert.True(c, instance.Running)
+			})
+		})
+	}
+}
+
+func TestNewerFormatIsNeverOverwritten(t *testing.T) {
+	w := newWorld(t)
+	w.Records.Put(w.record("widget.v1"))
+	require.NoError(t, w.flush())
+	w.Patch(w.shard(), `{"data": {"format": "2"}}`)
+	_, problems := w.start(watch.NewSnapshot)
+	assert.Len(t, problems, 1)
+	writes := w.Writes()
+
+	w.Records.Put(w.record("widget.v2"))
+	require.ErrorContains(t, w.flush(), "a later psm")
+	w.publish(state.Controller{}, w.status("widget.v2", health.AsExpected))
+	require.NoError(t, w.publisher(state.Controller{}).Finish(t.Context()))
+	entry, revision := w.revision(0, "ConfigMap", 1)
+	require.ErrorContains(t, w.Revisions.Save(t.Context(), w.key, entry, revision), "a later psm")
+	assert.Equal(t, writes, w.Writes())
+	_, err := store.Expected(t.Context(), w.Client, w.Namespace, "other")
+	assert.ErrorContains(t, err, `format "2"`)
+}
+
+func TestStatusOfTheFirstReleaseBecomesARecord(t *testing.T) {
+	w := newWorld(t)
+	status := w.status("widget.v1", health.Replaced)
+	status.ReplacedBy = "widget.v2"
+	w.publish(state.Controller{OpenShift: true}, status)
+
+	previous, _ := w.start(watch.NewSnapshot)
+	assert.True(t, previous.OpenShift)
+	assert.Equal(t, []store.Report{{Status: status}}, w.Statuses.Of(w.key))
+	require.NoError(t, w.flush())
+	assert.Equal(t, []state.CSV{{Name: "widget.v1", ReplacedBy: "widget.v2"}}, w.Records.Get(w.key).Stored.CSVs)
+
+	require.NoError(t, w.Forget(t.Context(), w.key))
+	assert.Empty(t, w.instance(t).Records)
+	assert.Empty(t, w.instance(t).Statuses)
+}
+
+func TestInstanceIsCurrentOnceEveryComponentIsJudged(t *testing.T) {
+	w := newWorld(t)
+	status := w.status("widget.v1", health.AsExpected)
+	w.publish(state.Controller{}, status)
+	w.start(watch.NewCache)
+	w.Statuses.Await([]desired.Key{w.key})
+	w.publish(state.Controller{})
+	assert.False(t, w.instance(t).Current, "a restored status is an older process's verdict")
+	w.publish(state.Controller{}, status)
+	assert.True(t, w.instance(t).Current)
+
+	writes := w.Writes()
+	w.publish(state.Controller{}, status)
+	assert.Equal(t, writes, w.Writes())
+	require.NoError(t, w.publisher(state.Controller{}).Finish(t.Context()))
+	assert.False(t, w.instance(t).Running)
+}
+
+func TestStatusMovesBetweenComponents(t *testing.T) {
+	w := newWorld(t)
+	status := w.status("widget.v1", health.AsExpected)
+	w.publish(state.Controller{}, status)
+	status.Component = "bundle"
+	w.publish(state.Controller{}, status)
+	assert.Len(t, w.Statuses.All(), 1)
+	w.Statuses.Set(w.key, nil)
+	w.publish(state.Controller{})
+	assert.Equal(t, []state.Status{status}, w.instance(t).Statuses)
+	report, _ := w.Statuses.OfCSV(status.Key())
+	assert.Equal(t, status, report.Status)
+}
