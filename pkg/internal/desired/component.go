@@ -217,7 +217,7 @@ func noteOverlaps(components []*Component) {
 	const listed = 3
 	owners := map[string][]string{}
 	for _, c := range components {
-		for _, owned := range slices.Compact(c.Newest().Version().Owns()) {
+		for _, owned := range slices.Compact(slices.Sorted(slices.Values(c.Newest().Version().Owns()))) {
 			owners[owned] = append(owners[owned], c.Newest().CSV.Name)
 		}
 	}
