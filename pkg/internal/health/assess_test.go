@@ -1,6 +1,7 @@
 package health
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"testing"
@@ -8,11 +9,14 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/validation"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/test/fixture"
 )
 
 type example struct {
@@ -37,6 +41,8 @@ func run(t *testing.T, conditionType string, examples map[string]example) {
 
 var (
 	installing    = withPhase("Installing", "InstallWaiting")
+	refusal       = apierrors.NewForbidden(schema.GroupResource{}, "", errForbidden)
+	crashing      = with{rolling, withPod("new", true, "CrashLoopBackOff"), withAdvice}
 	unschedulable = with{down, withPod("pod", true, ""), withEvent("pod", "FailedScheduling", "no node", 1)}
 )
 
@@ -86,19 +92,31 @@ func TestAvailable(t *testing.T) {
 		"a cause outlives its Event": {given: with{down, after(unschedulable...)}, want: "False/WarningEvent", mentions: "no node"},
 		"but not its fault":          {given: with{after(unschedulable...)}, want: "True/AsExpected"},
 		"not yet read":               {given: with{withoutDeployment, withUnread(Unread{WorkloadsPending: true}), after()}, want: "True/AsExpected"},
+		"scaled to zero":             {given: with{scaledToZero}, want: "False/ScaledToZero", mentions: "by kubectl"},
+		"zero by its own wish":       {given: with{scaledToZero, wanting(fixture.WithReplicas(0))}, want: "True/AsExpected"},
+		"an owned CRD is gone":       {given: with{withoutCRD}, want: "False/CRDMissing", mentions: "webs.example.com"},
+		"its APIService is down":     {given: with{withAPIDown}, want: "False/APIUnavailable", mentions: "MissingEndpoints"},
+		"OLM misses its webhook":     {given: with{installing, saying("webhooks not installed")}, want: "False/APIUnavailable"},
+		"blind to its APIs":          {given: with{withUnread(Unread{APIs: context.DeadlineExceeded})}, want: "Unknown/DetailMissing"},
+		"no right to see its APIs":   {given: with{withUnread(Unread{APIs: refusal})}, want: "True/AsExpected", mentions: "not checked"},
+		"a predecessor's pods":       {given: with{installing, withPredecessor}, want: "False/Installing", mentions: "pods of web.v0 serve"},
+		"serving while replaced":     {given: with{withPhase("Replacing", ""), withSuccessor}, want: "True/AsExpected"},
+		"stranded in Replacing":      {given: with{withPhase("Replacing", "")}, want: "False/NoSuccessor"},
 		"replaced":                   {given: with{withSync(No(Replaced, ""))}},
 	})
 }
 
 func TestProgressing(t *testing.T) {
 	run(t, Progressing, map[string]example{
-		"at rest":                      {want: "False/AsExpected"},
-		"down is no rollout":           {given: with{down}, want: "False/AsExpected"},
-		"blocked":                      {given: with{withPhase("Pending", "RequirementsNotMet")}, want: "False/NotInstalled"},
-		"installing":                   {given: with{installing}, want: "True/RollingOut", mentions: "Installing"},
-		"Succeeded, with a newer spec": {given: with{withNewSpec}, want: "True/RollingOut", mentions: "does not have the CSV's spec yet"},
-		"Succeeded, with old pods":     {given: with{rolling}, want: "True/RollingOut", mentions: "is rolling out"},
-		"forbidden Deployments":        {given: with{withUnread(Unread{Deployments: errForbidden})}, want: "Unknown/DetailMissing"},
+		"at rest":                        {want: "False/AsExpected"},
+		"down is no rollout":             {given: with{down}, want: "False/AsExpected"},
+		"blocked":                        {given: with{withPhase("Pending", "RequirementsNotMet")}, want: "False/NotInstalled"},
+		"installing":                     {given: with{installing}, want: "True/RollingOut", mentions: "Installing"},
+		"Succeeded, with a newer spec":   {given: with{withNewSpec}, want: "True/RollingOut", mentions: "does not have the CSV's spec yet"},
+		"a new pod crashes":              {given: crashing, want: "True/RollingOut", mentions: "pod web-new: container c is waiting: CrashLoopBackOff; run psm rollback"},
+		"its predecessor is still there": {given: with{withPredecessor}, want: "True/RollingOut", mentions: "it replaces web.v0"},
+		"Succeeded, with old pods":       {given: with{rolling}, want: "True/RollingOut", mentions: "is rolling out"},
+		"forbidden Deployments":          {given: with{withUnread(Unread{Deployments: errForbidden})}, want: "Unknown/DetailMissing"},
 	})
 }
 
@@ -115,6 +133,14 @@ func TestDegraded(t *testing.T) {
 		"a stalled rollout": {
 			given: lasting(rolling, stalled, withPod("p", true, "CrashLoopBackOff")), at: beyond, want: "True/RolloutStuck", mentions: "Crash",
 		},
+		"OLM's cycle restarts no clock": {
+			given: with{withPhase("Failed", "InstallCheckFailed"), rolling, stalled, after(withPhase("Pending", "NeedsReinstall"), rolling, stalled)},
+			at:    beyond, want: "True/InstallFailed",
+		},
+		"a new spec restarts it":     {given: append(lasting(crashing...), wanting(fixture.WithImage("v2"))), at: beyond, want: "False/AsExpected"},
+		"a pause does not use it up": {given: with{withSync(No(WriteFailed, "")), after(withSync(No(Drifted, "")))}, at: beyond, want: "False/AsExpected"},
+		"nor does another fault":     {given: with{down, after(namingService)}, at: beyond, want: "False/AsExpected"},
+		"it says what to do":         {given: lasting(withoutCRD, withAdvice), at: beyond, want: "True/CRDMissing", mentions: "psm rollback"},
 		"a failing write":            {given: lasting(withSync(No(WriteFailed, "denied"))), at: beyond, want: "True/WriteFailed", mentions: "denied"},
 		"drift under a pause":        {given: lasting(withSync(No(Drifted, ""))), at: time.Hour, want: "False/AsExpected"},
 		"two owners in an upgrade":   {given: lasting(withDependencies(No("MultipleOwners", ""))), at: within, want: "False/AsExpected"},
@@ -176,6 +202,23 @@ func TestSuspects(t *testing.T) {
 		observe(down, withPod("sick", true, ""), withPod("well", false, ""), withService("lb", "s", "web", "")).Suspects())
 }
 
+func TestNothingEnforcedIsNotRolledOut(t *testing.T) {
+	s := Summarize([]state.Status{{Conditions: Assess(observe(withSync(No(NotInManifests, ""))), start, DefaultGrace).Conditions}})
+	assert.False(t, s.RolledOut)
+	assert.Equal(t, CSVMissing, s.Available.Reason)
+}
+
+func TestAwaited(t *testing.T) {
+	for want, given := range map[string]with{
+		"":                                   nil,
+		"InSync=False (WriteFailed): denied": {withSync(No(WriteFailed, "denied")), down},
+		"Available is not known yet":         {withUnread(Unread{WorkloadsPending: true})},
+		"Progressing=True (RollingOut): Deployment web is rolling out": {rolling},
+	} {
+		assert.Equal(t, want, Awaited(state.Status{Conditions: Assess(observe(given...), start, DefaultGrace).Conditions}))
+	}
+}
+
 func TestSummarize(t *testing.T) {
 	tests := map[string]struct {
 		second with
@@ -187,6 +230,7 @@ func TestSummarize(t *testing.T) {
 		"one has a new spec": {second: with{withNewSpec}, want: "True True True false"},
 		"one is not in sync": {second: with{withSync(No(WriteFailed, ""))}, want: "True False True false"},
 		"one is paused":      {second: with{withPause(state.Pause{})}, want: "True False False true"},
+		"one cannot be seen": {second: with{withUnread(Unread{Deployments: errForbidden})}, want: "Unknown False True false"},
 		"one is replaced":    {second: with{withSync(No(Replaced, "")), down}, want: "True False True true"},
 	}
 	for name, tc := range tests {

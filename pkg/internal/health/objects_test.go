@@ -1,6 +1,8 @@
 package health
 
 import (
+	"cmp"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -33,6 +35,8 @@ func TestEventOf(t *testing.T) {
 		"the new recorder":           {"type: Warning, eventTime: " + late, true},
 		"a series":                   {"type: Warning, eventTime: " + early + ", series: {lastObservedTime: " + late + "}", true},
 		"no time of its own":         {"type: Warning, metadata: {creationTimestamp: " + late + "}", true},
+		"a harmless warning":         {"type: Warning, reason: DNSConfigForming, eventTime: " + late, false},
+		"a lost race":                {"type: Warning, message: the object has been modified, eventTime: " + late, false},
 		"not a warning":              {"type: Normal, eventTime: " + late, false},
 		"a failed load balancer":     {service + ", reason: SyncLoadBalancerFailed, source: {component: service-controller}", true},
 		"through the new recorder":   {service + ", reason: SyncLoadBalancerFailed, reportingComponent: service-controller", true},
@@ -87,6 +91,10 @@ func TestPodOf(t *testing.T) {
 		"ready":    {status: `conditions: [{type: Ready, status: "True"}]`},
 		"evicted":  {status: "phase: Failed"},
 		"starting": {status: "containerStatuses: [{name: c, state: {waiting: {reason: ContainerCreating}}}]", troubled: true},
+		"between two crashes": {
+			status:   "containerStatuses: [{name: c, restartCount: 2, state: {terminated: {reason: Error, exitCode: 1}}}]",
+			troubled: true, waiting: "container c is in CrashLoopBackOff: Error, exit code 1",
+		},
 		"an init container waits": {
 			status:   "initContainerStatuses: [{name: c, state: {waiting: {reason: ErrImagePull, message: denied}}}]",
 			troubled: true, waiting: "container c is waiting: ErrImagePull: denied",
@@ -95,21 +103,23 @@ func TestPodOf(t *testing.T) {
 	for name, tc := range tests {
 		t.Run(name, func(t *testing.T) {
 			pod := PodOf(parse[corev1.Pod](t, "status: {"+tc.status+"}"))
-			assert.Equal(t, tc.troubled, pod.Troubled)
-			assert.Equal(t, tc.waiting, pod.Waiting)
+			require.Equal(t, tc.troubled, pod != nil)
+			if tc.troubled {
+				assert.Equal(t, tc.waiting, pod.Waiting)
+			}
 		})
 	}
 }
 
-func TestTemplateIncludes(t *testing.T) {
-	wanted := TemplateOf(parse[corev1.PodTemplateSpec](t, "spec: {containers: [{name: c, image: v1, env: [{name: A, value: a}]}]}"), map[string]string{"k": "v"})
-	const annotated = "metadata: {annotations: {k: v, olmcahash: x}}, "
-	for fields, want := range map[string]bool{
-		annotated + "spec: {containers: [{name: injected}, {name: c, image: v1, env: [{name: OLM}, {name: A, value: a}]}]}": true,
-		annotated + "spec: {containers: [{name: c, image: v0, env: [{name: A, value: a}]}]}":                                false,
-		annotated + "spec: {containers: [{name: c, image: v1}]}":                                                            false,
-		"spec: {containers: [{name: c, image: v1, env: [{name: A, value: a}]}]}":                                            false,
-	} {
-		assert.Equal(t, want, TemplateOf(parse[corev1.PodTemplateSpec](t, fields), nil).includes(wanted), fields)
+func TestScaledByHand(t *testing.T) {
+	const installed = `{manager: olm, operation: Update, fieldsV1: {"f:spec": {"f:selector": {}%s}}}`
+	for manager, want := range map[string]bool{"": false, "kubectl": true, "kube-controller-manager": false, "keda": false} {
+		entries := fmt.Sprintf(installed, `, "f:replicas": {}`)
+		if manager != "" {
+			entries = fmt.Sprintf(installed+`, {manager: %s, operation: Update, subresource: scale, fieldsV1: {"f:spec": {"f:replicas": {}}}}`, "", manager)
+		}
+		d := DeploymentOf(parse[appsv1.Deployment](t, "metadata: {managedFields: ["+entries+"]}"))
+		assert.Equal(t, want, d.ScaledByHand, manager)
+		assert.Equal(t, cmp.Or(manager, "olm"), d.Scaler)
 	}
 }

@@ -6,9 +6,11 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/test/fixture"
 )
 
 var (
@@ -21,8 +23,8 @@ type (
 	with   = []option
 )
 
-func template(image string) *Template {
-	return &Template{Containers: []corev1.Container{{Name: "manager", Image: image}}}
+func wanted(options ...fixture.Option) *Wanted {
+	return WantedBy(fixture.New(append([]fixture.Option{fixture.WithName("web.v1")}, options...)...))[0]
 }
 
 // observe returns a component that is in sync and works, changed by the options.
@@ -30,8 +32,8 @@ func observe(options ...option) *Observation {
 	o := &Observation{
 		Sync: Yes(AsExpected, ""), CSV: &CSV{Phase: v1alpha1.CSVPhaseSucceeded}, Events: map[types.UID]Event{},
 		Workloads: []Workload{{
-			Name: "web", PodLabels: map[string]string{"app": "web"}, Wanted: template("v1"), ReplicaSets: []Ref{{"web-1", "replicaset"}},
-			Deployment: &Deployment{Ref: Ref{"web", "deployment"}, Template: template("v1"), Available: true, Ready: 1, WantedPods: 1},
+			Wanted: wanted(), ReplicaSets: []Ref{{"web-1", "replicaset"}},
+			Deployment: &Deployment{Ref: Ref{"web", "deployment"}, Install: "first", Available: true, Ready: 1, WantedPods: 1},
 		}},
 	}
 	for _, option := range options {
@@ -52,18 +54,48 @@ func withoutCSV(o *Observation)         { o.CSV = nil }
 func terminating(o *Observation)        { o.CSV.Terminating = true }
 func withoutGroup(o *Observation)       { o.LacksOperatorGroup = true }
 func withoutDeployment(o *Observation)  { o.Workloads[0].Deployment = nil }
-func withNewSpec(o *Observation)        { o.Workloads[0].Wanted = template("v2") }
-func rolling(o *Observation)            { o.Workloads[0].Deployment.Rolling = true }
-func stalled(o *Observation)            { o.Workloads[0].Deployment.Stalled = true }
-func namingService(o *Observation)      { o.LoadBalancer = "lb" }
+func reinstalled(o *Observation)        { o.Workloads[0].Deployment.Install = "second" }
+func withPredecessor(o *Observation) {
+	o.Predecessor = &CSV{Name: "web.v0", Phase: v1alpha1.CSVPhaseReplacing}
+}
+func withSuccessor(o *Observation) { o.Successor = &CSV{Name: "web.v2"} }
+func withAdvice(o *Observation)    { o.Advice = "run psm rollback web" }
+func withoutCRD(o *Observation)    { o.MissingCRDs = []string{"webs.example.com"} }
+func withAPIDown(o *Observation)   { o.UnavailableAPIs = []string{"v1.example.com: MissingEndpoints"} }
+func scaledToZero(o *Observation) {
+	o.Workloads[0].Deployment.WantedPods, o.Workloads[0].Deployment.Scaler = 0, "kubectl"
+}
+func rolling(o *Observation)       { o.Workloads[0].Deployment.Rolling = true }
+func stalled(o *Observation)       { o.Workloads[0].Deployment.Stalled = true }
+func namingService(o *Observation) { o.LoadBalancer = "lb" }
 
 func down(o *Observation) {
 	o.Workloads[0].Deployment.Available, o.Workloads[0].Deployment.Ready = false, 0
 }
 
+func wanting(options ...fixture.Option) option {
+	return func(o *Observation) { o.Workloads[0].Wanted = wanted(options...) }
+}
+
+// withNewSpec changes a CSV that OLM had installed.
+func withNewSpec(o *Observation) {
+	after()(o)
+	wanting(fixture.WithImage("v2"))(o)
+}
+
+func saying(message string) option { return func(o *Observation) { o.CSV.Message = message } }
+
+// withPod goes through PodOf, which keeps only a pod that is not ready.
 func withPod(uid types.UID, troubled bool, waiting string) option {
 	return func(o *Observation) {
-		o.Workloads[0].Pods = append(o.Workloads[0].Pods, &Pod{Ref: Ref{"web-" + string(uid), uid}, Troubled: troubled, Waiting: waiting})
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "web-" + string(uid), UID: uid}}
+		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "c", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: waiting}}}}
+		if !troubled {
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
+		}
+		if reduced := PodOf(pod); reduced != nil {
+			o.Workloads[0].Pods = append(o.Workloads[0].Pods, reduced)
+		}
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 
+	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/test/fixture"
 )
 
@@ -94,22 +95,57 @@ func TestNoPlanHoldsAnObjectWhoseOwnerIsAliveOrUnknown(t *testing.T) {
 }
 
 func TestReprieve(t *testing.T) {
-	pruning := Policy{Prune: true}
-	assert.Empty(t, Retiree{}.Reprieve(pruning))
+	pruning := Policy{Prune: true, Grace: time.Minute}
+	assert.Equal(t, Retirement{Due: now.Add(time.Minute)}, Retiree{}.Decide(pruning, now))
+	assert.Equal(t, Retirement{Due: now}, Retiree{Since: now.Add(-time.Minute)}.Decide(pruning, now))
 	tests := map[string]struct {
 		retiree Retiree
 		policy  Policy
 	}{
-		"--prune":       {Retiree{}, Policy{}},
-		"--observe":     {Retiree{}, Policy{Prune: true, Observe: true}},
-		"embedded":      {Retiree{Permanent: true}, pruning},
-		"paused":        {Retiree{Paused: true}, pruning},
-		"successor":     {Retiree{BeingReplaced: true}, pruning},
-		"being deleted": {Retiree{Terminating: true}, pruning},
-		"kube-system":   {Retiree{Namespace: "kube-system"}, pruning},
-		"d is empty":    {Retiree{Doubt: "d is empty"}, pruning},
+		"--prune":         {Retiree{}, Policy{}},
+		"--observe":       {Retiree{}, Policy{Prune: true, Observe: true}},
+		"embedded":        {Retiree{Permanent: true}, pruning},
+		"paused":          {Retiree{Paused: true}, pruning},
+		"successor":       {Retiree{BeingReplaced: true}, pruning},
+		"being deleted":   {Retiree{Terminating: true}, pruning},
+		"kube-system":     {Retiree{Namespace: "kube-system"}, pruning},
+		"taken its place": {Retiree{OnlyVersion: true}, pruning},
+		"d is empty":      {Retiree{Doubt: "d is empty"}, pruning},
 	}
 	for mention, tc := range tests {
-		assert.Contains(t, tc.retiree.Reprieve(tc.policy), mention)
+		assert.Contains(t, tc.retiree.Decide(tc.policy, now).Reprieve, mention)
+	}
+}
+
+func TestItem(t *testing.T) {
+	type options = []func(*Item)
+	appliedBy := func(managers ...string) func(*Item) { return func(i *Item) { i.Managers = managers } }
+	found := func(i *Item) { i.Owned = false }
+	crd := func(i *Item) { i.Phase = desired.PhaseCRDs }
+	group := func(i *Item) { i.Phase = desired.PhaseOperatorGroup }
+	for name, tc := range map[string]struct {
+		options options
+		crds    CRDPolicy
+		want    Fate
+	}{
+		"its own":                    {want: Delete},
+		"another's":                  {options: options{appliedBy("other")}, want: Leave},
+		"nobody's":                   {options: options{appliedBy()}, want: Leave},
+		"shared":                     {options: options{appliedBy("own", "other")}, want: Release},
+		"found":                      {options: options{found}, want: Release},
+		"a CRD":                      {options: options{crd}, want: Retain},
+		"a CRD, with --crds":         {options: options{crd}, crds: DeleteCRDs, want: Delete},
+		"a shared CRD, with --crds":  {options: options{crd, appliedBy("other", "own")}, crds: DeleteCRDs, want: Release},
+		"a group that a CSV needs":   {options: options{group, func(i *Item) { i.OtherCSVs = 1 }}, want: Release},
+		"a group that a bundle left": {options: options{group, appliedBy()}, want: Delete},
+		"someone else's group":       {options: options{group, appliedBy(), found}, want: Leave},
+	} {
+		item := Item{Phase: desired.PhaseOthers, Manager: "own", Managers: []string{"own"}, Owned: true}
+		for _, option := range tc.options {
+			option(&item)
+		}
+		fate, why := item.Decide(tc.crds)
+		assert.Equal(t, tc.want, fate, name)
+		assert.Equal(t, fate == Delete, why == "", name)
 	}
 }

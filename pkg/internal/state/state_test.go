@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
 )
 
 var (
@@ -29,6 +31,16 @@ func format1(t *testing.T) (controller, status, pauses *corev1.ConfigMap) {
 	return all[0], all[1], all[2]
 }
 
+func statusShard(t *testing.T, owner desired.Owner, shard int, statuses []Status) *corev1.ConfigMap {
+	cm := NewStatusShard(owner, shard)
+	for _, status := range statuses {
+		key, value, err := status.Entry()
+		require.NoError(t, err)
+		cm.Data[key] = value
+	}
+	return cm
+}
+
 func TestFormat1OpensWhole(t *testing.T) {
 	controller, status, pauses := format1(t)
 	instances, problems := Read([]*corev1.ConfigMap{status, pauses, controller})
@@ -41,8 +53,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 	// Writing back what was read gives the same bytes under the same names, so no field was lost.
 	controllerAgain, err := instances[0].ConfigMap()
 	require.NoError(t, err)
-	statusAgain, err := Shard("olm", "packageserver", ShardOf(key), instances[0].Components)
-	require.NoError(t, err)
+	statusAgain := statusShard(t, instances[0].Owner(), ShardOf(key), instances[0].Statuses)
 	pausesAgain := NoPauses("olm")
 	require.NoError(t, SetPause(pausesAgain, key, pause, now))
 	for stored, again := range map[*corev1.ConfigMap]*corev1.ConfigMap{controller: controllerAgain, status: statusAgain, pauses: pausesAgain} {
@@ -58,7 +69,7 @@ func TestDamageCostsTheRestNothing(t *testing.T) {
 	require.Len(t, problems, 2)
 	require.ErrorContains(t, problems[0], `has format "2"`)
 	require.ErrorContains(t, problems[1], "entry 0123")
-	assert.Len(t, instances[0].Components, 1)
+	assert.Len(t, instances[0].Statuses, 1)
 }
 
 func TestPauses(t *testing.T) {
@@ -92,22 +103,21 @@ func TestPauses(t *testing.T) {
 	}
 }
 
-func TestAThousandOfTheLargestRecordsFit(t *testing.T) {
+func TestAThousandOfTheLargestStatusesFit(t *testing.T) {
 	long := strings.Repeat("x", MaxMessage)
-	var shards [Shards][]Component
+	var shards [Shards][]Status
 	for i := range 1000 {
-		record := Component{
+		record := Status{
 			Namespace: long[:63], Name: fmt.Sprintf("%s%03d", long[:250], i), Source: long[:MaxMessage], ReplacedBy: long[:253],
 			Conditions: slices.Repeat([]metav1.Condition{{Type: long[:20], Reason: long[:30], Message: long[:MaxMessage]}}, 8),
 		}
 		for range maxRepairs + 1 {
-			record.AddRepair(metav1.Now(), long, slices.Repeat([]string{long}, 50))
+			record.AddRepair(metav1.Now(), long, long, slices.Repeat([]string{long}, 50))
 		}
 		shards[ShardOf(record.Key())] = append(shards[ShardOf(record.Key())], record)
 	}
 	for shard, records := range shards {
-		cm, err := Shard("olm", long[:63], shard, records)
-		require.NoError(t, err)
+		cm := statusShard(t, desired.Owner{Namespace: "olm", Instance: long[:63]}, shard, records)
 		assert.Len(t, cm.Data, len(records)+1)
 		assert.Less(t, cm.Size(), corev1.MaxSecretSize)
 	}

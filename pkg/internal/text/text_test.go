@@ -24,6 +24,10 @@ func TestLine(t *testing.T) {
 
 func TestPrintableKeepsLines(t *testing.T) { assert.Equal(t, "a\n b", Printable("a\n\x07b")) }
 
+func TestJSONAsYAML(t *testing.T) {
+	assert.Equal(t, `"é\u0085\ufeff😀"`, string(JSONAsYAML([]byte("\"é\u0085\ufeff😀\""))))
+}
+
 func TestListCountsTheRest(t *testing.T) {
 	assert.Equal(t, "a, b", List([]string{"a", "b"}, 2))
 	assert.Equal(t, "a and 2 more", List([]string{"a", "b", "c"}, 1))

@@ -1,0 +1,73 @@
+package desired
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/psm-project/psm/pkg/internal/drift"
+	"github.com/psm-project/psm/test/fixture"
+)
+
+func object(t *testing.T, phase Phase, value string) *Object {
+	o, err := NewObject(&unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": "v1", "kind": "Thing", "metadata": map[string]any{"name": fmt.Sprint(phase)}, "value": value,
+	}}, phase)
+	require.NoError(t, err)
+	return o
+}
+
+func TestDigest(t *testing.T) {
+	revision := func() *Revision { return bundled("a", manifest("a.v1"), object(t, PhaseOthers, "old")) }
+	for name, tc := range map[string]struct {
+		change  func(*Revision)
+		differs bool
+	}{
+		"the source": {change: func(r *Revision) { r.Source, r.Bundle.Image = "other", "other" }},
+		"the policy": {change: func(r *Revision) { r.Bundle.Policy.Rollback = new(true) }},
+		"the CSV":    {func(r *Revision) { fixture.WithImage("other")(r.CSV) }, true},
+		"an object":  {func(r *Revision) { r.Bundle.Objects[0] = object(t, PhaseOthers, "new") }, true},
+	} {
+		changed := revision()
+		tc.change(changed)
+		assert.Equal(t, tc.differs, changed.Digest() != revision().Digest(), name)
+	}
+}
+
+func TestPackKeepsAllOfARevision(t *testing.T) {
+	r := bundled("a", manifest("a.v1", numbered(2), skippingRange, fixture.WithTopology("HighlyAvailable")), object(t, PhaseCRDs, "<😀>"))
+	r.FollowsTopology, r.Package, r.Bundle.TargetNamespaces = true, "package", []string{""}
+	packed, err := r.Pack()
+	require.NoError(t, err)
+	unpacked, err := Unpack(packed)
+	require.NoError(t, err)
+	assert.Equal(t, r, unpacked)
+	content, err := unpacked.Objects()[0].Manifest()
+	require.NoError(t, err)
+	assert.Equal(t, "<😀>", content.Object["value"])
+
+	_, err = Unpack(packed[:len(packed)/2])
+	assert.Error(t, err)
+}
+
+func TestRollbackKeepsOnlyTheNewerCRDs(t *testing.T) {
+	old := bundled("a", manifest("a.v1"), object(t, PhaseCRDs, "old"), object(t, PhaseOthers, "old"))
+	newer := bundled("a", manifest("a.v2"), object(t, PhaseCRDs, "new"), object(t, PhaseOthers, "new"))
+	mixed := old.WithCRDsOf(newer)
+	assert.Equal(t, []*Object{newer.Objects()[0], old.Objects()[1]}, mixed.Objects())
+	assert.Equal(t, old.Digest(), mixed.Digest())
+	assert.NotEqual(t, newer.Objects()[0], old.Objects()[0])
+}
+
+func TestIgnoreRulesForObjects(t *testing.T) {
+	rules, err := ParseIgnoreRules([]string{"a:configmap/c:/data/x", "a:ClusterRole/system:a:/rules", "a:/metadata/annotations/a:~1b"})
+	require.NoError(t, err)
+	key := Key{Namespace: "ns", Name: "a"}
+	assert.Equal(t, []drift.Pointer{{"data", "x"}}, rules.ForObject(Ref{Kind: "ConfigMap", Name: "c"}, key))
+	assert.Equal(t, []drift.Pointer{{"rules"}}, rules.ForObject(Ref{Kind: "ClusterRole", Name: "system:a"}, key))
+	assert.Equal(t, []drift.Pointer{{"metadata", "annotations", "a:/b"}}, rules.For(Key{Name: "a.v1"}, key))
+	assert.Empty(t, rules.ForObject(Ref{Kind: "ConfigMap", Name: "c"}, Key{Name: "b"}))
+}

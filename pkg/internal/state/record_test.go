@@ -1,0 +1,100 @@
+package state
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/test/fixture"
+)
+
+var owner = desired.Owner{Namespace: "olm", Instance: "default"}
+
+// stored is a value of each kind that the first release did not have, with every field set.
+func stored() (Record, Request, Status, *desired.Revision) {
+	at := metav1.NewTime(now.Local())
+	ref := desired.Ref{Group: "rbac.authorization.k8s.io", Version: "v1", Kind: "Role", Namespace: "olm", Name: "widget"}
+	record := Record{
+		Namespace: "olm", Name: "widget", InForce: 1, CRDsFrom: 2, Rollback: &Rollback{Offered: "b", Cause: "stuck"}, Request: "id", Refusal: "no",
+		History: []Revision{{
+			Number: 1, Digest: "a", CSV: "widget.v1", Version: "1.0.0", Source: "widget", Image: "image", Bundle: true,
+			Time: at, RolledOut: at, Outcome: Good, Cause: "none", Slot: 3, Secret: true,
+		}},
+		CSVs:      []CSV{{Name: "widget.v1", Created: true, Replaces: new(""), ReplacedBy: "widget.v2"}},
+		Inventory: []Item{{Ref: ref, Phase: desired.PhaseOthers, Found: true}},
+	}
+	status := Status{
+		Namespace: "olm", Name: "widget.v1", BundleUID: "uid", Component: "widget", Bundle: true, Version: "1.0.0", Image: "image", Phase: "Succeeded",
+		Revision: "a", Offered: "b", Repairs: []Repair{{Time: at, Object: "Role widget", Writer: "kubectl", Paths: []string{"rules"}}},
+		HealthMemory: HealthMemory{
+			Faults: map[string]metav1.Time{"Available": at}, Spec: "c", Installs: map[string]Install{"widget": {"d", "e", []string{"manager/A"}}},
+		},
+	}
+	revision := &desired.Revision{Source: "widget", CSV: fixture.New(), Package: "widget", Bundle: &desired.Bundle{
+		Name: "widget", Image: "image", TargetNamespaces: []string{""}, Policy: desired.Policy{Adopt: new(true), Rollback: new(false)},
+		Objects: []*desired.Object{{Ref: ref, Phase: desired.PhaseOthers, Served: []string{"v1"}, Digest: "f", Content: []byte("content")}},
+	}}
+	return record, Request{ID: "id", Namespace: "olm", Name: "widget", By: "ann", From: "b", RollBackTo: 1}, status, revision
+}
+
+// The sample is frozen. A change that fails this test would lose what is in clusters.
+func TestRecordsOfFormat1OpenWhole(t *testing.T) {
+	data, err := os.ReadFile("testdata/format-1-records.yaml")
+	require.NoError(t, err)
+	var sample []*corev1.ConfigMap
+	require.NoError(t, yaml.Unmarshal(data, &sample))
+	record, request, status, revision := stored()
+
+	instances, problems := Read(sample)
+	require.Empty(t, problems)
+	assert.Equal(t, []Record{record}, instances[0].Records)
+	assert.Equal(t, []Status{status}, instances[0].Statuses)
+	assert.Equal(t, []Request{request}, RequestsOf(sample[1]))
+	joined, err := Join([]Part{{sample[3].ObjectMeta, sample[3].BinaryData[ContentKey]}}, revision.Digest())
+	require.NoError(t, err)
+	assert.Equal(t, revision.Digest(), joined.Digest())
+	assert.EqualExportedValues(t, revision, joined)
+
+	records, err := RecordShard(owner, ShardOf(record.Key()), []Record{record})
+	require.NoError(t, err)
+	requests := NoRequests(owner)
+	require.NoError(t, SetRequest(requests, request))
+	assert.Equal(t, sample[:2], []*corev1.ConfigMap{records, requests})
+	parts, err := Split(owner, record.Key(), 3, revision)
+	require.NoError(t, err)
+	assert.Equal(t, sample[3].ObjectMeta, parts[0].ObjectMeta)
+}
+
+func TestMigrate(t *testing.T) {
+	type statuses = []Status
+	v1, v2 := Status{Name: "widget.v1", UID: "1"}, Status{Name: "widget.v2", UID: "2"}
+	replaced := Status{Name: "widget.v1", ReplacedBy: "widget.v2"}
+	record := func(csvs ...CSV) []Record { return []Record{{Name: "widget", CSVs: csvs}} }
+	for name, tc := range map[string]struct {
+		records  []Record
+		statuses statuses
+		want     []Record
+	}{
+		"an enforced CSV":           {statuses: statuses{v1}, want: record(CSV{Name: v1.Name})},
+		"one that was never":        {statuses: statuses{{Name: v1.Name}}},
+		"two versions":              {statuses: statuses{v1, v2}, want: record(CSV{Name: v1.Name}, CSV{Name: v2.Name})},
+		"replaced by someone":       {statuses: statuses{replaced}, want: record(CSV{Name: v1.Name, ReplacedBy: v2.Name})},
+		"replaced by psm's own":     {statuses: statuses{replaced, v2}, want: record(CSV{Name: v2.Name})},
+		"already recorded":          {records: record(CSV{Name: v1.Name, Created: true}), statuses: statuses{v1}},
+		"enforced after going back": {record(CSV{Name: v1.Name, Created: true}), statuses{v2}, record(CSV{Name: v1.Name, Created: true}, CSV{Name: v2.Name})},
+	} {
+		assert.Equal(t, tc.want, Migrate(tc.records, tc.statuses), name)
+	}
+}
+
+func TestOnlyAHigherNumberIsANewerFormat(t *testing.T) {
+	for format, want := range map[string]bool{"1": false, "2": true, "10": true, "": false, "x": false} {
+		assert.Equal(t, want, IsNewer(&corev1.ConfigMap{Data: map[string]string{FormatKey: format}}), format)
+	}
+}
