@@ -103,7 +103,7 @@ func walk(at path, a, b any, changed func(path)) {
 	listA, isListA := a.(list)
 	listB, isListB := b.(list)
 	// Labels and annotations are enforced by key, so name the keys even when the whole map is gone.
-	byKey := len(at) == 2 && at[0].name == "metadata"
+	byKey := len(at) == 2 && at[0].name == "metadata" && !isListA && !isListB
 	switch {
 	case isObjectA && isObjectB, byKey:
 		for _, key := range keysOf(objectA, objectB) {

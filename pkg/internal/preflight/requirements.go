@@ -39,7 +39,7 @@ func (c *Checker) requirements(ctx context.Context, revision *desired.Revision, 
 		if served, err := c.Client.Serves(ctx, kind); err != nil {
 			return err
 		} else if !served {
-			return refuse("%s needs %s, which the cluster does not serve; install that first, see psm resolve", csv.Name, resolve.API(kind))
+			return refuse("%s needs %s, which the cluster does not serve; install that first, see psm resolve", csv.Name, describeAPI(csv, kind))
 		}
 	}
 	if revision.Bundle != nil {
@@ -49,6 +49,16 @@ func (c *Checker) requirements(ctx context.Context, revision *desired.Revision, 
 		return err
 	}
 	return c.rights(ctx, csv, granted)
+}
+
+// describeAPI adds the name of the CRD, which is what people look for.
+func describeAPI(csv *v1alpha1.ClusterServiceVersion, kind schema.GroupVersionKind) string {
+	for _, crd := range slices.Concat(csv.Spec.CustomResourceDefinitions.Owned, csv.Spec.CustomResourceDefinitions.Required) {
+		if crd.Kind == kind.Kind && strings.HasSuffix(crd.Name, "."+kind.Group) {
+			return "version " + kind.Version + " of CRD " + crd.Name
+		}
+	}
+	return resolve.API(kind).String()
 }
 
 func (c *Checker) kubeVersion(csv *v1alpha1.ClusterServiceVersion) error {
