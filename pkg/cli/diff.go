@@ -67,18 +67,19 @@ type differ struct {
 
 func (d *differ) run(cmd *cobra.Command, names []string, format string) error {
 	ctx := cmd.Context()
-	var err error
-	if d.cluster, err = d.connect(); err != nil {
+	c, r, err := d.findController(cmd, names)
+	if err != nil {
 		return err
 	}
-	d.cmd, d.controller = cmd, d.adoptController(cmd, d.cluster)
+	d.cluster = c
+	d.cmd, d.controller = cmd, d.adoptController(r)
 	settings := openshift.NewSettings(watch.NewSnapshot(ctx, d.cluster), d.cluster, func() {})
 	d.readTopology = sync.OnceValues(func() (component.Topology, error) { return readOnce(settings.Topology) })
 	d.readTLS = sync.OnceValues(func() (platform.TLS, error) { return readOnce(settings.TLS) })
 	if d.rules, err = d.ignoreRules(); err != nil {
 		return err
 	}
-	picked, err := d.load(cmd, d.cluster, names)
+	picked, err := d.load(ctx, cmd, d.cluster, names)
 	if err != nil {
 		return err
 	}

@@ -25,8 +25,10 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
+const defaultGrace = time.Minute
+
 func graceFlag(cmd *cobra.Command, grace *time.Duration) {
-	periodFlag(cmd, grace, "gc-grace", time.Minute, "how long an owner or a manifest must be gone before anything is deleted")
+	periodFlag(cmd, grace, "gc-grace", defaultGrace, "how long an owner or a manifest must be gone before anything is deleted")
 }
 
 type gcOptions struct {
@@ -121,6 +123,9 @@ func (o *gcOptions) survey(ctx context.Context, earlier prune.Absences) ([]*prun
 		gone, err := orphan.OwnerGone(ctx, o.cluster, object.Owner)
 		if !wasGone {
 			since = time.Now()
+		}
+		if kube.IsUnreachable(err) {
+			return nil, nil, err
 		}
 		if err != nil {
 			o.failures = append(o.failures, fmt.Errorf("keeping what it owns: %w", err))

@@ -13,6 +13,8 @@ import (
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/report"
+	"github.com/psm-project/psm/pkg/internal/source"
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/store"
 )
@@ -23,10 +25,11 @@ type selection struct {
 	components []*desired.Revision
 	// failures are reported at the end, so that one bad manifest costs the others nothing.
 	failures []error
+	warnings int
 }
 
 // load reads the manifests once, and picks the named ones, or all. c is nil for a command that asks no cluster.
-func (s *shape) load(cmd *cobra.Command, c *kube.Client, names []string) (*selection, error) {
+func (s *shape) load(ctx context.Context, cmd *cobra.Command, c *kube.Client, names []string) (*selection, error) {
 	loader, err := s.loader(cmd.InOrStdin())
 	if err != nil {
 		return nil, err
@@ -34,33 +37,77 @@ func (s *shape) load(cmd *cobra.Command, c *kube.Client, names []string) (*selec
 	if c != nil {
 		loader.PullSecret = pullSecrets(c)
 	}
-	result := loader.LoadAll(cmd.Context())
+	result, finished := unlessCancelled(cmd.Context(), func() source.Result { return loader.LoadAll(ctx) })
+	if !finished {
+		return nil, errors.New("interrupted while reading the manifests")
+	}
 	for _, warning := range result.Warnings {
 		warn(cmd, "%s", warning)
 	}
 	if err := requireUsable(result.Set); err != nil {
 		return nil, err
 	}
-	picked := &selection{set: result.Set, components: result.Set.Usable()}
+	picked := &selection{set: result.Set, components: result.Set.Usable(), warnings: len(result.Warnings)}
 	for _, problem := range problemsOf(result.Set) {
-		picked.failures = append(picked.failures, errors.New(problem))
+		picked.fail(errors.New(problem))
 	}
-	if len(names) == 0 {
-		return picked, nil
+	if err := picked.keep(names); err != nil {
+		return nil, picked.err(err)
 	}
-	var known, wanted []desired.Key
-	for _, c := range picked.components {
-		known = append(known, c.Key())
-	}
-	for _, name := range names {
-		key, err := desired.Find(name, known)
-		if err != nil {
-			return nil, picked.err(err)
-		}
-		wanted = append(wanted, key)
-	}
-	picked.components = slices.DeleteFunc(picked.components, func(c *desired.Revision) bool { return !slices.Contains(wanted, c.Key()) })
 	return picked, nil
+}
+
+// unlessCancelled abandons work that cannot be cancelled, such as parsing.
+func unlessCancelled[T any](ctx context.Context, work func() T) (result T, finished bool) {
+	done := make(chan T, 1)
+	go func() { done <- work() }()
+	select {
+	case result = <-done:
+		return result, true
+	case <-ctx.Done():
+		return result, false
+	}
+}
+
+// keep narrows the selection to the CSVs or components with the names, if there are any.
+func (s *selection) keep(names []string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	var csvs, components []desired.Key
+	for _, r := range s.components {
+		csvs, components = append(csvs, r.Key()), append(components, componentOf(r))
+	}
+	wanted := map[*desired.Revision]bool{}
+	for _, name := range names {
+		isMeant := func(key desired.Key) bool { return desired.Named(key, name) }
+		keys := csvs
+		if !slices.ContainsFunc(csvs, isMeant) && slices.ContainsFunc(components, isMeant) {
+			keys = components
+		}
+		key, err := desired.Find(name, keys)
+		if err != nil {
+			return err
+		}
+		for i, r := range s.components {
+			wanted[r] = wanted[r] || keys[i] == key
+		}
+	}
+	s.components = slices.DeleteFunc(s.components, func(r *desired.Revision) bool { return !wanted[r] })
+	return nil
+}
+
+// newest has the revision that the manifests ask for, of each component in the selection.
+func (s *selection) newest() []*desired.Revision {
+	gathered := desired.Gather(s.set, nil)
+	var revisions []*desired.Revision
+	for _, r := range s.components {
+		key, _ := gathered.Of(r.Key())
+		if newest := gathered.Component(key).Newest(); newest != nil && !slices.Contains(revisions, newest) {
+			revisions = append(revisions, newest)
+		}
+	}
+	return revisions
 }
 
 func (s *selection) fail(err error) { s.failures = append(s.failures, err) }
@@ -82,14 +129,8 @@ func pullSecrets(c *kube.Client) func(context.Context, string, string) (*corev1.
 	}
 }
 
-// problemsOf is bounded, since a folder can hold thousands of broken files.
 func problemsOf(set *desired.Set) []string {
-	const most = 20
-	problems := set.Problems()
-	if len(problems) <= most {
-		return problems
-	}
-	return append(problems[:most], fmt.Sprintf("%d more sources cannot be used", len(problems)-most))
+	return firstFew(set.Problems(), "sources that cannot be used")
 }
 
 func requireUsable(set *desired.Set) error {
@@ -102,22 +143,41 @@ func requireUsable(set *desired.Set) error {
 	return errors.New("--manifests holds no ClusterServiceVersion; in a folder, psm reads the files that end in .yaml, .yml or .json")
 }
 
-// adoptController takes the settings of the controller that these flags would start, and returns what it has stored, if anything.
-func (s *shape) adoptController(cmd *cobra.Command, c *kube.Client) *state.Instance {
-	instances, _, err := store.ReadInstances(cmd.Context(), c, desired.Owner{Namespace: s.namespace})
+// findController connects, and takes the settings of the controller that these flags would start.
+// A caller who may not read its state gets an empty report, and goes on with the flags alone.
+func (s *shape) findController(cmd *cobra.Command, names []string) (*kube.Client, *report.Report, error) {
+	c, r, err := s.read(cmd.Context(), names...)
+	if err != nil && (c == nil || kube.IsUnreachable(err)) {
+		return nil, nil, err
+	}
 	if err != nil {
 		warn(cmd, "using the flags alone, without the controller's settings: %v", err)
-		return &state.Instance{}
+		r = &report.Report{Namespace: s.namespace}
 	}
-	candidates := slices.DeleteFunc(instances, func(i store.Instance) bool {
-		return cmp.Or(s.instance, i.Controller.Instance) != i.Controller.Instance || (s.instance == "" && s.embedded() && i.Settings.Embedded == nil)
+	return c, r, nil
+}
+
+// adoptController takes the settings of the controller that these flags would start, and returns what it has stored, if anything.
+func (s *shape) adoptController(r *report.Report) *state.Instance {
+	candidates := slices.DeleteFunc(slices.Clone(r.Instances), func(i store.Instance) bool {
+		name := i.Owner().Instance
+		return cmp.Or(s.instance, name) != name || (s.instance == "" && s.embedded() && i.Settings.Embedded == nil)
 	})
-	at := slices.IndexFunc(candidates, func(i store.Instance) bool { return i.Controller.Instance == s.owner().Instance })
+	if slices.ContainsFunc(candidates, func(i store.Instance) bool { return i.Running }) {
+		candidates = slices.DeleteFunc(candidates, func(i store.Instance) bool { return !i.Running })
+	}
+	at := slices.IndexFunc(candidates, func(i store.Instance) bool { return i.Owner().Instance == s.owner().Instance })
 	if len(candidates) == 1 {
 		at = 0
 	}
+	if !s.namespaceGiven() {
+		s.namespace = cmp.Or(r.Namespace, s.namespace)
+	}
 	if at < 0 {
 		return &state.Instance{}
+	}
+	if s.home = candidates[at].Namespace; !s.namespaceGiven() {
+		s.namespace = s.home
 	}
 	s.adopt(candidates[at].Controller)
 	return candidates[at].Instance

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -18,6 +17,8 @@ const (
 	formatText = "text"
 	formatJSON = "json"
 	formatYAML = "yaml"
+	formatWide = "wide"
+	formatName = "name"
 )
 
 func outputFlag(cmd *cobra.Command, format *string, formats ...string) {
@@ -70,6 +71,9 @@ func warn(cmd *cobra.Command, format string, args ...any) {
 
 // terminalWidth is 0 unless out is a terminal.
 func terminalWidth(out io.Writer) int {
+	if checked, isChecked := out.(*checkedWriter); isChecked {
+		out = checked.Writer
+	}
 	file, isFile := out.(*os.File)
 	if !isFile || !term.IsTerminal(int(file.Fd())) {
 		return 0
@@ -80,24 +84,26 @@ func terminalWidth(out io.Writer) int {
 	return 80
 }
 
-// wrap indents a text and breaks it into lines of at most width characters. A width of 0 means no limit.
-func wrap(s, indent string, width int) string {
-	const hanging = "  "
-	var lines []string
-	rest := []rune(s)
-	for prefix := indent; ; prefix = indent + hanging {
-		room := max(width-len(prefix), 20)
-		if width == 0 || len(rest) <= room {
-			return strings.Join(append(lines, prefix+string(rest)), "\n")
-		}
-		cut := room
-		for cut > 0 && rest[cut] != ' ' {
-			cut--
-		}
-		if cut == 0 {
-			cut = room
-		}
-		lines = append(lines, prefix+string(rest[:cut]))
-		rest = []rune(strings.TrimLeft(string(rest[cut:]), " "))
+// checkedWriter remembers the first write that failed, so that no command passes with its output lost.
+type checkedWriter struct {
+	io.Writer
+	err error
+}
+
+func (w *checkedWriter) Write(data []byte) (int, error) {
+	n, err := w.Writer.Write(data)
+	if err != nil && w.err == nil {
+		w.err = fmt.Errorf("print the output: %w", err)
 	}
+	return n, err
+}
+
+// listedProblems bounds a list of faults, since a folder can hold thousands of broken files.
+const listedProblems = 20
+
+func firstFew(lines []string, plural string) []string {
+	if len(lines) <= listedProblems {
+		return lines
+	}
+	return append(lines[:listedProblems:listedProblems], fmt.Sprintf("and %d more %s", len(lines)-listedProblems, plural))
 }

@@ -9,13 +9,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	authenticationv1 "k8s.io/api/authentication/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/report"
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/store"
-	"github.com/psm-project/psm/pkg/internal/text"
 )
 
 // maxReason leaves room for the name and the time in the Paused condition.
@@ -24,21 +24,24 @@ const maxReason = 500
 type pauser struct {
 	*globals
 	timeout time.Duration
-	cluster *kube.Client
-	// key is the CSV, and pausedAs the name that its pause is stored under.
-	key, pausedAs desired.Key
+	client  *kube.Client
+	entry   report.Entry
+}
+
+func acknowledgementFlag(cmd *cobra.Command, timeout *time.Duration) {
+	periodFlag(cmd, timeout, "timeout", 20*time.Second, "how long to wait for the leader to acknowledge")
 }
 
 func (p *pauser) command(g *globals, cmd *cobra.Command, run func(*cobra.Command) error) *cobra.Command {
 	p.globals = g
-	cmd.Args, cmd.ValidArgsFunction = cobra.ExactArgs(1), g.completeName
+	cmd.Args, cmd.ValidArgsFunction = oneName, g.completeName
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		if err := p.find(cmd.Context(), names[0]); err != nil {
 			return err
 		}
 		return run(cmd)
 	}
-	periodFlag(cmd, &p.timeout, "timeout", 20*time.Second, "how long to wait for the leader to acknowledge")
+	acknowledgementFlag(cmd, &p.timeout)
 	return cmd
 }
 
@@ -48,11 +51,12 @@ func newPause(g *globals) *cobra.Command {
 	var reason string
 	cmd := p.command(g, &cobra.Command{
 		Use:   "pause NAME",
-		Short: "Stop enforcing one CSV for a while",
-		Long: `Stop enforcing one CSV for a while. Drift is still reported, and no pod is rolled.
+		Short: "Stop enforcing one component for a while",
+		Long: `Stop enforcing one component for a while. Drift is still reported, and no pod is rolled.
 
 The command returns once the leader has acknowledged the pause: from then on, an
-edit stays. Pausing again replaces the pause. NAME may be NAMESPACE/NAME.`,
+edit stays. Pausing again replaces the pause. NAME is the component's or its
+CSV's, and may be NAMESPACE/NAME.`,
 		Example: `  psm pause packageserver --for 30m --reason "incident 4711"`,
 	}, func(cmd *cobra.Command) error {
 		if len(reason) > maxReason {
@@ -76,79 +80,123 @@ func newResume(g *globals) *cobra.Command {
 
 // find gives a controller that has only just created the CSV a moment to report it.
 func (p *pauser) find(ctx context.Context, name string) error {
-	var err error
-	if p.cluster, err = p.connect(); err != nil {
+	c, r, err := p.read(ctx, name)
+	if err != nil {
 		return err
 	}
-	lookUp := func(r *report, readErr error) bool {
-		if err = readErr; err != nil {
-			return true
+	p.client = c
+	lookUp := func(r *report.Report, readErr error) bool {
+		if err = readErr; err == nil {
+			p.entry, err = r.One(name)
 		}
-		if err = r.only(name); err == nil {
-			e := r.entries[0]
-			if p.key, p.pausedAs = e.Key(), e.Key(); e.Bundle {
-				p.pausedAs = e.ComponentKey()
-			}
-		}
-		return err == nil
+		return err == nil || readErr != nil
 	}
-	if !lookUp(readReport(ctx, p.cluster, p.namespace)) {
+	if !lookUp(r, nil) {
 		ctx, cancel := context.WithTimeout(ctx, 1500*time.Millisecond)
 		defer cancel()
-		followReport(ctx, p.cluster, p.namespace, lookUp)
+		p.search(name).Follow(ctx, c, lookUp)
 	}
 	return err
 }
 
-func (p *pauser) pause(cmd *cobra.Command, length time.Duration, reason string) error {
-	pause := &state.Pause{
-		ID: rand.Text(), Namespace: p.key.Namespace, Name: p.pausedAs.Name,
-		By: whoAmI(cmd.Context(), p.cluster), Reason: reason, Until: time.Now().Add(length).UTC(),
+// names has those that a pause may be stored under, the one for a new pause first. A bundle's pause outlives its CSV's name.
+func (p *pauser) names() []desired.Key {
+	if p.entry.Bundle {
+		return []desired.Key{p.entry.ComponentKey(), p.entry.Key()}
 	}
-	if _, err := store.SetPause(cmd.Context(), p.cluster, p.namespace, []desired.Key{p.key, p.pausedAs}, pause); err != nil {
-		return err
-	}
-	return p.await(cmd, pause.ID, fmt.Sprintf("%s is paused until %s", p.key, pause.Until.Format(time.RFC3339)))
+	return []desired.Key{p.entry.Key()}
 }
 
-// whoAmI never fails: clusters before 1.28 cannot say, which must not stop anyone.
-func whoAmI(ctx context.Context, c *kube.Client) string {
-	review := &authenticationv1.SelfSubjectReview{}
-	_ = c.Create(ctx, review)
-	return text.Line(cmp.Or(review.Status.UserInfo.Username, "unknown"), 200)
+func (p *pauser) pause(cmd *cobra.Command, length time.Duration, reason string) error {
+	key := p.names()[0]
+	pause := &state.Pause{
+		ID: rand.Text(), Namespace: key.Namespace, Name: key.Name,
+		By: whoAmI(cmd.Context(), p.client), Reason: reason, Until: time.Now().Add(length).UTC(),
+	}
+	if _, err := store.SetPause(cmd.Context(), p.client, p.entry.Owner.Namespace, p.names(), pause); err != nil {
+		return err
+	}
+	return p.await(cmd, pause)
 }
 
 func (p *pauser) resume(cmd *cobra.Command) error {
-	previous, err := store.SetPause(cmd.Context(), p.cluster, p.namespace, []desired.Key{p.key, p.pausedAs}, nil)
+	previous, err := store.SetPause(cmd.Context(), p.client, p.entry.Owner.Namespace, p.names(), nil)
 	if err != nil {
 		return err
 	}
 	if previous == nil {
-		say(cmd.OutOrStdout(), "%s is not paused", p.key)
+		say(cmd.OutOrStdout(), "%s is not paused", p.names()[0])
 		return nil
 	}
-	return p.await(cmd, "", fmt.Sprintf("%s is resumed", p.key))
+	return p.await(cmd, nil)
 }
 
-// await returns when every running instance that knows the CSV reports the given pause. By then none has a write under way.
-func (p *pauser) await(cmd *cobra.Command, pauseID, success string) error {
+// await returns when every running instance that knows the component reports the pause that is stored,
+// which by then may be someone else's. From then on none has a write under way. own is nil for a resume.
+func (p *pauser) await(cmd *cobra.Command, own *state.Pause) error {
 	ctx, cancel := context.WithTimeout(cmd.Context(), p.timeout)
 	defer cancel()
-	var running []entry
-	acknowledged := followReport(ctx, p.cluster, p.namespace, func(r *report, err error) bool {
+	var running []report.Entry
+	stored := own
+	acknowledged := report.Search{Namespace: p.entry.Owner.Namespace}.Follow(ctx, p.client, func(r *report.Report, err error) bool {
 		if err != nil {
 			return false
 		}
-		running = slices.DeleteFunc(r.entries, func(e entry) bool { return e.stale || e.Key() != p.key })
-		return !slices.ContainsFunc(running, func(e entry) bool { return e.PauseID != pauseID })
+		running = slices.DeleteFunc(r.Entries, func(e report.Entry) bool {
+			return e.Stale || e.Owner.Namespace != p.entry.Owner.Namespace || (e.Key() != p.entry.Key() && !(e.Bundle && e.ComponentKey() == p.names()[0]))
+		})
+		lags := func(e report.Entry) bool { return e.PauseID != idOf(stored) }
+		if slices.ContainsFunc(running, lags) {
+			stored = p.stored(ctx, stored)
+		}
+		return !slices.ContainsFunc(running, lags)
 	})
-	switch {
-	case !acknowledged:
+	if !acknowledged {
 		return fmt.Errorf("the change is stored, but no leader has acknowledged it within %s, so none may be running; check psm's pod and log", p.timeout)
-	case len(running) == 0:
-		say(cmd.OutOrStdout(), "%s; no psm is running, and the next one to start will honour that", success)
-	default:
-		say(cmd.OutOrStdout(), "%s", success)
+	}
+	outcome, err := pauseOutcome(p.names()[0], own, stored)
+	if err != nil {
+		return err
+	}
+	if len(running) == 0 {
+		outcome += "; no psm is running, and the next one to start will honour that"
+	}
+	say(cmd.OutOrStdout(), "%s", outcome)
+	return nil
+}
+
+// stored returns the pause that holds now, or nil. If that cannot be read, it returns the last that was known.
+func (p *pauser) stored(ctx context.Context, known *state.Pause) *state.Pause {
+	cm := &corev1.ConfigMap{}
+	if _, err := p.client.Find(ctx, desired.Key{Namespace: p.entry.Owner.Namespace, Name: state.PausesName}, cm); err != nil {
+		return known
+	}
+	for _, name := range p.names() {
+		if pause := state.PausesOf(cm).Of(name, time.Now()); pause != nil {
+			return pause
+		}
 	}
 	return nil
+}
+
+func idOf(pause *state.Pause) string {
+	if pause == nil {
+		return ""
+	}
+	return pause.ID
+}
+
+// pauseOutcome fails when someone has undone what was asked for.
+func pauseOutcome(key desired.Key, own, stored *state.Pause) (string, error) {
+	switch {
+	case own == nil && stored == nil:
+		return fmt.Sprintf("%s is resumed", key), nil
+	case own == nil:
+		return "", fmt.Errorf("%s has paused %s again", cmp.Or(stored.By, "someone"), key)
+	case stored == nil:
+		return "", fmt.Errorf("%s is not paused: the pause has run out already, or someone has resumed it", key)
+	case stored.ID != own.ID:
+		return fmt.Sprintf("%s is paused until %s, by %s, who paused it at the same time", key, stored.Until.Format(time.RFC3339), stored.By), nil
+	}
+	return fmt.Sprintf("%s is paused until %s", key, own.Until.Format(time.RFC3339)), nil
 }

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"io"
 
@@ -10,44 +12,76 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/platform"
 )
 
+type renderOptions struct {
+	shape
+	format string
+	strict bool
+}
+
 func newRender(g *globals) *cobra.Command {
-	var s shape
-	var format string
+	o := &renderOptions{}
 	cmd := &cobra.Command{
 		Use:   "render [NAME...]",
-		Short: "Print the desired CSVs, without a cluster",
-		Long: `Print the CSVs that start would enforce with the same flags.
+		Short: "Print and check the desired objects, without a cluster",
+		Long: `Print what start would enforce with the same flags: each bundle's objects in the
+order of their creation, and the CSVs. Warn of what cannot run.
 
 No cluster is asked, so --topology auto means HighlyAvailable and the embedded
-CSV gets no TLS flags. As JSON, several CSVs come as a List.`,
-		Example: "  psm render --manifests ./bundle --topology SingleReplica",
-		RunE: func(cmd *cobra.Command, names []string) error {
-			picked, err := s.load(cmd, nil, names)
-			if err != nil {
-				return err
-			}
-			if _, err := s.ignoreRules(); err != nil {
-				return err
-			}
-			facts := platform.Platform{Topology: cmp.Or(s.fixedTopology(), component.HighlyAvailable), TLS: &platform.TLS{}}
-			var rendered []manifest
-			for _, c := range picked.components {
-				csv, err := c.Build(facts, s.owner().Labels())
-				if err != nil {
-					picked.fail(err)
-					continue
-				}
-				rendered = append(rendered, manifestOf(csv))
-			}
-			return picked.err(printManifests(cmd.OutOrStdout(), format, rendered))
-		},
+CSV gets no TLS flags. As JSON, several objects come as a List.`,
+		Example: "  psm render --manifests ./csvs --topology SingleReplica\n  psm render -n operators --bundle ./bundle --strict >/dev/null",
+		RunE:    o.run,
 	}
-	s.bind(cmd, g)
-	outputFlag(cmd, &format, formatYAML, formatJSON)
+	o.bind(cmd, g)
+	outputFlag(cmd, &o.format, formatYAML, formatJSON)
+	cmd.Flags().BoolVar(&o.strict, "strict", false, "exit 1 on any warning")
 	return cmd
+}
+
+func (o *renderOptions) run(cmd *cobra.Command, names []string) error {
+	picked, err := o.load(cmd.Context(), cmd, nil, names)
+	if err != nil {
+		return err
+	}
+	if _, err := o.ignoreRules(); err != nil {
+		return err
+	}
+	var rendered []json.RawMessage
+	for _, revision := range picked.components {
+		objects, err := o.render(revision)
+		if err != nil {
+			picked.fail(err)
+		}
+		rendered = append(rendered, objects...)
+	}
+	if o.strict && picked.warnings > 0 {
+		picked.fail(fmt.Errorf("--strict allows no warning, and the manifests have %d", picked.warnings))
+	}
+	return picked.err(printManifests(cmd.OutOrStdout(), o.format, rendered))
+}
+
+func (o *renderOptions) render(revision *desired.Revision) ([]json.RawMessage, error) {
+	facts := platform.Platform{Topology: cmp.Or(o.fixedTopology(), component.HighlyAvailable), TLS: &platform.TLS{}}
+	csv, err := revision.Build(facts, o.owner().Labels())
+	if err != nil {
+		return nil, err
+	}
+	var objects []json.RawMessage
+	for _, object := range revision.Objects() {
+		data, err := object.JSON()
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, data)
+	}
+	var data bytes.Buffer
+	if err := printData(&data, formatJSON, manifestOf(csv)); err != nil {
+		return nil, fmt.Errorf("encode %s: %w", revision.Key(), err)
+	}
+	return append(objects, data.Bytes()), nil
 }
 
 // manifest is a CSV without the empty status that its Go type prints.
@@ -61,11 +95,11 @@ func manifestOf(csv *v1alpha1.ClusterServiceVersion) manifest {
 	return manifest{csv.TypeMeta, csv.ObjectMeta, csv.Spec}
 }
 
-func printManifests(out io.Writer, format string, manifests []manifest) error {
+func printManifests(out io.Writer, format string, manifests []json.RawMessage) error {
 	if format == formatJSON && len(manifests) != 1 {
 		return printData(out, format, struct {
 			metav1.TypeMeta
-			itemList[manifest]
+			itemList[json.RawMessage]
 		}{metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, listOf(manifests)})
 	}
 	for i, m := range manifests {

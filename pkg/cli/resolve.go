@@ -63,9 +63,10 @@ func newResolve(g *globals) *cobra.Command {
 CSVs, the APIs that the cluster serves, and the live catalogs.
 
 Nothing is changed. Exits 0 when all is resolved, 1 when not and 2 on an error.`,
-		Example:     "  psm resolve --namespace operators --manifests ./csvs --catalog-address olm/community=127.0.0.1:50051",
-		Annotations: map[string]string{asksQuestion: "true"},
-		RunE:        o.run,
+		Example:           "  psm resolve --namespace operators --manifests ./csvs --catalog-address olm/community=127.0.0.1:50051",
+		Annotations:       map[string]string{asksQuestion: "true"},
+		RunE:              o.run,
+		ValidArgsFunction: g.completeName,
 	}
 	o.bind(cmd, g)
 	o.catalogs.bind(cmd)
@@ -74,11 +75,11 @@ Nothing is changed. Exits 0 when all is resolved, 1 when not and 2 on an error.`
 }
 
 func (o *resolveOptions) run(cmd *cobra.Command, names []string) error {
-	c, err := o.connect()
+	c, r, err := o.findController(cmd, names)
 	if err != nil {
 		return err
 	}
-	controller := o.adoptController(cmd, c)
+	controller := o.adoptController(r)
 	if o.packageServerImage() == "" {
 		o.image = "unused" // no image bears on what a CSV requires
 	}
@@ -87,7 +88,7 @@ func (o *resolveOptions) run(cmd *cobra.Command, names []string) error {
 		return err
 	}
 	resolver.Cluster = dependency.NewCluster(c)
-	picked, err := o.load(cmd, c, names)
+	picked, err := o.load(cmd.Context(), cmd, c, names)
 	if err != nil {
 		return err
 	}
@@ -106,6 +107,9 @@ func (o *resolveOptions) run(cmd *cobra.Command, names []string) error {
 		}
 		if err != nil {
 			picked.fail(fmt.Errorf("%s: %w", component.Key(), err))
+			if kube.IsUnreachable(err) {
+				break
+			}
 			continue
 		}
 		resolved = resolved && result.Resolved()

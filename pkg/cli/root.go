@@ -36,10 +36,14 @@ func Execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	root := newRoot(len(args) > 0 && strings.HasPrefix(filepath.Base(args[0]), "kubectl-"))
 	root.SetArgs(append([]string{}, args[min(1, len(args)):]...))
 	root.SetIn(stdin)
-	root.SetOut(stdout)
+	out := &checkedWriter{Writer: stdout}
+	root.SetOut(out)
 	root.SetErr(stderr)
 	// client-go takes its logger from the context. Only start puts one there that writes.
 	cmd, err := root.ExecuteContextC(klog.NewContext(ctx, logr.Discard()))
+	if out.err != nil && (err == nil || errors.Is(err, errAnswerIsNo)) {
+		err = out.err
+	}
 	switch {
 	case err == nil:
 		return exitOK
@@ -47,6 +51,10 @@ func Execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		return exitNo
 	}
 	fmt.Fprintln(stderr, "error:", text.Printable(err.Error()))
+	return exitCodeOfError(cmd)
+}
+
+func exitCodeOfError(cmd *cobra.Command) int {
 	if cmd.Annotations[asksQuestion] != "" {
 		return exitTrouble
 	}
@@ -57,20 +65,28 @@ func newRoot(isPlugin bool) *cobra.Command {
 	g := &globals{}
 	root := &cobra.Command{
 		Use:   "psm",
-		Short: "Keep ClusterServiceVersions equal to their manifests",
-		Long: `psm keeps ClusterServiceVersions (CSVs) equal to their manifests, shows what
-drifted and who did it, and says why a component does not work.
+		Short: "Keep operators equal to their manifests",
+		Long: `psm installs operators from their bundles or ClusterServiceVersions (CSVs), keeps
+them equal to those, shows what drifted and who did it, and says why one does not work.
 
-Without --manifests it enforces OLM's packageserver, in place of OpenShift's
-package-server-manager.`,
+Without --manifests or --bundle it enforces OLM's packageserver, in place of
+OpenShift's package-server-manager. Every command takes kubectl's connection flags.`,
+		Example:      "  psm apply -n operators --bundle ./bundle\n  psm status -A\n  psm describe -n operators widget",
 		SilenceUsage: true, SilenceErrors: true,
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
-	g.bind(root.PersistentFlags())
-	root.AddCommand(newStart(g), newStatus(g), newDiff(g), newRender(g), newPause(g), newResume(g), newResolve(g), newGC(g), newVersion())
+	g.bind(root)
+	addGroup(root, "Install and remove:", newStart(g), newApply(g), newDelete(g), newGC(g))
+	addGroup(root, "Inspect:", newStatus(g), newDescribe(g), newHistory(g))
+	addGroup(root, "Check a change:", newRender(g), newDiff(g), newResolve(g))
+	addGroup(root, "Intervene:", newPause(g), newResume(g), newRollback(g), newRetry(g))
+	root.AddCommand(newVersion())
 	if isPlugin {
+		for _, cmd := range append(root.Commands(), root) {
+			cmd.Example = strings.ReplaceAll(cmd.Example, " psm ", " kubectl psm ")
+		}
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl psm"}
 	} else {
 		impliesStart(root, g)
@@ -78,8 +94,25 @@ package-server-manager.`,
 	return root
 }
 
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+	}
+	root.AddCommand(commands...)
+}
+
+// oneName is cobra.ExactArgs(1) with an error that says what is missing.
+func oneName(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("give one name, of a component or its CSV, as 'psm status' lists them; see '%s --help'", cmd.CommandPath())
+	}
+	return nil
+}
+
 // impliesStart lets flags alone start the controller, as they do the stock manager.
 func impliesStart(root *cobra.Command, g *globals) {
+	root.Annotations = map[string]string{windsDown: "true"}
 	options := &startOptions{}
 	options.bind(root, g)
 	root.Flags().VisitAll(func(f *pflag.Flag) { f.Hidden = true })

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -28,7 +29,7 @@ const (
 	stdinPath     = "-"
 )
 
-// shape is the flags that decide what the desired CSVs are. start, render, diff and resolve share them.
+// shape is the flags that decide what the desired CSVs are. start, apply, render, diff and resolve share them.
 type shape struct {
 	*globals
 	flags *pflag.FlagSet
@@ -39,15 +40,25 @@ type shape struct {
 	instance, topology                   string
 	name, image, interval                string
 	globalNamespace, nodeSelectorText    string
+	// home is the controller's namespace, if one was found.
+	home string
+	// stdin is kept for a command that loads twice.
+	stdin bytes.Buffer
 	// storedNodeSelector and storedPriorityClass come from the controller's settings.
 	storedNodeSelector, storedPriorityClass *string
 }
 
-func (s *shape) bind(cmd *cobra.Command, g *globals) {
+// bindSources is for a command that leaves all else to the controller's settings.
+func (s *shape) bindSources(cmd *cobra.Command, g *globals) {
 	s.globals, s.flags = g, cmd.Flags()
+	s.name, s.globalNamespace, s.topology = "packageserver", "openshift-marketplace", autoTopology
 	s.flags.StringArrayVar(&s.manifests, "manifests", nil,
-		"file, folder or bundle with CSVs, 'embedded' for the package server, or '-' for standard input; repeatable (default embedded)")
+		"file or folder with CSVs and Bundle documents, 'embedded' for the package server, or '-' for standard input; repeatable (default embedded)")
 	s.flags.StringArrayVar(&s.bundles, "bundle", nil, "whole bundle, as a folder or oci://REFERENCE; repeatable")
+}
+
+func (s *shape) bind(cmd *cobra.Command, g *globals) {
+	s.bindSources(cmd, g)
 	s.flags.BoolVar(&s.adopts, "adopt", false, "take over a bundle's objects that exist with other content")
 	s.flags.BoolVar(&s.allowDowntime, "allow-downtime", false, "go on with a rollout that cannot keep a pod serving")
 	s.flags.StringVar(&s.instance, "instance", "",
@@ -55,8 +66,8 @@ func (s *shape) bind(cmd *cobra.Command, g *globals) {
 	choiceFlag(cmd, &s.topology, "topology", "", "control plane topology",
 		autoTopology, string(component.HighlyAvailable), string(component.SingleReplica))
 	s.flags.StringArrayVar(&s.ignore, "ignore", nil, "keep the live value at NAME:POINTER; repeatable")
-	s.flags.StringVar(&s.globalNamespace, "global-namespace", "openshift-marketplace", "namespace of the catalogs that every namespace sees")
-	s.flags.StringVar(&s.name, "name", "packageserver", "embedded CSV: its name")
+	s.flags.StringVar(&s.globalNamespace, "global-namespace", s.globalNamespace, "namespace of the catalogs that every namespace sees")
+	s.flags.StringVar(&s.name, "name", s.name, "embedded CSV: its name")
 	s.flags.StringVar(&s.image, "image", "", "embedded CSV: the package server's image (default $"+imageVariable+")")
 	s.flags.StringVar(&s.interval, "interval", "", "embedded CSV: how often the package server rereads catalogs, such as 5m")
 	s.flags.StringVar(&s.nodeSelectorText, "node-selector", "",
@@ -67,15 +78,17 @@ func (s *shape) bind(cmd *cobra.Command, g *globals) {
 }
 
 func (s *shape) embedded() bool {
-	return len(s.manifests)+len(s.bundles) == 0 || slices.Contains(s.manifests, desired.EmbeddedSource)
+	return !s.hasSources() || slices.Contains(s.manifests, desired.EmbeddedSource)
 }
+
+func (s *shape) hasSources() bool { return len(s.manifests)+len(s.bundles) > 0 }
 
 func (s *shape) owner() desired.Owner {
 	instance := desired.DefaultInstance
 	if s.embedded() {
 		instance = desired.StockInstance
 	}
-	return desired.Owner{Namespace: s.namespace, Instance: cmp.Or(s.instance, instance)}
+	return desired.Owner{Namespace: cmp.Or(s.home, s.namespace), Instance: cmp.Or(s.instance, instance)}
 }
 
 // fixedTopology is empty if the cluster decides.
@@ -179,7 +192,7 @@ func (s *shape) loader(stdin io.Reader) (*source.Loader, error) {
 		if stdin == nil {
 			return nil, errors.New("the controller cannot reload standard input; give --manifests a file or a folder")
 		}
-		loader.AddStdin(stdin)
+		loader.AddStdin(io.MultiReader(bytes.NewReader(s.stdin.Bytes()), io.TeeReader(stdin, &s.stdin)))
 	}
 	if s.embedded() {
 		c, err := s.packageServer()

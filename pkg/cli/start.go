@@ -19,6 +19,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/election"
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/source"
 	"github.com/psm-project/psm/pkg/internal/wiring"
 )
@@ -47,7 +48,7 @@ type rolloutOptions struct {
 
 func (o *rolloutOptions) bind(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.rollback, "rollback", false, "go back to the last good revision when a new one is not good within --rollout-deadline")
-	periodFlag(cmd, &o.deadline, "rollout-deadline", 10*time.Minute, "how long a new revision has to become good")
+	periodFlag(cmd, &o.deadline, "rollout-deadline", rollout.DefaultDeadline, "how long a new revision has to become good")
 }
 
 func newStart(g *globals) *cobra.Command {
@@ -57,9 +58,11 @@ func newStart(g *globals) *cobra.Command {
 		Short: "Run the controller",
 		Long:  "Run the controller, until SIGTERM or SIGINT. Manifest files are reloaded when they change.",
 		Example: "  PACKAGESERVER_IMAGE=registry.example/olm:v1 psm start\n" +
-			"  psm start --namespace operators --manifests ./csvs",
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+			"  psm start --namespace operators --manifests ./csvs\n" +
+			"  psm start --namespace operators --bundle oci://registry.example/widget-bundle:v1 --rollback",
+		Args:        cobra.NoArgs,
+		Annotations: map[string]string{windsDown: "true"},
+		RunE:        func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
 	o.bind(cmd, g)
 	return cmd
@@ -106,7 +109,10 @@ func (o *startOptions) run(cmd *cobra.Command) error {
 		loader.PullSecret = pullSecrets(c)
 		err = o.serving.start(ctx, c, registry)
 	}
-	loaded := loader.Load()
+	loaded, finished := unlessCancelled(ctx, loader.Load)
+	if !finished {
+		return nil
+	}
 	if err := errors.Join(o.checkManifests(loaded.Set), err); err != nil {
 		return err
 	}

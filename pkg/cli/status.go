@@ -1,59 +1,79 @@
 package cli
 
 import (
-	"bytes"
-	"context"
-	"fmt"
-	"slices"
+	"errors"
+	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/printer"
+	"github.com/psm-project/psm/pkg/internal/report"
 	"github.com/psm-project/psm/pkg/internal/state"
 )
 
 type statusOptions struct {
-	*globals
-	format string
-	watch  bool
-	wait   time.Duration
-	// shown is the last output, so that --watch prints only changes.
-	shown string
+	shape
+	format                       string
+	watch, everywhere, noHeaders bool
+	wait                         time.Duration
+	// shown is the last output, or nil, so that --watch prints only changes.
+	shown *string
 }
 
 func newStatus(g *globals) *cobra.Command {
-	o := &statusOptions{globals: g}
+	o := &statusOptions{}
 	cmd := &cobra.Command{
 		Use:   "status [NAME]",
 		Short: "Show whether each component is in sync and works, and why not",
-		Long: `Show what the controllers in a namespace enforce: whether each component is in
-sync and works, why not, and its last repairs. It needs only a kubeconfig.`,
-		Example:           "  psm status\n  psm status packageserver --wait 5m",
+		Long: `Show what psm enforces: whether each component is in sync and works, why not,
+and its last repairs. It needs only a kubeconfig.
+
+With --manifests or --bundle, --wait waits for those very revisions, and fails
+at once if psm refuses one or rolls it back.`,
+		Example: `  psm status
+  psm status -A -o wide
+  psm status packageserver --wait 5m
+  psm status -n operators --wait 10m --manifests ./operators`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: g.completeName,
 		RunE:              o.run,
 	}
-	outputFlag(cmd, &o.format, formatText, formatJSON, formatYAML)
-	cmd.Flags().BoolVarP(&o.watch, "watch", "w", false, "print again whenever something changes")
-	periodFlag(cmd, &o.wait, "wait", 0, "exit 0 once everything is in sync and available, or 1 after this long")
+	o.bindSources(cmd, g)
+	outputFlag(cmd, &o.format, formatText, formatJSON, formatYAML, formatWide, formatName)
+	flags := cmd.Flags()
+	flags.Lookup("manifests").Usage = "with --wait: the manifests to wait for, as given to start; repeatable"
+	flags.Lookup("bundle").Usage = "with --wait: the bundle to wait for, as given to start; repeatable"
+	flags.BoolVarP(&o.watch, "watch", "w", false, "print again whenever something changes")
+	flags.BoolVarP(&o.everywhere, "all-namespaces", "A", false, "show every instance that you can read")
+	flags.BoolVar(&o.noHeaders, "no-headers", false, "print only the table's rows")
+	periodFlag(cmd, &o.wait, "wait", 0, "exit 0 once everything is in sync and rolled out, or 1 after this long")
 	return cmd
 }
 
 func (o *statusOptions) run(cmd *cobra.Command, names []string) error {
+	if o.hasSources() && o.wait == 0 {
+		return errors.New("--manifests and --bundle say what to wait for; add --wait, such as --wait 10m")
+	}
 	c, err := o.connect()
 	if err != nil {
 		return err
 	}
-	if o.watch || o.wait > 0 {
-		return o.follow(cmd, c, names)
+	search := o.search(names...)
+	search.Everywhere = o.everywhere
+	switch {
+	case o.wait > 0:
+		return o.await(cmd, c, search)
+	case o.watch:
+		return o.follow(cmd, c, search)
 	}
-	r, err := readReport(cmd.Context(), c, o.namespace)
-	if err == nil && len(names) > 0 {
-		err = r.only(names[0])
+	r, err := search.Read(cmd.Context(), c)
+	if err == nil {
+		err = narrow(r, search.Name)
 	}
 	if err != nil {
 		return err
@@ -61,112 +81,106 @@ func (o *statusOptions) run(cmd *cobra.Command, names []string) error {
 	return o.show(cmd, r)
 }
 
-func (o *statusOptions) follow(cmd *cobra.Command, c *kube.Client, names []string) error {
-	ctx := cmd.Context()
-	if o.wait > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, o.wait)
-		defer cancel()
+// narrow keeps only the entries of a name, unless that is empty.
+func narrow(r *report.Report, name string) (err error) {
+	if name != "" {
+		r.Entries, err = r.Named(name)
 	}
-	var last *report
-	var failure error
-	ended := followReport(ctx, c, o.namespace, func(r *report, err error) bool {
-		if err == nil && len(names) > 0 {
-			err = r.only(names[0])
-		}
-		if err == nil && o.watch {
-			err = o.show(cmd, r)
-		}
-		// The API server may come back and the component may appear, but rights do not come by waiting.
-		if err != nil && o.watch && (failure == nil || failure.Error() != err.Error()) {
-			warn(cmd, "%v", err)
-		}
-		if failure = err; err != nil {
-			return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err)
-		}
-		last = r
-		return o.wait > 0 && r.ready()
-	})
-	switch {
-	case failure != nil && (ended || o.wait > 0):
-		return failure
-	case o.wait == 0:
-		return nil
-	case last != nil:
-		if err := o.show(cmd, last); err != nil || ended {
-			return err
-		}
-	}
-	return fmt.Errorf("not in sync and available within %s", o.wait)
+	return err
 }
 
-// ready leaves out what is no longer enforced. A stale report shows nothing.
-func (r *report) ready() bool {
-	enforced := slices.DeleteFunc(slices.Clone(r.entries), func(e entry) bool { return !health.Enforces(e.Status) })
-	return len(enforced) > 0 && !slices.ContainsFunc(enforced, func(e entry) bool { return e.stale || health.Awaited(e.Status) != "" })
+// lasts reports whether waiting is pointless. The API server may come back and a component may appear, but rights do not come by waiting.
+func lasts(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) }
+
+func (o *statusOptions) follow(cmd *cobra.Command, c *kube.Client, search report.Search) (failure error) {
+	var warned string
+	search.Follow(cmd.Context(), c, func(r *report.Report, err error) bool {
+		if err == nil {
+			err = narrow(r, search.Name)
+		}
+		switch {
+		case err == nil:
+			warned, failure = "", o.show(cmd, r)
+		case lasts(err):
+			failure = err
+		case err.Error() != warned:
+			warned = err.Error()
+			warn(cmd, "%v", err)
+		}
+		return failure != nil
+	})
+	return failure
 }
 
 // statusItem is one component in the JSON output.
 type statusItem struct {
-	Namespace  string             `json:"namespace"`
-	Name       string             `json:"name"`
-	Instance   string             `json:"instance"`
-	Source     string             `json:"source"`
-	Stale      bool               `json:"stale"`
-	ReplacedBy string             `json:"replacedBy,omitempty"`
-	Conditions []metav1.Condition `json:"conditions"`
-	Repairs    []state.Repair     `json:"repairs"`
-	Component  string             `json:"component"`
-	Version    string             `json:"version"`
-	Revision   string             `json:"revision"`
-	Phase      string             `json:"phase"`
+	Namespace         string             `json:"namespace"`
+	Name              string             `json:"name"`
+	Component         string             `json:"component"`
+	Version           string             `json:"version"`
+	Revision          string             `json:"revision"`
+	Phase             string             `json:"phase"`
+	Instance          string             `json:"instance"`
+	InstanceNamespace string             `json:"instanceNamespace"`
+	Source            string             `json:"source"`
+	Image             string             `json:"image,omitempty"`
+	Stale             bool               `json:"stale"`
+	ReplacedBy        string             `json:"replacedBy,omitempty"`
+	Conditions        []metav1.Condition `json:"conditions"`
+	Repairs           []state.Repair     `json:"repairs"`
 }
 
-func (o *statusOptions) show(cmd *cobra.Command, r *report) error {
-	var out bytes.Buffer
-	if o.format == formatText {
-		printStatus(&out, r, terminalWidth(cmd.OutOrStdout()))
-	} else {
-		var items []statusItem
-		for _, e := range r.entries {
-			items = append(items, statusItem{
-				e.Namespace, e.Name, e.instance, e.Source, e.stale, e.ReplacedBy, orEmpty(e.Conditions), orEmpty(e.Repairs),
-				e.ComponentKey().Name, e.Version, e.Revision, e.Phase,
-			})
+func statusItemOf(e report.Entry) statusItem {
+	return statusItem{
+		Namespace: e.Namespace, Name: e.Name, Component: e.ComponentKey().Name, Version: e.Version, Revision: e.Revision, Phase: e.Phase,
+		Instance: e.Owner.Instance, InstanceNamespace: e.Owner.Namespace, Source: e.Source, Image: e.Image, Stale: e.Stale, ReplacedBy: e.ReplacedBy,
+		Conditions: orEmpty(e.Conditions), Repairs: orEmpty(e.Repairs),
+	}
+}
+
+// layOut also returns the notices that the format has no place for.
+func (o *statusOptions) layOut(r *report.Report, width int) (output string, notices []string, _ error) {
+	switch o.format {
+	case formatName:
+		return printer.Names(r), r.Notices(), nil
+	case formatText, formatWide:
+		if o.noHeaders {
+			notices = r.Notices()
 		}
-		if err := printData(&out, o.format, listOf(items)); err != nil {
-			return err
-		}
+		return printer.Status(r, printer.StatusOptions{Width: width, Wide: o.format == formatWide, RowsOnly: o.noHeaders}), notices, nil
 	}
-	if out.String() == o.shown {
-		return nil
+	var items []statusItem
+	for _, e := range r.Entries {
+		items = append(items, statusItemOf(e))
 	}
-	if o.shown != "" {
-		fmt.Fprint(cmd.OutOrStdout(), map[string]string{formatText: "\n", formatYAML: "---\n"}[o.format])
+	var out strings.Builder
+	err := printData(&out, o.format, listOf(items))
+	return out.String(), r.Notices(), err
+}
+
+func (o *statusOptions) show(cmd *cobra.Command, r *report.Report) error {
+	output, notices, err := o.layOut(r, terminalWidth(cmd.OutOrStdout()))
+	if err != nil || (o.shown != nil && output == *o.shown) {
+		return err
 	}
-	o.shown = out.String()
-	for _, problem := range r.problems {
-		warn(cmd, "%v", problem)
+	if len(r.Entries) == 0 && o.wait == 0 {
+		notices = append(notices, r.Nothing())
 	}
-	if o.format != formatText {
-		for _, notice := range r.notices() {
-			warn(cmd, "%s", notice)
-		}
+	warnOfProblems(cmd, r)
+	for _, notice := range notices {
+		warn(cmd, "%s", notice)
 	}
-	_, err := out.WriteTo(cmd.OutOrStdout())
+	var separator string
+	if o.shown != nil && *o.shown != "" && !o.noHeaders {
+		separator = map[string]string{formatText: "\n", formatWide: "\n", formatYAML: "---\n"}[o.format]
+	}
+	o.shown = &output
+	_, err = io.WriteString(cmd.OutOrStdout(), separator+output)
 	return err
 }
 
-// notices say what the report is worth.
-func (r *report) notices() []string {
-	if len(r.entries) == 0 {
-		return []string{r.nothingHere()}
+func warnOfProblems(cmd *cobra.Command, r *report.Report) {
+	for _, problem := range r.Problems[:min(len(r.Problems), listedProblems)] {
+		warn(cmd, "%v", problem)
 	}
-	var notices []string
-	for _, instance := range r.stopped {
-		if slices.ContainsFunc(r.entries, func(e entry) bool { return e.instance == instance }) {
-			notices = append(notices, fmt.Sprintf("psm instance %s is not running, so its report is stale and nothing is enforced", instance))
-		}
-	}
-	return notices
 }

@@ -20,11 +20,26 @@ func currentVersion() string {
 	return "devel"
 }
 
+// versionInfo is the JSON output.
+type versionInfo struct {
+	Version   string `json:"version"`
+	GoVersion string `json:"goVersion"`
+	Platform  string `json:"platform"`
+}
+
 func newVersion() *cobra.Command {
-	return &cobra.Command{
-		Use: "version", Short: "Print psm's version", Args: cobra.NoArgs,
-		Run: func(cmd *cobra.Command, _ []string) {
-			say(cmd.OutOrStdout(), "psm %s (%s, %s/%s)", currentVersion(), runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	var format string
+	cmd := &cobra.Command{
+		Use: "version", Short: "Print psm's version", Example: "  psm version -o json", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			info := versionInfo{Version: currentVersion(), GoVersion: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+			if format != formatText {
+				return printData(cmd.OutOrStdout(), format, info)
+			}
+			say(cmd.OutOrStdout(), "psm %s (%s, %s)", info.Version, info.GoVersion, info.Platform)
+			return nil
 		},
 	}
+	outputFlag(cmd, &format, formatText, formatJSON, formatYAML)
+	return cmd
 }

@@ -33,20 +33,20 @@ func newElection(ctx context.Context, c *kube.Client, owner desired.Owner, timin
 	if err != nil {
 		return nil, fmt.Errorf("create the Lease client: %w", err)
 	}
-	key, changed := desired.Key{Namespace: owner.Namespace, Name: owner.Lease()}, make(chan struct{}, 1)
+	key, changes := desired.Key{Namespace: owner.Namespace, Name: owner.Lease()}, desired.NewLatest[struct{}](nil)
 	holders := watch.New(watch.NewCache(ctx, c), watch.Kind[*coordinationv1.Lease, string]{
 		Name: "Lease", List: &coordinationv1.LeaseList{}, Fields: watch.Named(key.Name),
 		Keep: func(lease *coordinationv1.Lease, _ *string) *string {
 			return new(ptr.Deref(lease.Spec.HolderIdentity, ""))
 		},
-	}, watch.OnAnyChange[string](func() { signal(changed) }))
+	}, watch.OnAnyChange[string](func() { changes.Publish(nil) }))
 	holders.Use(key.Namespace)
 	return &election.Election{
 		Lock: &resourcelock.LeaseLock{
 			LeaseMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Client: leases,
 			LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
 		},
-		Timings: timings, Changed: changed,
+		Timings: timings, Changed: changes.Changed(),
 		Holder: func() (string, bool) {
 			return ptr.Deref(holders.Get(key), ""), holders.State(key.Namespace).Phase == watch.Current
 		},
@@ -73,12 +73,4 @@ func topologyAtStart(ctx context.Context, c *kube.Client, topology component.Top
 func readOnce[T any](setting *openshift.Setting[T]) (T, error) {
 	setting.Follow()
 	return setting.Get()
-}
-
-// signal wakes the one reader of a channel with room for one.
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
 }

@@ -1,0 +1,175 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/psm-project/psm/pkg/internal/apply"
+	"github.com/psm-project/psm/pkg/internal/dependency"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/election"
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/report"
+	"github.com/psm-project/psm/pkg/internal/store"
+	"github.com/psm-project/psm/pkg/internal/wiring"
+)
+
+// applyTimings let the next apply follow soon after one that was killed. No standby has an API server's restart to ride out.
+var applyTimings = election.Timings{Lease: 15 * time.Second, Renew: 10 * time.Second, Retry: 2 * time.Second}
+
+// afterDeadline is the default time that a rollback gets once --rollout-deadline has passed.
+const afterDeadline = 5 * time.Minute
+
+type applyOptions struct {
+	shape
+	rollout  rolloutOptions
+	catalogs catalogOptions
+	timeout  time.Duration
+}
+
+func newApply(g *globals) *cobra.Command {
+	o := &applyOptions{}
+	cmd := &cobra.Command{
+		Use:   "apply",
+		Short: "Install or upgrade operators, wait until they run, and exit",
+		Long: `Do what start does until everything has rolled out, and exit: 0 then, or 1 with
+the cause. Nothing is enforced afterwards. What earlier runs installed is left
+alone, and a component that a running psm enforces is refused.
+
+Without --namespace it installs into the context's namespace, if that names one.`,
+		Example: `  psm apply -n operators --bundle ./bundle
+  psm apply -n operators --bundle oci://registry.example/widget-bundle:v2 --rollback`,
+		Args:        cobra.NoArgs,
+		Annotations: map[string]string{windsDown: "true"},
+		RunE:        o.run,
+	}
+	o.shape.bind(cmd, g)
+	o.rollout.bind(cmd)
+	o.catalogs.bind(cmd)
+	cmd.Flags().Lookup("manifests").Usage = "file or folder with CSVs and Bundle documents, 'embedded', or '-' for standard input; repeatable"
+	cmd.Flags().Lookup("instance").Usage = "name under which psm records what it installs (default '" + desired.ApplyInstance + "')"
+	periodFlag(cmd, &o.timeout, "timeout", 0, "give up after this long (default --rollout-deadline plus 5m)")
+	return cmd
+}
+
+func (o *applyOptions) run(cmd *cobra.Command, _ []string) error {
+	if !o.hasSources() {
+		return errors.New("say what to apply, with --bundle or --manifests")
+	}
+	if !o.namespaceGiven() {
+		o.namespace = cmp.Or(o.contextNamespace(), o.namespace)
+	}
+	o.instance, o.timeout = cmp.Or(o.instance, desired.ApplyInstance), cmp.Or(o.timeout, o.rollout.deadline+afterDeadline)
+	ctx, cancel := context.WithTimeout(cmd.Context(), o.timeout)
+	defer cancel()
+	c, err := o.connect()
+	if err != nil {
+		return err
+	}
+	config, err := o.config(c)
+	if err != nil {
+		return err
+	}
+	picked, err := o.load(ctx, cmd, c, nil)
+	if err != nil {
+		return err
+	}
+	if err := o.refuseEnforced(ctx, c, picked); err != nil {
+		return picked.err(err)
+	}
+	config.Manifests = desired.NewLatest(picked.set)
+	return picked.err(o.apply(ctx, cmd, c, config, picked.newest()))
+}
+
+func (o *applyOptions) config(c *kube.Client) (wiring.Config, error) {
+	_, ignoreErr := o.ignoreRules()
+	resolver, catalogErr := o.catalogs.resolver(o.globalNamespace)
+	resolver.Cluster = dependency.NewCluster(c)
+	return wiring.Config{
+		Owner: o.owner(), Only: true, Settings: o.settings(), Rollback: o.rollout.rollback, Withdraw: true,
+		RolloutDeadline: o.rollout.deadline, PruneGrace: defaultGrace, DegradedAfter: health.DefaultGrace,
+		Resolver: resolver, Metrics: prometheus.NewRegistry(),
+	}, errors.Join(ignoreErr, catalogErr)
+}
+
+// refuseEnforced fails before the first write. The controller's own check would come after the CRDs of the other components.
+func (o *applyOptions) refuseEnforced(ctx context.Context, c *kube.Client, picked *selection) error {
+	namespaces := append(picked.set.Namespaces(), o.namespace)
+	slices.Sort(namespaces)
+	for _, namespace := range slices.Compact(namespaces) {
+		around := o.search()
+		around.Namespace, around.Thorough = namespace, true
+		r, err := around.Read(ctx, c)
+		if apierrors.IsForbidden(err) && namespace != o.namespace {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		for _, e := range r.Entries {
+			isOf := func(m *desired.Revision) bool { return m.Key() == e.Key() || componentOf(m) == e.ComponentKey() }
+			if e.Enforced() && !(e.OneShot && e.Owner == o.owner()) && slices.ContainsFunc(picked.components, isOf) {
+				return enforcedError(e.ComponentKey(), e.Owner)
+			}
+		}
+		if slices.ContainsFunc(r.Instances, func(i store.Instance) bool { return i.Owner() == o.owner() && i.Running && isController(i) }) {
+			return fmt.Errorf("psm instance %s is running; change its manifests instead, or give another --instance", o.owner())
+		}
+	}
+	return nil
+}
+
+func isController(i store.Instance) bool {
+	return len(i.Only) == 0 && i.Owner().Instance != desired.ApplyInstance
+}
+
+// apply runs the controllers under the instance's Lease, which keeps two runs from writing one record.
+func (o *applyOptions) apply(ctx context.Context, cmd *cobra.Command, c *kube.Client, config wiring.Config, revisions []*desired.Revision) error {
+	ctx, finish := context.WithCancel(ctx)
+	defer finish()
+	runtimelog.SetLogger(logr.Discard())
+	t := newTracker(config.Owner, revisions, newProgress(cmd), finish)
+	config.Reported = t.reported
+	created, err := apply.EnsureNamespace(ctx, c, o.namespace)
+	if err != nil {
+		return err
+	}
+	if created {
+		t.display.Step("Created Namespace " + o.namespace)
+	}
+	e, err := newElection(ctx, c, config.Owner, applyTimings)
+	if err != nil {
+		return err
+	}
+	config.Holder = e.Lock.Identity()
+	if _, _, err := e.Lock.Get(ctx); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("read Lease %s: %w", e.Lock.Describe(), err)
+	}
+	slow := time.AfterFunc(applyTimings.Retry, func() { t.display.Show(t.result().Pending) })
+	defer slow.Stop()
+	err = e.Run(ctx, func(ctx context.Context) error {
+		slow.Stop()
+		t.update()
+		return wiring.Run(logr.NewContext(ctx, t.logger()), c, config)
+	})
+	t.display.Show(nil)
+	if err := cmp.Or(err, outcomeOf(cmd.Context(), t.result(), o.timeout)); err != nil {
+		return err
+	}
+	for _, revision := range revisions {
+		say(cmd.OutOrStdout(), "%s is rolled out at revision %s", revision.Key(), report.Short(revision.Digest()))
+	}
+	return nil
+}

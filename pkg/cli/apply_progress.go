@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/go-logr/logr"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/printer"
+	"github.com/psm-project/psm/pkg/internal/report"
+	"github.com/psm-project/psm/pkg/internal/state"
+)
+
+// tracker follows what the controllers in this process report, and ends their run when nothing is left to wait for.
+type tracker struct {
+	owner     desired.Owner
+	revisions []*desired.Revision
+	display   *printer.Progress
+	finish    func()
+
+	mu       sync.Mutex
+	statuses map[desired.Key][]state.Status
+	progress report.Progress
+	finished bool
+}
+
+func newTracker(owner desired.Owner, revisions []*desired.Revision, display *printer.Progress, finish func()) *tracker {
+	t := &tracker{owner: owner, revisions: revisions, display: display, finish: finish, statuses: map[desired.Key][]state.Status{}}
+	t.progress.Pending = []string{fmt.Sprintf("the Lease %s/%s, which another psm apply may hold", owner.Namespace, owner.Lease())}
+	return t
+}
+
+func (t *tracker) reported(component desired.Key, statuses []state.Status) {
+	t.mu.Lock()
+	t.statuses[component] = statuses
+	t.mu.Unlock()
+	t.update()
+}
+
+func (t *tracker) update() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.finished {
+		return
+	}
+	r := &report.Report{Namespace: t.owner.Namespace}
+	var rollingBack []string
+	for _, key := range slices.SortedFunc(maps.Keys(t.statuses), desired.CompareKeys) {
+		for _, status := range t.statuses[key] {
+			r.Entries = append(r.Entries, report.Entry{Status: status, Owner: t.owner})
+		}
+		if lacks := rollbackLacks(t.statuses[key]); lacks != "" {
+			rollingBack = append(rollingBack, r.Name(key)+": rolling back: "+lacks)
+		}
+	}
+	t.progress = r.AwaitRevisions(t.revisions)
+	// Nobody would finish what this run leaves half done, so one failure does not end it.
+	pending := slices.Concat(t.progress.Pending, rollingBack)
+	if len(t.statuses) > 0 {
+		t.display.Show(pending)
+	}
+	if t.finished = len(pending) == 0; t.finished {
+		t.finish()
+	}
+}
+
+// rollbackLacks says what a component that is rolled back needs to run on the earlier revision. It is empty if nothing.
+func rollbackLacks(statuses []state.Status) string {
+	isRolledBack := func(s state.Status) bool {
+		return health.VerdictOf(s.Conditions, health.InSync).Reason == health.RolledBack
+	}
+	if !slices.ContainsFunc(statuses, isRolledBack) {
+		return ""
+	}
+	lacks := "the earlier revision is not in force yet"
+	for _, s := range statuses {
+		if s.Revision == "" || s.Revision == s.Offered {
+			continue
+		}
+		if lacks = health.Unhealthy(s.Conditions); lacks == "" {
+			break
+		}
+	}
+	return lacks
+}
+
+func (t *tracker) result() report.Progress {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.progress
+}
+
+func (t *tracker) logger() logr.Logger { return logr.Discard() }

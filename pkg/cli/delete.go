@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/prune"
+	"github.com/psm-project/psm/pkg/internal/report"
+	"github.com/psm-project/psm/pkg/internal/uninstall"
+)
+
+type deleteOptions struct {
+	*globals
+	dryRun, crds bool
+	timeout      time.Duration
+}
+
+func newDelete(g *globals) *cobra.Command {
+	o := &deleteOptions{globals: g}
+	cmd := &cobra.Command{
+		Use:   "delete NAME",
+		Short: "Remove what apply, or a stopped controller, installed",
+		Long: `Remove a component that no running psm enforces: its CSV, and once that is gone,
+the objects that psm created or adopted for it and that nothing else needs.
+
+CRDs and their custom resources stay without --crds. The namespace always stays.`,
+		Example:           "  psm delete -n operators widget --dry-run\n  psm delete -n operators widget --crds",
+		Args:              oneName,
+		ValidArgsFunction: g.completeName,
+		RunE:              o.run,
+	}
+	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "list what would be deleted and kept, and change nothing")
+	cmd.Flags().BoolVar(&o.crds, "crds", false, "delete its CRDs too, and with them all their custom resources")
+	periodFlag(cmd, &o.timeout, "timeout", 5*time.Minute, "how long to wait for finalizers")
+	return cmd
+}
+
+func (o *deleteOptions) run(cmd *cobra.Command, names []string) error {
+	ctx, cancel := context.WithTimeout(cmd.Context(), o.timeout)
+	defer cancel()
+	c, r, err := o.read(ctx, names...)
+	if err != nil {
+		return err
+	}
+	if len(r.Problems) > 0 {
+		return fmt.Errorf("nothing is deleted while psm's state cannot be read: %w", r.Problems[0])
+	}
+	records, err := r.Records(names[0])
+	if err != nil {
+		return err
+	}
+	if err := o.refuseEnforced(ctx, c, records); err != nil {
+		return err
+	}
+	u := &uninstall.Uninstaller{Client: c, CRDs: prune.CRDPolicy(o.crds), DryRun: o.dryRun}
+	for _, stored := range records {
+		u.Include(stored.Instance.Owner(), stored.Record)
+	}
+	u.Report = func(object desired.Ref, why string) { say(cmd.OutOrStdout(), "%s", o.lineFor(object, why)) }
+	if err := u.Run(ctx); err != nil || o.dryRun {
+		return err
+	}
+	say(cmd.OutOrStdout(), "%s is removed", u.Record.Key())
+	return nil
+}
+
+// refuseEnforced also asks the controllers elsewhere, and those that have no record of the component yet.
+func (o *deleteOptions) refuseEnforced(ctx context.Context, c *kube.Client, records []report.Stored) error {
+	key := records[0].Key()
+	if records[0].Enforced() {
+		return enforcedError(key, records[0].Instance.Owner())
+	}
+	around := o.search()
+	around.Namespace, around.Thorough = key.Namespace, true
+	r, err := around.Read(ctx, c)
+	if err != nil {
+		return err
+	}
+	for _, e := range r.Entries {
+		if e.Enforced() && e.ComponentKey() == key {
+			return enforcedError(key, e.Owner)
+		}
+	}
+	return nil
+}
+
+func enforcedError(component desired.Key, by desired.Owner) error {
+	return fmt.Errorf("%s is enforced by the running psm instance %s; change that one's manifests instead, or stop it first", component, by)
+}
+
+func (o *deleteOptions) lineFor(object desired.Ref, why string) string {
+	deleted, kept := "Deleted", "Kept"
+	if o.dryRun {
+		deleted, kept = "Would delete", "Would keep"
+	}
+	if why == "" {
+		return deleted + " " + object.String()
+	}
+	return kept + " " + object.String() + ": " + why
+}

@@ -1,0 +1,163 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/report"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/store"
+)
+
+// requester sends a request about one component to the instance that has its record.
+type requester struct {
+	*globals
+	timeout time.Duration
+	client  *kube.Client
+	stored  report.Stored
+}
+
+func (q *requester) command(g *globals, cmd *cobra.Command, run func(*cobra.Command) error) *cobra.Command {
+	q.globals = g
+	cmd.Args, cmd.ValidArgsFunction = oneName, g.completeName
+	cmd.RunE = func(cmd *cobra.Command, names []string) error {
+		c, r, err := g.read(cmd.Context(), names...)
+		if err != nil {
+			return err
+		}
+		records, err := r.Records(names[0])
+		if err != nil {
+			return err
+		}
+		q.client, q.stored = c, records[0]
+		return run(cmd)
+	}
+	acknowledgementFlag(cmd, &q.timeout)
+	return cmd
+}
+
+func newRollback(g *globals) *cobra.Command {
+	q := &requester{}
+	var to int
+	cmd := q.command(g, &cobra.Command{
+		Use:   "rollback NAME",
+		Short: "Go back to an earlier revision, until the manifests change",
+		Long: `Go back to the last good revision, or to one that 'psm history' lists, with all
+its objects. psm holds it until the manifests change, or until 'psm retry'.
+
+The command returns once the leader has accepted the rollback. CRDs stay as they are.`,
+		Example: "  psm rollback widget\n  psm rollback -n operators widget --to 3",
+	}, func(cmd *cobra.Command) error {
+		target, err := rollbackTarget(q.stored.Record, to, cmd.Flags().Changed("to"))
+		if err != nil {
+			return err
+		}
+		if !q.running() {
+			return fmt.Errorf("psm instance %s is not running, so nothing would roll %s back; start it, or run 'psm apply' with the earlier manifests",
+				q.stored.Instance.Owner(), q.stored.Key())
+		}
+		if err := q.send(cmd.Context(), target.Number); err != nil {
+			return err
+		}
+		say(cmd.OutOrStdout(), "%s is rolling back to revision %d (version %s), and stays there until the manifests change",
+			q.stored.Key(), target.Number, cmp.Or(target.Version, "unknown"))
+		return nil
+	})
+	cmd.Flags().IntVar(&to, "to", 0, "number of the revision to go back to (default the last good one)")
+	return cmd
+}
+
+func rollbackTarget(record state.Record, to int, given bool) (*state.Revision, error) {
+	target := record.Revision(to)
+	switch {
+	case len(record.History) < 2:
+		return nil, fmt.Errorf("%s has no earlier revision to go back to", record.Key())
+	case !given && record.LastGood() == nil:
+		return nil, fmt.Errorf("no other revision of %s has been good; pick one from 'psm history %s' with --to", record.Key(), record.Name)
+	case !given:
+		return record.LastGood(), nil
+	case target == nil:
+		return nil, fmt.Errorf("%s has no revision %d; see 'psm history %s'", record.Key(), to, record.Name)
+	case to == record.InForce:
+		return nil, fmt.Errorf("revision %d of %s is in force already", to, record.Key())
+	}
+	return target, nil
+}
+
+func newRetry(g *globals) *cobra.Command {
+	q := &requester{}
+	return q.command(g, &cobra.Command{
+		Use:     "retry NAME",
+		Short:   "Try again the revision that was rolled back",
+		Long:    "End a rollback, so that psm tries the manifests' revision again.",
+		Example: "  psm retry widget && psm status widget --wait 10m",
+	}, func(cmd *cobra.Command) error {
+		key := q.stored.Key()
+		if q.stored.Rollback == nil && !slices.ContainsFunc(q.stored.CSVs, func(csv state.CSV) bool { return csv.ReplacedBy != "" }) {
+			say(cmd.OutOrStdout(), "%s is not rolled back", key)
+			return nil
+		}
+		if err := q.send(cmd.Context(), 0); err != nil {
+			return err
+		}
+		if q.running() {
+			say(cmd.OutOrStdout(), "%s is being tried again", key)
+		} else {
+			say(cmd.OutOrStdout(), "%s will be tried again by the next psm start or psm apply", key)
+		}
+		return nil
+	})
+}
+
+func (q *requester) running() bool { return q.stored.Instance.Covers(q.stored.Key()) }
+
+// send stores a rollback, or a retry if to is 0, and waits for the answer of an instance that is running.
+func (q *requester) send(ctx context.Context, to int) error {
+	request := state.Request{ID: rand.Text(), Namespace: q.stored.Namespace, Name: q.stored.Name, By: whoAmI(ctx, q.client), RollBackTo: to}
+	if target := q.stored.Target(); target != nil {
+		request.From = target.Digest
+	}
+	if err := store.SendRequest(ctx, q.client, q.stored.Instance.Owner(), request); err != nil || !q.running() {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, q.timeout)
+	defer cancel()
+	var answer *report.Stored
+	report.Search{Namespace: q.stored.Instance.Namespace}.Follow(ctx, q.client, func(r *report.Report, err error) bool {
+		if err != nil {
+			return false
+		}
+		records, _ := r.Records(request.Key().String())
+		at := slices.IndexFunc(records, func(s report.Stored) bool { return s.Instance.Owner() == q.stored.Instance.Owner() })
+		if at < 0 || records[at].Request == q.stored.Request {
+			return false
+		}
+		// The status follows the record a moment later, and a wait that came next would go by the old one.
+		answer = &records[at]
+		return answer.Request != request.ID || answer.Refusal != "" || saysRolledBack(*answer) == (to != 0)
+	})
+	switch {
+	case answer == nil:
+		return fmt.Errorf("the request is stored, but no leader has taken it up within %s; a pause or --observe holds it until that ends, "+
+			"and otherwise check psm's pod and log", q.timeout)
+	case answer.Request != request.ID:
+		return fmt.Errorf("someone else's request came at the same time; see 'psm history %s' for what is in force", request.Name)
+	case answer.Refusal != "":
+		return fmt.Errorf("psm refuses: %s", answer.Refusal)
+	}
+	return nil
+}
+
+func saysRolledBack(stored report.Stored) bool {
+	return slices.ContainsFunc(stored.Instance.Statuses, func(s state.Status) bool {
+		return s.ComponentKey() == stored.Key() && health.VerdictOf(s.Conditions, health.InSync).Reason == health.RolledBack
+	})
+}

@@ -1,0 +1,156 @@
+package printer
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/report"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/text"
+)
+
+const (
+	// listedNames is how many objects of one kind are named, and listedEvents how many of the last Events are shown.
+	listedNames  = 4
+	listedEvents = 10
+)
+
+// Description is the one page about a component.
+func Description(d report.Description, now time.Time, width int) string {
+	p := &page{width: width}
+	p.summary(d)
+	p.heading("Conditions:")
+	for _, c := range d.Conditions {
+		p.line("  ", "%s", conditionLine(c))
+		if advice := adviceFor(c, d.Entry); advice != "" {
+			p.line("    ", "To do: %s", advice)
+		}
+	}
+	p.objects(d.Record.Inventory)
+	p.pods(d, now)
+	if len(d.Repairs) > 0 {
+		p.heading("Repairs:")
+		for _, repair := range d.Repairs {
+			p.line("  ", "%s", repairLine(repair))
+		}
+	}
+	if len(d.Record.History) > 0 {
+		p.heading("Rollouts:")
+		p.history("  ", d.Record)
+	}
+	p.events(d, now)
+	return p.String()
+}
+
+func (p *page) summary(d report.Description) {
+	instance, revision, pause := d.Owner.String(), d.Revision, "no"
+	if d.Stale {
+		instance += " (not running: this status is stale, and nothing is enforced)"
+	}
+	if target := d.Record.Target(); target != nil && target.Digest == d.Revision {
+		revision = fmt.Sprintf("%s (number %d)", revision, target.Number)
+	}
+	if v := health.VerdictOf(d.Conditions, health.Paused); v.Status == metav1.ConditionTrue {
+		pause = v.Message
+	}
+	rows := [][]string{
+		{"Name:", d.Name}, {"Namespace:", d.Namespace}, {"Component:", d.ComponentKey().Name}, {"Version:", d.Version}, {"Phase:", d.Phase},
+		{"Instance:", instance}, {"Source:", d.Source},
+	}
+	if d.Image != "" {
+		rows = append(rows, []string{"Image:", d.Image})
+	}
+	rows = append(rows, []string{"Revision:", revision})
+	if d.Offered != "" && d.Offered != d.Revision {
+		rows = append(rows, []string{"Offered:", d.Offered + " (not in force)"})
+	}
+	p.table("", append(rows, []string{"Paused:", pause}))
+}
+
+func (p *page) objects(inventory []state.Item) {
+	if len(inventory) == 0 {
+		return
+	}
+	p.heading("Objects:")
+	var kinds []string
+	names := map[string][]string{}
+	for _, item := range inventory {
+		if names[item.Kind] == nil {
+			kinds = append(kinds, item.Kind)
+		}
+		names[item.Kind] = append(names[item.Kind], item.Name)
+	}
+	for _, kind := range kinds {
+		p.line("  ", "%s: %s", kind, text.List(names[kind], listedNames))
+	}
+}
+
+// section starts one that was read from the cluster, and reports whether it has anything to show.
+func (p *page) section(title string, count int, err error) bool {
+	switch {
+	case err != nil:
+		p.heading(title + " cannot be read: " + err.Error())
+	case count == 0:
+		p.heading(title + " none")
+	default:
+		p.heading(title)
+	}
+	return err == nil && count > 0
+}
+
+func (p *page) pods(d report.Description, now time.Time) {
+	if !p.section("Pods:", len(d.Pods), d.PodsErr) {
+		return
+	}
+	rows := [][]string{{"NAME", "READY", "STATUS", "RESTARTS", "AGE", "NODE"}}
+	for _, pod := range d.Pods {
+		ready, restarts := 0, 0
+		for _, c := range pod.Status.ContainerStatuses {
+			if restarts += int(c.RestartCount); c.Ready {
+				ready++
+			}
+		}
+		rows = append(rows, []string{
+			pod.Name, fmt.Sprintf("%d/%d", ready, len(pod.Spec.Containers)), podStatus(pod), strconv.Itoa(restarts),
+			duration.HumanDuration(now.Sub(pod.CreationTimestamp.Time)), pod.Spec.NodeName,
+		})
+	}
+	p.table("  ", rows)
+}
+
+func podStatus(pod corev1.Pod) string {
+	if pod.DeletionTimestamp != nil {
+		return "Terminating"
+	}
+	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		if waiting := c.State.Waiting; waiting != nil && waiting.Reason != "" {
+			return waiting.Reason
+		}
+		if ended := c.State.Terminated; ended != nil && ended.ExitCode != 0 && ended.Reason != "" {
+			return ended.Reason
+		}
+	}
+	return cmp.Or(pod.Status.Reason, string(pod.Status.Phase))
+}
+
+func (p *page) events(d report.Description, now time.Time) {
+	if !p.section("Events:", len(d.Events), d.EventsErr) {
+		return
+	}
+	for _, event := range d.Events[max(len(d.Events)-listedEvents, 0):] {
+		about := ""
+		if event.InvolvedObject.Name != d.Name {
+			about = event.InvolvedObject.Name
+		}
+		age := duration.HumanDuration(now.Sub(report.LastSeen(event)))
+		p.line("  ", "%s ago: %s: %s", age, text.Join(" ", event.Type, event.Reason, about), text.Line(event.Message, 300))
+	}
+}

@@ -1,0 +1,141 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/state"
+)
+
+// Name is how people write a CSV or a component: without the namespace that they asked about.
+func (r *Report) Name(key desired.Key) string {
+	if key.Namespace == r.Namespace {
+		return key.Name
+	}
+	return key.String()
+}
+
+// InstanceName is Name for an instance.
+func (r *Report) InstanceName(owner desired.Owner) string {
+	return r.Name(desired.Key{Namespace: owner.Namespace, Name: owner.Instance})
+}
+
+// Named returns the entries of the CSV with a name, or else of the component with it.
+func (r *Report) Named(name string) ([]Entry, error) {
+	if len(r.Entries) == 0 {
+		return nil, fmt.Errorf("no component is named %q: %s", name, r.Nothing())
+	}
+	keyOf := Entry.Key
+	if r.hasEntry(name, Entry.ComponentKey) && !r.hasEntry(name, Entry.Key) {
+		keyOf = Entry.ComponentKey
+	}
+	var keys []desired.Key
+	for _, e := range r.Entries {
+		keys = append(keys, keyOf(e))
+	}
+	slices.SortFunc(keys, desired.CompareKeys)
+	key, err := desired.Find(name, slices.Compact(keys))
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(slices.Clone(r.Entries), func(e Entry) bool { return keyOf(e) != key }), nil
+}
+
+func (r *Report) hasEntry(name string, keyOf func(Entry) desired.Key) bool {
+	return slices.ContainsFunc(r.Entries, func(e Entry) bool { return desired.Named(keyOf(e), name) })
+}
+
+// One returns the entry that a name means. Of a component's several CSVs, that is the one in force.
+func (r *Report) One(name string) (Entry, error) {
+	entries, err := r.Named(name)
+	if err != nil {
+		return Entry{}, err
+	}
+	rank := func(e Entry) int {
+		target := r.RecordOf(e).Target()
+		return countTrue(!e.Stale, e.Enforced(), health.Enforces(e.Status), target != nil && target.CSV == e.Name)
+	}
+	return slices.MaxFunc(entries, func(a, b Entry) int { return rank(a) - rank(b) }), nil
+}
+
+// RecordOf returns the record behind an entry. It is empty if there is none, as in what the first release stored.
+func (r *Report) RecordOf(e Entry) state.Record {
+	for _, stored := range r.records() {
+		if stored.Instance.Owner() == e.Owner && stored.Key() == e.ComponentKey() {
+			return stored.Record
+		}
+	}
+	return state.Record{}
+}
+
+// Records returns each instance's record of the component that a name means, that of the one which enforces it first.
+func (r *Report) Records(name string) ([]Stored, error) {
+	all := r.records()
+	if len(all) == 0 && len(r.Entries) == 0 {
+		return nil, fmt.Errorf("no component is named %q: %s", name, r.Nothing())
+	}
+	var known, matches []desired.Key
+	for _, stored := range all {
+		known = append(known, stored.Key())
+		if stored.isNamed(name) {
+			matches = append(matches, stored.Key())
+		}
+	}
+	slices.SortFunc(matches, desired.CompareKeys)
+	if matches = slices.Compact(matches); len(matches) > 1 {
+		_, err := desired.Find(matches[0].Name, matches)
+		return nil, cmp.Or(err, fmt.Errorf("%q is a version of several components; name one of them, such as %s", name, matches[0]))
+	}
+	if len(matches) == 0 {
+		if r.hasEntry(name, Entry.Key) || r.hasEntry(name, Entry.ComponentKey) {
+			return nil, fmt.Errorf("psm has installed nothing of %s; 'psm describe %[1]s' says why", name)
+		}
+		_, err := desired.Find(name, known)
+		return nil, err
+	}
+	all = slices.DeleteFunc(all, func(stored Stored) bool { return stored.Key() != matches[0] })
+	rank := func(s Stored) int { return countTrue(s.Enforced(), s.Instance.Covers(s.Key()), len(s.History) > 0) }
+	slices.SortStableFunc(all, func(a, b Stored) int { return rank(b) - rank(a) })
+	return all, nil
+}
+
+// records includes what only a status of the first release knows of.
+func (r *Report) records() []Stored {
+	var all []Stored
+	for _, i := range r.Instances {
+		migrated := state.Migrate(i.Records, i.Statuses)
+		for _, record := range i.Records {
+			if !slices.ContainsFunc(migrated, func(m state.Record) bool { return m.Key() == record.Key() }) {
+				all = append(all, Stored{record, i})
+			}
+		}
+		for _, record := range migrated {
+			all = append(all, Stored{record, i})
+		}
+	}
+	return all
+}
+
+func (s Stored) isNamed(name string) bool {
+	return slices.ContainsFunc(append(s.Known().CSVs, s.Name), func(own string) bool {
+		return desired.Named(desired.Key{Namespace: s.Namespace, Name: own}, name)
+	})
+}
+
+// Enforced reports whether the instance is running and means to keep the component. One that has not reported on it yet does.
+func (s Stored) Enforced() bool {
+	statuses := slices.DeleteFunc(slices.Clone(s.Instance.Statuses), func(status state.Status) bool { return status.ComponentKey() != s.Key() })
+	return s.Instance.Covers(s.Key()) && (!s.Instance.Current || len(statuses) == 0 || slices.ContainsFunc(statuses, health.Enforces))
+}
+
+func (r *Report) knows(name string) bool {
+	return r.hasEntry(name, Entry.Key) || r.hasEntry(name, Entry.ComponentKey) ||
+		slices.ContainsFunc(r.records(), func(s Stored) bool { return s.isNamed(name) })
+}
+
+func countTrue(facts ...bool) int {
+	return len(slices.DeleteFunc(facts, func(holds bool) bool { return !holds }))
+}

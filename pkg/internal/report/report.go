@@ -1,0 +1,100 @@
+// Package report reads what controllers have stored, for the commands that people and pipelines run.
+// It finds the controllers, picks a component by any of its names, and says what a wait still lacks.
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/store"
+)
+
+// Report is what some instances have stored.
+type Report struct {
+	// Namespace is the one that names are relative to. It is empty in a report on the whole cluster.
+	Namespace string
+	// Searched has the namespaces that were looked in.
+	Searched  []string
+	Instances []store.Instance
+	// Entries are in the order of their CSVs.
+	Entries []Entry
+	// Problems has the parts of the state that cannot be decoded.
+	Problems []error
+}
+
+// Entry is one instance's status of one lone CSV, or of a bundle.
+type Entry struct {
+	state.Status
+	Owner desired.Owner
+	// Stale is set when the instance is not running for the component, and Starting while it has yet to judge it.
+	Stale, Starting bool
+	// OneShot marks what `psm apply` reported, which is meant to go stale.
+	OneShot bool
+}
+
+// Enforced reports whether a running instance means to keep the CSV.
+func (e Entry) Enforced() bool { return !e.Stale && health.Enforces(e.Status) }
+
+// Stored is one instance's record of a component.
+type Stored struct {
+	state.Record
+	Instance store.Instance
+}
+
+// Running reports whether any instance is.
+func (r *Report) Running() bool {
+	return slices.ContainsFunc(r.Instances, func(i store.Instance) bool { return i.Running })
+}
+
+func (r *Report) add(instances []store.Instance) {
+	r.Instances = append(r.Instances, instances...)
+	for _, i := range instances {
+		for _, status := range i.Statuses {
+			r.Entries = append(r.Entries, Entry{
+				Status: status, Owner: i.Owner(), Stale: !i.Covers(status.ComponentKey()), Starting: i.Running && !i.Current,
+				OneShot: len(i.Only) > 0 || i.Owner().Instance == desired.ApplyInstance,
+			})
+		}
+	}
+	// What a stopped instance says of a component is history once a running one speaks of it.
+	csvs, bundles := map[desired.Key]bool{}, map[desired.Key]bool{}
+	for _, e := range r.Entries {
+		if !e.Stale {
+			csvs[e.Key()] = true
+			bundles[e.ComponentKey()] = bundles[e.ComponentKey()] || e.Bundle
+		}
+	}
+	r.Entries = slices.DeleteFunc(r.Entries, func(e Entry) bool { return e.Stale && (csvs[e.Key()] || bundles[e.ComponentKey()]) })
+	slices.SortStableFunc(r.Entries, func(a, b Entry) int { return desired.CompareKeys(a.Key(), b.Key()) })
+}
+
+// Nothing says that no controller was found, and where it was looked for.
+func (r *Report) Nothing() string {
+	switch len(r.Searched) {
+	case 0:
+		return "no psm has reported in any namespace that you can read"
+	case 1:
+		return fmt.Sprintf("no psm is running in namespace %s, or it has not reported yet", r.Searched[0])
+	}
+	return fmt.Sprintf("no psm is running in namespace %s, or it has not reported yet; also looked in %s; pass its namespace with --namespace, or try 'psm status -A'",
+		r.Searched[0], strings.Join(r.Searched[1:], ", "))
+}
+
+// Notices say which of the entries cannot be trusted.
+func (r *Report) Notices() []string {
+	var notices []string
+	for _, e := range r.Entries {
+		notice := fmt.Sprintf("psm instance %s is not running, so its report is stale and nothing is enforced", r.InstanceName(e.Owner))
+		if e.OneShot {
+			notice = fmt.Sprintf("psm apply has ended, so the report of instance %s is stale and nothing is enforced", r.InstanceName(e.Owner))
+		}
+		if e.Stale && !slices.Contains(notices, notice) {
+			notices = append(notices, notice)
+		}
+	}
+	return notices
+}

@@ -1,0 +1,167 @@
+package report
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/store"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// Search says where to look for controllers.
+type Search struct {
+	// Everywhere covers every namespace that the caller can read.
+	Everywhere bool
+	// Namespace is the one that the user named: a controller's, or a component's.
+	Namespace string
+	// Usual has the namespaces where a controller tends to run, the likeliest first.
+	Usual []string
+	// Name, if any, picks among those.
+	Name string
+	// Thorough looks for the other controllers of Namespace's components even if one runs in Namespace itself.
+	Thorough bool
+}
+
+// Read reads live. It gives up at the first request that gets no answer.
+func (s Search) Read(ctx context.Context, c *kube.Client) (*Report, error) {
+	switch {
+	case s.Everywhere:
+		return s.readAll(ctx, c)
+	case s.Namespace != "":
+		return s.readNamed(ctx, c)
+	}
+	return s.readUsual(ctx, c)
+}
+
+func readIn(ctx context.Context, c *kube.Client, namespace string) (*Report, error) {
+	instances, problems, err := store.ReadInstances(ctx, c, desired.Owner{Namespace: namespace})
+	r := &Report{Namespace: namespace, Problems: problems}
+	if namespace != "" {
+		r.Searched = []string{namespace}
+	}
+	r.add(instances)
+	return r, err
+}
+
+// readUsual takes the first namespace with a running controller, or else the first with a stopped one.
+func (s Search) readUsual(ctx context.Context, c *kube.Client) (*Report, error) {
+	rank := func(r *Report) int {
+		known := s.Name == "" || r.knows(s.Name)
+		return countTrue(r.Running(), len(r.Instances)+len(r.Problems) > 0, known, known)
+	}
+	const highest = 4
+	var best *Report
+	var refusal error
+	for _, namespace := range s.Usual {
+		r, err := readIn(ctx, c, namespace)
+		if err != nil && !apierrors.IsForbidden(err) {
+			return nil, err
+		}
+		if refusal = cmp.Or(refusal, err); best == nil || rank(r) > rank(best) {
+			best = r
+		}
+		if rank(best) == highest {
+			break
+		}
+	}
+	if len(best.Instances)+len(best.Problems) > 0 {
+		return best, nil
+	}
+	if refusal != nil {
+		return nil, fmt.Errorf("no psm was found in %s; pass its namespace with --namespace: %w", strings.Join(s.Usual, ", "), refusal)
+	}
+	best.Searched = s.Usual
+	return best, nil
+}
+
+// readNamed adds what controllers elsewhere say of the namespace's components, unless one in the namespace answers the question.
+func (s Search) readNamed(ctx context.Context, c *kube.Client) (*Report, error) {
+	r, refusal := readIn(ctx, c, s.Namespace)
+	if refusal != nil && !apierrors.IsForbidden(refusal) {
+		return nil, refusal
+	}
+	if r.Running() && !s.Thorough && (s.Name == "" || r.knows(s.Name)) {
+		return r, nil
+	}
+	for _, namespace := range slices.Concat(enforcersOf(ctx, c, s.Namespace), s.Usual) {
+		if slices.Contains(r.Searched, namespace) {
+			continue
+		}
+		r.Searched = append(r.Searched, namespace)
+		instances, problems, err := store.ReadInstances(ctx, c, desired.Owner{Namespace: namespace})
+		if err != nil && !apierrors.IsForbidden(err) {
+			return nil, err
+		}
+		if instances = restrict(instances, s.Namespace); len(instances) > 0 {
+			r.Problems = append(r.Problems, problems...)
+			r.add(instances)
+		}
+	}
+	if refusal != nil && len(r.Instances) == 0 {
+		return nil, refusal
+	}
+	return r, nil
+}
+
+// enforcersOf lists the namespaces of the instances whose labels a namespace's CSVs carry. It is only a hint, so an error makes it empty.
+func enforcersOf(ctx context.Context, c *kube.Client, namespace string) []string {
+	list := kube.MetadataList(kube.CSVKind)
+	selector := watch.Selector(component.LabelInstanceNamespace + ",!" + v1alpha1.CopiedLabelKey)
+	_ = c.List(ctx, list, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector})
+	var namespaces []string
+	for _, csv := range list.Items {
+		if owner, valid := desired.OwnerOf(csv.Labels); valid {
+			namespaces = append(namespaces, owner.Namespace)
+		}
+	}
+	return namespaces
+}
+
+// restrict keeps what instances have stored of one namespace's components, and the instances that have any.
+func restrict(instances []store.Instance, namespace string) []store.Instance {
+	return slices.DeleteFunc(instances, func(i store.Instance) bool {
+		i.Statuses = slices.DeleteFunc(i.Statuses, func(s state.Status) bool { return s.Namespace != namespace })
+		i.Records = slices.DeleteFunc(i.Records, func(r state.Record) bool { return r.Namespace != namespace })
+		return len(i.Statuses)+len(i.Records) == 0
+	})
+}
+
+// readAll goes through the namespaces one by one for a caller who may not list the whole cluster's ConfigMaps.
+func (s Search) readAll(ctx context.Context, c *kube.Client) (*Report, error) {
+	all, refusal := readIn(ctx, c, metav1.NamespaceAll)
+	if !apierrors.IsForbidden(refusal) {
+		return all, refusal
+	}
+	namespaces, readable := slices.Clone(s.Usual), false
+	var list corev1.NamespaceList
+	_ = c.List(ctx, &list) // without that right too, the usual ones are left
+	for _, namespace := range list.Items {
+		namespaces = append(namespaces, namespace.Name)
+	}
+	slices.Sort(namespaces)
+	for _, namespace := range slices.Compact(namespaces) {
+		r, err := readIn(ctx, c, namespace)
+		if err != nil && !apierrors.IsForbidden(err) {
+			return nil, err
+		}
+		all.Problems, readable = append(all.Problems, r.Problems...), readable || err == nil
+		all.add(r.Instances)
+	}
+	if !readable {
+		return nil, refusal
+	}
+	return all, nil
+}

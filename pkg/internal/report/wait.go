@@ -1,0 +1,135 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/health"
+)
+
+// Progress is how far a wait has come. The zero value means that it is over.
+type Progress struct {
+	// Pending says what each component still lacks.
+	Pending []string
+	// Failed says why each of those that waiting will not help is not in force.
+	Failed []string
+}
+
+// Done reports whether there is nothing left to wait for, for better or worse.
+func (p Progress) Done() bool { return len(p.Pending) == 0 || len(p.Failed) > 0 }
+
+// Await judges the entries that are enforced, or would be if their instance ran, whichever revision that is.
+func (r *Report) Await() Progress {
+	entries := slices.DeleteFunc(slices.Clone(r.Entries), func(e Entry) bool { return !health.Enforces(e.Status) })
+	// What `psm apply` left behind would keep a controller's components from ever passing.
+	isLeftover := func(e Entry) bool { return e.OneShot && e.Stale }
+	if slices.ContainsFunc(entries, func(e Entry) bool { return !isLeftover(e) }) {
+		entries = slices.DeleteFunc(entries, isLeftover)
+	}
+	p := Progress{Pending: r.unreadable()}
+	switch {
+	case len(r.Entries) == 0:
+		p.Pending = append(p.Pending, r.Nothing())
+	case len(entries) == 0:
+		entries = r.Entries
+	}
+	for _, e := range entries {
+		if lacks := r.lacks(e); lacks != "" {
+			p.Pending = append(p.Pending, r.Name(e.Key())+": "+lacks)
+		}
+	}
+	return p
+}
+
+// AwaitRevisions judges whether these very revisions have rolled out.
+func (r *Report) AwaitRevisions(revisions []*desired.Revision) Progress {
+	p := Progress{Pending: r.unreadable()}
+	for _, revision := range revisions {
+		lacks, failed := r.judge(revision)
+		switch line := r.Name(revision.Key()) + ": " + lacks; {
+		case failed:
+			p.Failed = append(p.Failed, line)
+		case lacks != "":
+			p.Pending = append(p.Pending, line)
+		}
+	}
+	return p
+}
+
+func (r *Report) unreadable() []string {
+	if len(r.Problems) == 0 {
+		return nil
+	}
+	return []string{"psm's state cannot be read: " + r.Problems[0].Error()}
+}
+
+func (r *Report) lacks(e Entry) string {
+	switch {
+	case e.Stale:
+		return fmt.Sprintf("its status is stale, as psm instance %s is not running", r.InstanceName(e.Owner))
+	case e.Starting:
+		return fmt.Sprintf("psm instance %s is starting, and has not judged it yet", r.InstanceName(e.Owner))
+	}
+	return health.Awaited(e.Status)
+}
+
+func (r *Report) judge(revision *desired.Revision) (lacks string, failed bool) {
+	digest := revision.Digest()
+	entries := slices.DeleteFunc(slices.Clone(r.Entries), func(e Entry) bool {
+		return e.Namespace != revision.CSV.Namespace || (e.Revision != digest && e.Offered != digest)
+	})
+	if len(entries) == 0 {
+		return r.undelivered(revision), false
+	}
+	// Another instance may be offered the same revision, and give way to the one that enforces it.
+	rank := func(e Entry) int {
+		return countTrue(!e.Stale, e.Enforced(), e.Enforced() && e.Revision == digest, e.Key() == revision.Key())
+	}
+	best := slices.MaxFunc(entries, func(a, b Entry) int { return rank(a) - rank(b) })
+	for _, e := range entries {
+		if e.Owner == best.Owner && e.refuses(revision) {
+			return health.Awaited(e.Status), true
+		}
+	}
+	if lacks := r.lacks(best); lacks != "" || best.Revision == digest {
+		return lacks, false
+	}
+	return fmt.Sprintf("psm has read revision %s, and has not put it in force yet", Short(digest)), false
+}
+
+// refuses reports whether the instance has read a revision, and will not put it in force as things are.
+func (e Entry) refuses(revision *desired.Revision) bool {
+	if e.Stale || e.Starting || e.Offered != revision.Digest() {
+		return false
+	}
+	reason := health.VerdictOf(e.Conditions, health.InSync).Reason
+	if reason == health.RolloutHeld || reason == health.RolledBack {
+		return true
+	}
+	// An earlier version of a lone CSV has an entry of its own, and is meant to be replaced.
+	return (e.Bundle || e.Key() == revision.Key()) &&
+		slices.Contains([]health.Reason{health.Replaced, health.OtherInstance, health.ManifestClash, health.CopiedCSV}, reason)
+}
+
+func (r *Report) undelivered(revision *desired.Revision) string {
+	if len(r.Instances) == 0 && len(r.Searched) > 0 {
+		return r.Nothing()
+	}
+	lacks := fmt.Sprintf("psm has not read revision %s yet", Short(revision.Digest()))
+	for _, e := range r.Entries {
+		if e.Key() == revision.Key() && e.Offered != "" {
+			lacks += "; its manifests have " + Short(e.Offered)
+			break
+		}
+	}
+	for _, i := range r.Instances {
+		if i.Running && len(i.Problems) > 0 {
+			return lacks + "; it cannot read " + i.Problems[0]
+		}
+	}
+	return lacks
+}
+
+// Short cuts a digest to the length that people compare.
+func Short(digest string) string { return digest[:min(len(digest), 12)] }

@@ -1,0 +1,217 @@
+// Package uninstall removes a component that no running psm enforces, by its record.
+package uninstall
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/psm-project/psm/pkg/internal/apply"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/prune"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/store"
+)
+
+const pollPeriod = 100 * time.Millisecond
+
+// Uninstaller removes one component. It reads live, and can be run again after it was cut short.
+type Uninstaller struct {
+	Client *kube.Client
+	// Owners are the instances that have a record of the component, and Record has all that those list.
+	Owners []desired.Owner
+	Record state.Record
+	CRDs   prune.CRDPolicy
+	DryRun bool
+	// Report gets each object once its fate is settled. why is empty for one that is deleted.
+	Report func(object desired.Ref, why string)
+}
+
+// Include adds an instance's record of the component.
+func (u *Uninstaller) Include(owner desired.Owner, record state.Record) {
+	u.Owners = append(u.Owners, owner)
+	u.Record.Namespace, u.Record.Name = record.Namespace, record.Name
+	for _, csv := range record.CSVs {
+		for _, name := range []string{csv.Name, csv.ReplacedBy} {
+			if name != "" && u.Record.CSV(name) == nil {
+				u.Record.CSVs = append(u.Record.CSVs, state.CSV{Name: name})
+			}
+		}
+	}
+	for _, item := range record.Inventory {
+		if u.Record.Item(item.Ref) == nil {
+			u.Record.Inventory = append(u.Record.Inventory, item)
+		}
+	}
+}
+
+// Run deletes the CSVs before the rights that their pods use. CRDs that are to go come
+// first of all, since the operator must run the finalizers of its custom resources.
+func (u *Uninstaller) Run(ctx context.Context) error {
+	csvs, err := u.ownCSVs(ctx)
+	if err != nil {
+		return err
+	}
+	var early, late []state.Item
+	for _, item := range u.Record.Inventory {
+		if item.Phase == desired.PhaseCRDs && u.CRDs == prune.DeleteCRDs {
+			early = append(early, item)
+		} else {
+			late = append(late, item)
+		}
+	}
+	slices.SortStableFunc(late, func(a, b state.Item) int { return cmp.Compare(b.Phase, a.Phase) })
+	deleted, err := u.remove(ctx, early)
+	if err == nil {
+		err = u.awaitGone(ctx, deleted)
+	}
+	if err == nil {
+		err = u.deleteCSVs(ctx, csvs)
+	}
+	if err == nil {
+		_, err = u.remove(ctx, late)
+	}
+	if err != nil || u.DryRun {
+		return err
+	}
+	return u.forget(ctx)
+}
+
+// ownCSVs fails if a version is someone else's, as that may need the objects.
+func (u *Uninstaller) ownCSVs(ctx context.Context) ([]desired.Ref, error) {
+	var own []desired.Ref
+	for _, csv := range u.Record.CSVs {
+		ref := desired.Ref{Group: kube.CSVKind.Group, Version: kube.CSVKind.Version, Kind: kube.CSVKind.Kind, Namespace: u.Record.Namespace, Name: csv.Name}
+		live, err := u.readOwn(ctx, ref)
+		if err != nil {
+			return nil, err
+		}
+		if live != nil {
+			own = append(own, ref)
+		}
+	}
+	return own, nil
+}
+
+// readOwn returns nil for a CSV that is gone, or is OLM's copy of another.
+func (u *Uninstaller) readOwn(ctx context.Context, csv desired.Ref) (*metav1.PartialObjectMetadata, error) {
+	live := kube.Metadata(kube.CSVKind, csv.Key())
+	found, err := u.Client.Find(ctx, csv.Key(), live)
+	if err != nil {
+		return nil, fmt.Errorf("read CSV %s: %w", csv.Key(), err)
+	}
+	if !found || v1alpha1.IsCopied(live) {
+		return nil, nil
+	}
+	switch owner, labelled := desired.OwnerOf(live.Labels); {
+	case !labelled:
+		return nil, fmt.Errorf("CSV %s is a version of this component that is not psm's, and may need its objects; delete it first", csv.Key())
+	case !slices.Contains(u.Owners, owner):
+		return nil, fmt.Errorf("CSV %s belongs to psm instance %s; delete it there, with --namespace %s", csv.Key(), owner, owner.Namespace)
+	}
+	return live, nil
+}
+
+func (u *Uninstaller) deleteCSVs(ctx context.Context, csvs []desired.Ref) error {
+	for _, csv := range csvs {
+		err := untilCurrent(ctx, func() error {
+			live, err := u.readOwn(ctx, csv)
+			if live == nil || u.DryRun {
+				return err
+			}
+			return client.IgnoreNotFound(u.Client.DeleteUnchanged(ctx, kube.CSVKind, live))
+		})
+		if err != nil {
+			return err
+		}
+		u.Report(csv, "")
+	}
+	return u.awaitGone(ctx, csvs)
+}
+
+// remove goes on past an object that it cannot remove, and returns those that it has deleted.
+func (u *Uninstaller) remove(ctx context.Context, items []state.Item) (deleted []desired.Ref, _ error) {
+	remover := apply.Remover{Client: u.Client, Record: u.Record, CRDs: u.CRDs}
+	var failures []error
+	for _, item := range items {
+		var removal apply.Removal
+		err := untilCurrent(ctx, func() (err error) {
+			if removal, err = remover.Plan(ctx, item); err != nil || removal.Gone() || u.DryRun {
+				return err
+			}
+			return remover.Carry(ctx, removal)
+		})
+		switch {
+		case kube.IsUnreachable(err):
+			return nil, errors.Join(append(failures, err)...)
+		case err != nil:
+			failures = append(failures, err)
+		case !removal.Gone():
+			u.Report(item.Ref, removal.Why)
+			if removal.Fate == prune.Delete {
+				deleted = append(deleted, item.Ref)
+			}
+		}
+	}
+	return deleted, errors.Join(failures...)
+}
+
+func (u *Uninstaller) awaitGone(ctx context.Context, objects []desired.Ref) error {
+	if u.DryRun {
+		return nil
+	}
+	for _, object := range objects {
+		var finalizers []string
+		err := wait.PollUntilContextCancel(ctx, pollPeriod, true, func(ctx context.Context) (bool, error) {
+			live := kube.Metadata(object.GroupVersionKind(), object.Key())
+			found, err := u.Client.Find(ctx, object.Key(), live)
+			if found {
+				finalizers = live.Finalizers
+			}
+			return !found, err
+		})
+		if err != nil && len(finalizers) > 0 {
+			return fmt.Errorf("%s is still there, held by %s; the rest is kept until it is gone: %w", object, strings.Join(finalizers, ", "), err)
+		}
+		if err != nil {
+			return fmt.Errorf("wait until %s is gone: %w", object, err)
+		}
+	}
+	return nil
+}
+
+func (u *Uninstaller) forget(ctx context.Context) error {
+	for _, owner := range u.Owners {
+		err := untilCurrent(ctx, func() error {
+			s, err := store.Open(ctx, u.Client, owner)
+			if err != nil {
+				return err
+			}
+			if err := s.Forget(ctx, u.Record.Key()); err != nil || !s.Records.Get(u.Record.Key()).Pending {
+				return err
+			}
+			return apply.ErrStale
+		})
+		if err != nil {
+			return fmt.Errorf("remove it from the state of psm instance %s: %w", owner, err)
+		}
+	}
+	return nil
+}
+
+// untilCurrent repeats a read and its conditional write while others, such as OLM, get in between.
+func untilCurrent(ctx context.Context, attempt func() error) error {
+	changed := func(err error) bool { return ctx.Err() == nil && (kube.IsStale(err) || errors.Is(err, apply.ErrStale)) }
+	return retry.OnError(wait.Backoff{Steps: 20, Duration: 10 * time.Millisecond, Factor: 1.2, Jitter: 1}, changed, attempt)
+}
