@@ -147,7 +147,7 @@ func (o *applyOptions) apply(ctx context.Context, cmd *cobra.Command, c *kube.Cl
 		return err
 	}
 	if created {
-		t.display.Step("Created Namespace " + o.namespace)
+		t.display.Step("Created a namespace: " + o.namespace)
 	}
 	e, err := newElection(ctx, c, config.Owner, applyTimings)
 	if err != nil {
@@ -162,7 +162,7 @@ func (o *applyOptions) apply(ctx context.Context, cmd *cobra.Command, c *kube.Cl
 	err = e.Run(ctx, func(ctx context.Context) error {
 		slow.Stop()
 		t.update()
-		return wiring.Run(logr.NewContext(ctx, t.logger()), c, config)
+		return wiring.Run(logr.NewContext(ctx, logr.New(&stepSink{display: t.display})), c, config)
 	})
 	t.display.Show(nil)
 	if err := cmp.Or(err, outcomeOf(cmd.Context(), t.result(), o.timeout)); err != nil {

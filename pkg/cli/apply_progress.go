@@ -1,6 +1,9 @@
 package cli
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,6 +16,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/printer"
 	"github.com/psm-project/psm/pkg/internal/report"
 	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/text"
 )
 
 // tracker follows what the controllers in this process report, and ends their run when nothing is left to wait for.
@@ -94,4 +98,36 @@ func (t *tracker) result() report.Progress {
 	return t.progress
 }
 
-func (t *tracker) logger() logr.Logger { return logr.Discard() }
+// stepSink shows the controllers' log as the steps that they take. It shows a line once, however often it is logged.
+type stepSink struct {
+	display *printer.Progress
+	shown   sync.Map
+}
+
+func (*stepSink) Init(logr.RuntimeInfo)            {}
+func (*stepSink) Enabled(level int) bool           { return level == 0 }
+func (s *stepSink) WithValues(...any) logr.LogSink { return s }
+func (s *stepSink) WithName(string) logr.LogSink   { return s }
+
+func (s *stepSink) Info(_ int, message string, keysAndValues ...any) {
+	values := map[any]string{}
+	for pair := range slices.Chunk(keysAndValues, 2) {
+		values[pair[0]] = fmt.Sprint(pair[len(pair)-1])
+	}
+	// A line with a reason is about a condition, which shows among what is pending.
+	if values["reason"] == "" {
+		s.show(text.Join(": ", message, cmp.Or(values["object"], values["name"], values["csv"], values["component"]), values["cause"]))
+	}
+}
+
+func (s *stepSink) Error(err error, message string, _ ...any) {
+	if !errors.Is(err, context.Canceled) {
+		s.show(fmt.Sprintf("warning: %s: %v", message, err))
+	}
+}
+
+func (s *stepSink) show(line string) {
+	if _, known := s.shown.LoadOrStore(line, true); !known {
+		s.display.Step(line)
+	}
+}

@@ -1,193 +1,247 @@
 package cli
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"sync"
+	"os"
+	"slices"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/retry"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/psm-project/psm/pkg/component"
 	"github.com/psm-project/psm/pkg/internal/desired"
-	"github.com/psm-project/psm/pkg/internal/drift"
+	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/kube"
-	"github.com/psm-project/psm/pkg/internal/observe"
-	"github.com/psm-project/psm/pkg/internal/openshift"
-	"github.com/psm-project/psm/pkg/internal/platform"
+	"github.com/psm-project/psm/pkg/internal/prune"
+	"github.com/psm-project/psm/pkg/internal/reconciler"
+	"github.com/psm-project/psm/pkg/internal/report"
+	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/state"
-	"github.com/psm-project/psm/pkg/internal/watch"
+	"github.com/psm-project/psm/pkg/internal/store"
 )
+
+// embeddedFlags shape the embedded CSV. With any of them, diff compares that alone.
+var embeddedFlags = []string{"name", "image", "interval", "node-selector", "priority-class", "tolerate", "keep-version", "global-namespace"}
 
 func newDiff(g *globals) *cobra.Command {
 	d := &differ{}
-	var format string
 	cmd := &cobra.Command{
 		Use:   "diff [NAME...]",
-		Short: "Show how the live CSVs differ from their manifests, and who changed them",
-		Long: `Show how the live CSVs differ from their manifests, and who changed them.
+		Short: "Show drift and who caused it, or what a change to the manifests would do",
+		Long: `Without manifests, compare every component with the revision that psm has stored,
+and show who changed what.
 
-Flags that are not given default to those of the controller in the namespace.
-Nothing is changed. Exits 0 when all is in sync, 1 on drift and 2 on an error.`,
-		Example:     "  psm diff\n  psm diff --namespace operators --manifests ./csvs -o json",
-		Annotations: map[string]string{asksQuestion: "true"},
-		RunE:        func(cmd *cobra.Command, names []string) error { return d.run(cmd, names, format) },
+With --manifests or --bundle, show what psm would do with them: an upgrade as a
+change from the installed version, the pods that would roll, what would be
+deleted, and what would be refused. Other flags default to the controller's.
+
+Nothing is changed. Exits 0 when nothing differs, 1 when something does and 2 on an error.`,
+		Example:           "  psm diff\n  psm diff -n operators --manifests ./operators\n  psm diff -n operators --bundle ./bundle -o json",
+		Annotations:       map[string]string{asksQuestion: "true"},
+		ValidArgsFunction: g.completeName,
+		RunE:              d.run,
 	}
 	d.bind(cmd, g)
-	outputFlag(cmd, &format, formatText, formatJSON)
+	outputFlag(cmd, &d.format, formatText, formatJSON)
 	return cmd
-}
-
-// diffItem is one CSV in the JSON output.
-type diffItem struct {
-	Namespace string            `json:"namespace"`
-	Name      string            `json:"name"`
-	InSync    bool              `json:"inSync"`
-	Missing   bool              `json:"missing,omitempty"`
-	Changes   []drift.Change    `json:"changes"`
-	Patch     []drift.Operation `json:"patch"`
-
-	before, after drift.Document
 }
 
 type differ struct {
 	shape
-	cmd        *cobra.Command
-	cluster    *kube.Client
-	controller *state.Instance
-	rules      desired.IgnoreRules
+	format string
 
-	readTopology func() (component.Topology, error)
-	readTLS      func() (platform.TLS, error)
-	readOnly     sync.Once
+	cmd      *cobra.Command
+	client   *kube.Client
+	previews []*reconciler.Preview
+	// retirements are those of the components that the manifests no longer have.
+	retirements []*reconciler.Preview
+	failures    []error
+	warned      map[string]bool
 }
 
-func (d *differ) run(cmd *cobra.Command, names []string, format string) error {
-	ctx := cmd.Context()
+func (d *differ) run(cmd *cobra.Command, names []string) error {
 	c, r, err := d.findController(cmd, names)
 	if err != nil {
 		return err
 	}
-	d.cluster = c
-	d.cmd, d.controller = cmd, d.adoptController(r)
-	settings := openshift.NewSettings(watch.NewSnapshot(ctx, d.cluster), d.cluster, func() {})
-	d.readTopology = sync.OnceValues(func() (component.Topology, error) { return readOnce(settings.Topology) })
-	d.readTLS = sync.OnceValues(func() (platform.TLS, error) { return readOnce(settings.TLS) })
-	if d.rules, err = d.ignoreRules(); err != nil {
+	d.cmd, d.client, d.warned = cmd, c, map[string]bool{}
+	r.Entries = slices.DeleteFunc(r.Entries, func(e report.Entry) bool { return cmp.Or(d.instance, e.Owner.Instance) != e.Owner.Instance })
+	if d.hasSources() || slices.ContainsFunc(embeddedFlags, d.flags.Changed) || len(r.Entries) == 0 {
+		warnOfProblems(cmd, r)
+		err = d.compareManifests(cmd.Context(), r, names)
+	} else {
+		err = d.compareStored(cmd.Context(), r, names)
+	}
+	if err != nil {
+		return errors.Join(append(d.failures, err)...)
+	}
+	if err := cmp.Or(d.print(cmd.OutOrStdout()), errors.Join(d.failures...)); err != nil {
 		return err
 	}
-	picked, err := d.load(ctx, cmd, d.cluster, names)
+	if slices.ContainsFunc(slices.Concat(d.previews, d.retirements), differs) {
+		return errAnswerIsNo
+	}
+	return nil
+}
+
+func differs(p *reconciler.Preview) bool {
+	return len(p.Differences) > 0 || p.Refusal != "" || slices.ContainsFunc(p.Removals, func(r reconciler.Removal) bool { return r.Kept == "" })
+}
+
+func (d *differ) compareManifests(ctx context.Context, r *report.Report, names []string) error {
+	if !d.hasSources() && len(r.Instances) == 0 && len(r.Searched) > 0 {
+		warn(d.cmd, "comparing only the embedded CSV, since %s", r.Nothing())
+	}
+	controller := d.adoptController(r)
+	picked, err := d.load(ctx, d.cmd, d.client, names)
 	if err != nil {
 		return err
 	}
-	var items []diffItem
-	inSync := true
-	for _, c := range picked.components {
-		if by := picked.replacedBy(c.Key(), d.controller); by != "" {
-			warn(cmd, "skipping %s: it is replaced by %s", c.Key(), by)
-			continue
+	d.failures = picked.failures
+	if owner := instanceOf(r, picked.components); owner != nil && !d.flags.Changed("instance") {
+		controller = d.adoptInstance(*owner)
+	}
+	previewer, err := d.previewer(ctx, &d.shape, controller.Controller, picked.set)
+	if err != nil {
+		return err
+	}
+	previewer.AnyInstance = !d.flags.Changed("instance") && len(r.Instances) != 1
+	for _, revision := range picked.components {
+		key, _ := previewer.Components().Of(revision.Key())
+		if newest := previewer.Components().Component(key).Newest(); newest != revision {
+			warn(d.cmd, "skipping %s: it is replaced by %s", revision.Key(), newest.CSV.Name)
+		} else if err := d.add(previewer.Preview(ctx, key)); err != nil && !d.goOnAfter(revision.Key(), err) {
+			return nil
 		}
-		var item *diffItem
-		err := retry.RetryOnConflict(retry.DefaultBackoff, func() (err error) {
-			item, err = d.compare(ctx, c)
-			return err
-		})
+	}
+	if len(names) > 0 || !d.hasSources() || len(controller.Only) > 0 {
+		return nil
+	}
+	d.retirements, err = previewer.Retirements(ctx)
+	d.failures = append(d.failures, err)
+	for _, p := range d.retirements {
+		d.note(p)
+	}
+	return nil
+}
+
+// instanceOf returns the first that enforces one of the revisions' components, or nil.
+func instanceOf(r *report.Report, revisions []*desired.Revision) *store.Instance {
+	for _, e := range r.Entries {
+		isOf := func(m *desired.Revision) bool { return m.Key() == e.Key() || componentOf(m) == e.ComponentKey() }
+		if health.Enforces(e.Status) && slices.ContainsFunc(revisions, isOf) {
+			return &r.Instances[slices.IndexFunc(r.Instances, func(i store.Instance) bool { return i.Owner() == e.Owner })]
+		}
+	}
+	return nil
+}
+
+func (d *differ) compareStored(ctx context.Context, r *report.Report, names []string) error {
+	d.failures = r.Problems
+	entries := r.Entries
+	if len(names) > 0 {
+		entries = nil
+	}
+	for _, name := range names {
+		named, err := r.Named(name)
 		if err != nil {
-			picked.fail(err)
-			continue
+			return err
 		}
-		items, inSync = append(items, *item), inSync && item.InSync
+		entries = append(entries, named...)
 	}
-	if err := printDiffs(cmd.OutOrStdout(), format, items); err != nil {
+	for _, instance := range r.Instances {
+		var keys []desired.Key
+		for _, e := range entries {
+			switch {
+			case e.Owner != instance.Owner() || slices.Contains(keys, e.ComponentKey()):
+			case health.Enforces(e.Status):
+				keys = append(keys, e.ComponentKey())
+			default:
+				warn(d.cmd, "skipping %s: %s", e.Key(), health.VerdictOf(e.Conditions, health.InSync).Message)
+			}
+		}
+		if len(keys) > 0 {
+			if err := d.compareInstance(ctx, instance, keys); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (d *differ) compareInstance(ctx context.Context, instance store.Instance, keys []desired.Key) error {
+	s := d.shape // each instance has its own settings
+	s.adoptInstance(instance)
+	previewer, err := d.previewer(ctx, &s, instance.Controller, desired.NewSet(nil, desired.Sources{}))
+	if err != nil {
 		return err
 	}
-	return picked.answer(inSync)
-}
-
-// compare takes the controller's steps, with a dry run in place of the write.
-func (d *differ) compare(ctx context.Context, c *desired.Revision) (*diffItem, error) {
-	var csv *observe.CSV
-	stored := &kube.CSV{}
-	if found, err := d.cluster.Find(ctx, c.Key(), stored); err != nil {
-		return nil, fmt.Errorf("read CSV %s: %w", c.Key(), err)
-	} else if found {
-		csv = observe.CSVOf(stored, nil, true)
-	}
-	want, err := d.build(c, csv)
-	if err != nil {
-		return nil, err
-	}
-	item := &diffItem{Namespace: want.Namespace, Name: want.Name, Changes: []drift.Change{}, Patch: []drift.Operation{}}
-	if csv == nil {
-		item.Missing, item.Patch = true, []drift.Operation{{Op: "add", Value: manifestOf(want)}}
-		item.after, err = drift.DocumentOf(want)
-		return item, err
-	}
-	if csv.Copied {
-		return nil, fmt.Errorf("%s is OLM's copy of a CSV in another namespace, which psm never writes", c.Key())
-	}
-	live := csv.Live()
-	if want, err = live.Keep(want, d.rules.For(c.Key())); err != nil {
-		return nil, fmt.Errorf("%s: %w", c.Key(), err)
-	}
-	if !live.Matches(want) {
-		if want, err = d.preview(ctx, live, want); err != nil {
-			return nil, err
+	for _, key := range keys {
+		preview, err := previewer.Preview(ctx, key)
+		// The embedded CSV can be built from the settings, which is all that an observing instance, or the first release, has stored.
+		if embedded := instance.Settings.Embedded; embedded != nil && key == (desired.Key{Namespace: instance.Namespace, Name: desired.Stem(embedded.Name)}) &&
+			(err != nil || os.Getenv(imageVariable) != "") {
+			preview, err = d.previewEmbedded(ctx, &s, instance.Controller, key)
+		}
+		if err := d.add(preview, err); err != nil && !d.goOnAfter(key, fmt.Errorf("%w; give its manifests to compare with those", err)) {
+			break
 		}
 	}
-	if item.InSync = live.Matches(want); item.InSync {
-		return item, nil
-	}
-	report, err := live.Compare(live.Forced(want))
+	return nil
+}
+
+func (d *differ) previewEmbedded(ctx context.Context, s *shape, controller state.Controller, key desired.Key) (*reconciler.Preview, error) {
+	revision, err := s.packageServer()
 	if err != nil {
 		return nil, err
 	}
-	item.Changes, item.before, item.after = orEmpty(report.Changes), report.Before, report.After
-	item.Patch, err = live.Patch(report.After)
-	return item, err
-}
-
-func (d *differ) build(c *desired.Revision, live *observe.CSV) (*v1alpha1.ClusterServiceVersion, error) {
-	facts, err := c.Platform(d.fixedTopology(), d.readTopology, d.readTLS)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", c.Key(), err)
-	}
-	owner := d.owner()
-	if live == nil {
-		return c.Build(facts, owner.Labels())
-	}
-	// Unless an instance is named, whichever enforces the CSV is the right one.
-	if enforcer, labelled := desired.OwnerOf(live.Labels); labelled && !d.flags.Changed("instance") {
-		owner = enforcer
-	}
-	want, err := c.Build(facts, owner.Labels())
-	if err == nil && d.controller.Observe {
-		want = desired.WithLabelsOf(want, live.Labels)
-	}
-	return want, err
-}
-
-// preview returns what the server would make of want, or want itself if the server will not say.
-func (d *differ) preview(ctx context.Context, live *drift.Live, want *v1alpha1.ClusterServiceVersion) (*v1alpha1.ClusterServiceVersion, error) {
-	writer, err := d.cluster.Cached(nil)
+	previewer, err := d.previewer(ctx, s, controller, desired.NewSet([]*desired.Revision{revision}, desired.Sources{}))
 	if err != nil {
 		return nil, err
 	}
-	stored := live.Forced(want).DeepCopy()
-	stored.ManagedFields = nil
-	err = writer.Update(ctx, stored, client.DryRunAll)
+	return previewer.Preview(ctx, key)
+}
+
+func (d *differ) previewer(ctx context.Context, s *shape, controller state.Controller, set *desired.Set) (*reconciler.Previewer, error) {
+	rules, err := s.ignoreRules()
+	if err != nil {
+		return nil, err
+	}
+	return reconciler.NewPreviewer(ctx, d.client, reconciler.Options{
+		Owner: s.owner(), Topology: s.fixedTopology(), Ignore: rules, Adopt: s.adopts,
+		Prune:   prune.Policy{Prune: controller.Settings.Prune, Observe: controller.Observe},
+		Rollout: rollout.Policy{Withdraw: true, AllowDowntime: s.allowDowntime},
+	}, set)
+}
+
+// add passes an error on.
+func (d *differ) add(p *reconciler.Preview, err error) error {
 	switch {
-	case err == nil || apierrors.IsConflict(err):
-		return drift.AsStored(want, stored), err
-	case apierrors.IsForbidden(err):
-		d.readOnly.Do(func() {
-			warn(d.cmd, "a dry run is not allowed, so only the known defaults are applied; a webhook's changes may show as drift")
-		})
+	case err != nil:
+	case p.ReplacedBy != "":
+		warn(d.cmd, "skipping %s: it is replaced by %s", p.CSV, p.ReplacedBy)
 	default:
-		warn(d.cmd, "the dry run failed, so a webhook's changes may show as drift: %v", err)
+		d.previews = append(d.previews, p)
+		d.note(p)
 	}
-	return want, nil
+	return err
+}
+
+func (d *differ) note(p *reconciler.Preview) {
+	for _, err := range p.Uncompared {
+		d.goOnAfter(p.Component, err)
+	}
+	for _, err := range p.Unverified {
+		if !d.warned[err.Error()] {
+			d.warned[err.Error()] = true
+			warn(d.cmd, "%v", err)
+		}
+	}
+}
+
+// goOnAfter keeps a failure for the end, and reports whether the server still answers.
+func (d *differ) goOnAfter(key desired.Key, err error) bool {
+	d.failures = append(d.failures, fmt.Errorf("cannot compare %s: %w", key, err))
+	return !kube.IsUnreachable(err)
 }

@@ -1,33 +1,68 @@
 package cli
 
 import (
-	"fmt"
 	"io"
 	"os"
-	"strings"
-	"time"
+	"slices"
 
-	"github.com/aymanbagabas/go-udiff"
-
+	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/drift"
-	"github.com/psm-project/psm/pkg/internal/text"
+	"github.com/psm-project/psm/pkg/internal/printer"
+	"github.com/psm-project/psm/pkg/internal/reconciler"
 )
 
-func printDiffs(out io.Writer, format string, items []diffItem) error {
-	if format == formatJSON {
-		return printData(out, format, listOf(items))
+// diffResult is the JSON output.
+type diffResult struct {
+	itemList[diffItem]
+	Removed []removedItem `json:"removed"`
+}
+
+// diffItem is one component. Missing, Changes and Patch are those of its CSV.
+type diffItem struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Component string `json:"component"`
+	InSync    bool   `json:"inSync"`
+	objectDiff
+	Replaces string       `json:"replaces,omitempty"`
+	Refusal  string       `json:"refusal,omitempty"`
+	Rolls    []string     `json:"rolls"`
+	Objects  []objectItem `json:"objects"`
+}
+
+type objectDiff struct {
+	Missing bool              `json:"missing,omitempty"`
+	Changes []drift.Change    `json:"changes"`
+	Patch   []drift.Operation `json:"patch"`
+}
+
+// objectItem is one of a bundle's other objects that differs.
+type objectItem struct {
+	desired.Ref
+	objectDiff
+	Summary string `json:"summary,omitempty"`
+}
+
+// removedItem is an object that the manifests no longer have.
+type removedItem struct {
+	desired.Ref
+	Component string `json:"component"`
+	Deleted   bool   `json:"deleted"`
+	Why       string `json:"why,omitempty"`
+}
+
+func (d *differ) print(out io.Writer) error {
+	if d.format == formatJSON {
+		return printData(out, d.format, d.result())
 	}
 	coloured := terminalWidth(out) > 0 && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
-	for _, item := range items {
-		if item.InSync {
-			continue
-		}
-		diff, err := item.unified()
+	for _, p := range slices.Concat(d.previews, d.retirements) {
+		diff, err := printer.Diff(p)
 		if err != nil {
 			return err
 		}
-		if diff = text.Printable(diff); coloured {
-			diff = colour(diff)
+		if coloured {
+			diff = printer.Colour(diff)
 		}
 		if _, err := io.WriteString(out, diff); err != nil {
 			return err
@@ -36,41 +71,35 @@ func printDiffs(out io.Writer, format string, items []diffItem) error {
 	return nil
 }
 
-// unified puts the writers in comments above the diff, which tools that read one skip.
-func (item diffItem) unified() (string, error) {
-	var b strings.Builder
-	name := item.Namespace + "/" + item.Name
-	if item.Missing {
-		fmt.Fprintf(&b, "# %s does not exist\n", name)
+func (d *differ) result() diffResult {
+	var items []diffItem
+	for _, p := range d.previews {
+		items = append(items, diffItemOf(p))
 	}
-	for _, change := range item.Changes {
-		fmt.Fprintf(&b, "# %s\n#   changed by %s", text.Line(change.Path, 1000), text.Line(change.Writer, 200))
-		if !change.Time.IsZero() {
-			fmt.Fprintf(&b, " at %s", change.Time.UTC().Format(time.RFC3339))
-		}
-		b.WriteString("\n")
-	}
-	var sides [2]string
-	for i, document := range []drift.Document{item.before, item.after} {
-		if document == nil {
-			continue
-		}
-		var err error
-		if sides[i], err = toYAML(document); err != nil {
-			return "", fmt.Errorf("print %s: %w", name, err)
+	result := diffResult{itemList: listOf(items), Removed: []removedItem{}}
+	for _, p := range slices.Concat(d.previews, d.retirements) {
+		for _, r := range p.Removals {
+			result.Removed = append(result.Removed, removedItem{Ref: r.Ref, Component: p.Component.Name, Deleted: r.Kept == "", Why: r.Kept})
 		}
 	}
-	return b.String() + udiff.Unified("live/"+name, "desired/"+name, sides[0], sides[1]), nil
+	return result
 }
 
-func colour(diff string) string {
-	codes := map[byte]string{'-': "31", '+': "32", '#': "33", '@': "36"}
-	var b strings.Builder
-	for line := range strings.Lines(diff) {
-		if code := codes[line[0]]; code != "" {
-			line = "\x1b[" + code + "m" + strings.TrimSuffix(line, "\n") + "\x1b[0m\n"
-		}
-		b.WriteString(line)
+func diffItemOf(p *reconciler.Preview) diffItem {
+	item := diffItem{
+		Namespace: p.CSV.Namespace, Name: p.CSV.Name, Component: p.Component.Name, InSync: !differs(p), Replaces: p.Replaces, Refusal: p.Refusal,
+		objectDiff: objectDiffOf(reconciler.Difference{}), Rolls: orEmpty(p.Rolls), Objects: []objectItem{},
 	}
-	return b.String()
+	for _, d := range p.Differences {
+		if d.IsCSV() {
+			item.objectDiff = objectDiffOf(d)
+		} else {
+			item.Objects = append(item.Objects, objectItem{d.Ref, objectDiffOf(d), d.Summary})
+		}
+	}
+	return item
+}
+
+func objectDiffOf(d reconciler.Difference) objectDiff {
+	return objectDiff{Missing: d.Missing, Changes: orEmpty(d.Changes), Patch: orEmpty(d.Patch)}
 }

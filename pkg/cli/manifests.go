@@ -176,11 +176,15 @@ func (s *shape) adoptController(r *report.Report) *state.Instance {
 	if at < 0 {
 		return &state.Instance{}
 	}
-	if s.home = candidates[at].Namespace; !s.namespaceGiven() {
+	return s.adoptInstance(candidates[at])
+}
+
+func (s *shape) adoptInstance(instance store.Instance) *state.Instance {
+	if s.home = instance.Namespace; !s.namespaceGiven() {
 		s.namespace = s.home
 	}
-	s.adopt(candidates[at].Controller)
-	return candidates[at].Instance
+	s.adopt(instance.Controller)
+	return instance.Instance
 }
 
 // replacedBy names the successor that a manifest or the controller knows of.

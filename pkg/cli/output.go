@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
-	"sigs.k8s.io/yaml"
 
+	"github.com/psm-project/psm/pkg/internal/printer"
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
@@ -42,22 +42,11 @@ func printData[T any](out io.Writer, format string, value T) error {
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(value)
 	}
-	data, err := toYAML(value)
+	data, err := printer.YAML(value)
 	if err == nil {
 		_, err = io.WriteString(out, data)
 	}
 	return err
-}
-
-// toYAML goes through JSON, for the field names. The YAML parser that reads
-// that JSON refuses or folds some characters that JSON leaves unescaped.
-func toYAML[T any](value T) (string, error) {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return "", err
-	}
-	data, err = yaml.JSONToYAML(text.JSONAsYAML(data))
-	return string(data), err
 }
 
 // say prints a line that may hold other people's text.

@@ -123,7 +123,7 @@ func (s *shape) priorityClass() *string {
 // allIgnored is --ignore with the rules that the embedded CSV's flags imply.
 func (s *shape) allIgnored() []string {
 	rules := slices.Clone(s.ignore)
-	for _, rule := range (desired.PackageServer{Name: s.name, Namespace: s.namespace, KeepVersion: s.keepVersion && s.embedded()}).IgnoreRules() {
+	for _, rule := range (desired.PackageServer{Name: s.name, Namespace: s.owner().Namespace, KeepVersion: s.keepVersion && s.embedded()}).IgnoreRules() {
 		if written := rule.Name + ":/" + strings.Join(rule.Pointer, "/"); !slices.Contains(rules, written) {
 			rules = append(rules, written)
 		}
@@ -206,7 +206,7 @@ func (s *shape) loader(stdin io.Reader) (*source.Loader, error) {
 
 func (s *shape) packageServer() (*desired.Revision, error) {
 	settings := desired.PackageServer{
-		Name: s.name, Namespace: s.namespace, Image: s.packageServerImage(), Interval: s.interval, GlobalNamespace: s.globalNamespace,
+		Name: s.name, Namespace: s.owner().Namespace, Image: s.packageServerImage(), Interval: s.interval, GlobalNamespace: s.globalNamespace,
 		PriorityClass: s.priorityClass(), Tolerate: s.tolerate, KeepVersion: s.keepVersion,
 	}
 	if settings.Image == "" {

@@ -32,7 +32,7 @@ func (o *statusOptions) await(cmd *cobra.Command, c *kube.Client, search report.
 			return lasts(err)
 		}
 		w.failure = w.assess(ctx, r)
-		return w.failure != nil || w.progress.Done()
+		return w.failure != nil || w.over()
 	})
 	w.display.Show(nil)
 	switch {
@@ -57,8 +57,20 @@ type waiter struct {
 	settled   bool
 	last      *report.Report
 	progress  report.Progress
+	failedAt  time.Time
 	// unread is why the last read failed, and failure what has ended the wait.
 	unread, failure error
+}
+
+// over believes a failure only once it has lasted. For a moment after new manifests, a status can pair them with the verdict on the old.
+func (w *waiter) over() bool {
+	const lasting = time.Second
+	if len(w.progress.Failed) == 0 {
+		w.failedAt = time.Time{}
+		return len(w.progress.Pending) == 0
+	}
+	w.failedAt = cmp.Or(w.failedAt, time.Now())
+	return time.Since(w.failedAt) >= lasting
 }
 
 func (w *waiter) assess(ctx context.Context, r *report.Report) error {

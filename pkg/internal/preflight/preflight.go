@@ -21,11 +21,19 @@ import (
 )
 
 // RefusalError says what rules a revision out, and the way out. Any other error says nothing about the revision.
-type RefusalError struct{ Message string }
+type RefusalError struct {
+	Message string
+	// cause is the server's answer, if that was the refusal.
+	cause error
+}
 
 func (r *RefusalError) Error() string { return r.Message }
+func (r *RefusalError) Unwrap() error { return r.cause }
 
-func refuse(format string, args ...any) error { return &RefusalError{fmt.Sprintf(format, args...)} }
+func refuse(format string, args ...any) error {
+	err := fmt.Errorf(format, args...)
+	return &RefusalError{Message: err.Error(), cause: errors.Unwrap(err)}
+}
 
 // Checker has what the checks read.
 type Checker struct {
@@ -79,7 +87,7 @@ func refusedByServer(err error) error {
 	case !answered:
 		return err
 	case apierrors.IsForbidden(err):
-		return refuse("%v; for a bundle, psm needs the rights of the install's component bundles", err)
+		return refuse("%w; for a bundle, psm needs the rights of the install's component bundles", err)
 	case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err) || isSchemaError(status):
 		return refuse("%v; correct or patch the manifest", err)
 	}

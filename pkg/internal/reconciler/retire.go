@@ -125,21 +125,7 @@ func replacedByManifest(s *scope, csv string) health.Verdict {
 
 // retireCSV deletes a CSV that has no manifest, if psm was told to and nothing speaks against it.
 func (r *Reconciler) retireCSV(ctx context.Context, s *scope, csv *observe.CSV) error {
-	source := s.source()
-	if entry := s.facts.Record.LastOf(csv.Name); entry != nil {
-		source = entry.Source
-	}
-	retiree := prune.Retiree{
-		Namespace: csv.Namespace, Doubt: s.manifests.Doubt(source), Paused: s.pause != nil, Terminating: csv.Status.Terminating,
-		Permanent:   source == desired.EmbeddedSource || (s.reports[csv.Name] != nil && s.reports[csv.Name].Permanent),
-		OnlyVersion: r.isOnlyVersion(s, csv),
-		BeingReplaced: csv.Status.Phase == v1alpha1.CSVPhaseDeleting ||
-			slices.ContainsFunc(s.csvs, func(other *observe.CSV) bool { return other != csv && other.Version.Replaces == csv.Name }),
-	}
-	if to, moved := s.manifests.MovedTo(s.key); moved {
-		retiree.Doubt = fmt.Sprintf("%s now names the namespace %s, and psm moves no operator; if that is meant, delete the CSV yourself", source, to.Namespace)
-	}
-	status, due := r.decideRetirement(s, csv.Name, retiree)
+	status, due := r.decideRetirement(s, csv.Name, r.retireeOf(s, csv))
 	s.others[csv.Name] = health.No(health.NotInManifests, notInManifests+status)
 	if !due {
 		return nil
@@ -153,9 +139,32 @@ func (r *Reconciler) retireCSV(ctx context.Context, s *scope, csv *observe.CSV) 
 		return nil
 	}
 	r.Deletions.WithLabelValues(kube.CSVKind.Kind).Inc()
-	s.log.Info("Deleted the CSV, because its manifest is gone", "csv", csv.Key().String(), "source", source)
-	r.Events.Normal(csv.Key(), csv.UID, event.Retired, "Deleted, because its manifest is gone: "+source)
+	s.log.Info("Deleted the CSV, because its manifest is gone", "csv", csv.Key().String(), "source", s.sourceOf(csv.Name))
+	r.Events.Normal(csv.Key(), csv.UID, event.Retired, "Deleted, because its manifest is gone: "+s.sourceOf(csv.Name))
 	return nil
+}
+
+// sourceOf is where a CSV's manifest was last.
+func (s *scope) sourceOf(csv string) string {
+	if entry := s.facts.Record.LastOf(csv); entry != nil {
+		return entry.Source
+	}
+	return s.source()
+}
+
+func (r *Reconciler) retireeOf(s *scope, csv *observe.CSV) prune.Retiree {
+	source := s.sourceOf(csv.Name)
+	retiree := prune.Retiree{
+		Namespace: csv.Namespace, Doubt: s.manifests.Doubt(source), Paused: s.pause != nil, Terminating: csv.Status.Terminating,
+		Permanent:   source == desired.EmbeddedSource || (s.reports[csv.Name] != nil && s.reports[csv.Name].Permanent),
+		OnlyVersion: r.isOnlyVersion(s, csv),
+		BeingReplaced: csv.Status.Phase == v1alpha1.CSVPhaseDeleting ||
+			slices.ContainsFunc(s.csvs, func(other *observe.CSV) bool { return other != csv && other.Version.Replaces == csv.Name }),
+	}
+	if to, moved := s.manifests.MovedTo(s.key); moved {
+		retiree.Doubt = fmt.Sprintf("%s now names the namespace %s, and psm moves no operator; if that is meant, delete the CSV yourself", source, to.Namespace)
+	}
+	return retiree
 }
 
 // isOnlyVersion reports whether the manifests still have the operator, in a version that has not succeeded.

@@ -16,9 +16,6 @@ type Progress struct {
 	Failed []string
 }
 
-// Done reports whether there is nothing left to wait for, for better or worse.
-func (p Progress) Done() bool { return len(p.Pending) == 0 || len(p.Failed) > 0 }
-
 // Await judges the entries that are enforced, or would be if their instance ran, whichever revision that is.
 func (r *Report) Await() Progress {
 	entries := slices.DeleteFunc(slices.Clone(r.Entries), func(e Entry) bool { return !health.Enforces(e.Status) })

@@ -10,9 +10,10 @@ import (
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// Open reads an instance's state once, for a command that runs no controller. It fails if any of that cannot be read.
-func Open(ctx context.Context, c *kube.Client, owner desired.Owner) (*Store, error) {
-	s := New(watch.NewSnapshot(ctx, c), c, owner, &kube.Activity{}, Listener{
+// Open reads an instance's state once, for a command that runs no controller.
+// If only a part cannot be decoded, it returns the Store beside the error.
+func Open(ctx context.Context, snapshot *watch.Cache, c *kube.Client, owner desired.Owner) (*Store, error) {
+	s := New(snapshot, c, owner, &kube.Activity{}, Listener{
 		Components: func(...desired.Key) {}, All: func() {}, Membership: func() {}, Reported: func(desired.Key) {},
 	})
 	s.Start()

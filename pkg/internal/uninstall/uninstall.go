@@ -22,6 +22,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/prune"
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/store"
+	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
 const pollPeriod = 100 * time.Millisecond
@@ -194,7 +195,7 @@ func (u *Uninstaller) awaitGone(ctx context.Context, objects []desired.Ref) erro
 func (u *Uninstaller) forget(ctx context.Context) error {
 	for _, owner := range u.Owners {
 		err := untilCurrent(ctx, func() error {
-			s, err := store.Open(ctx, u.Client, owner)
+			s, err := store.Open(ctx, watch.NewSnapshot(ctx, u.Client), u.Client, owner)
 			if err != nil {
 				return err
 			}
