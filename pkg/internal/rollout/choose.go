@@ -55,7 +55,7 @@ func Choose(f Facts, now time.Time) Choice {
 		c.Record.Rollback = nil
 	}
 	target := c.Record.Target()
-	if f.Offer != nil && !f.Refused && c.Record.Rollback == nil && (target == nil || target.Digest != f.Offer.Entry.Digest) {
+	if f.Offer != nil && !f.Refused && c.Record.Rollback == nil && f.Offer.isNewTo(target) {
 		if c.Switch, c.Refusal = f.advance(&c.Record, now); c.Switch != nil {
 			return c
 		}
@@ -67,6 +67,11 @@ func Choose(f Facts, now time.Time) Choice {
 		c.Switch = f.rollBack(c.Record, c.Record.LastGood().Number, state.Rollback{Offered: target.Digest, Cause: cause})
 	}
 	return c
+}
+
+// isNewTo also holds for a revision in force that was given up before it was good, and that someone went back to. Only a new entry has a deadline.
+func (o *Offer) isNewTo(target *state.Revision) bool {
+	return target == nil || target.Digest != o.Entry.Digest || target.Outcome == state.Superseded || target.Outcome == state.Failed
 }
 
 // promote returns when the revision in force will be good if it stays as it is.
