@@ -87,6 +87,7 @@ func (r *Reconciler) enforceCSV(ctx context.Context, s *scope, blocked error) er
 	if err != nil {
 		return err
 	}
+	s.recheckAt(m.RecheckAt)
 	if d != nil {
 		c := csvChange(d.Report)
 		switch write := r.decideWrite(s, &m.fightMemory, csvDifference(s, target, d, m), c); {
