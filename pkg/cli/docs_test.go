@@ -42,9 +42,9 @@ func TestTheDocsHaveEveryReasonAndMetric(t *testing.T) {
 	for _, c := range []struct{ source, pattern, page string }{
 		{"pkg/internal/health/reasons.go", `= "(\w+)"`, "docs/conditions.md"},
 		{"pkg/internal/resolve/result.go", `Reason = "(\w+)"`, "docs/dependencies.md"},
-		{"pkg/internal/engine/announce.go", `event\w+ += "(\w+)"`, "docs/metrics.md"},
-		{"pkg/internal/engine/metrics.go", `"(psm_\w+)"`, "docs/metrics.md"},
-		{"pkg/cli/start_election.go", `"(psm_\w+)"`, "docs/metrics.md"},
+		{"pkg/internal/event/recorder.go", `= "(\w+)"`, "docs/metrics.md"},
+		{"pkg/internal/wiring/metrics.go", `"(psm_\w+)"`, "docs/metrics.md"},
+		{"pkg/cli/start.go", `"(psm_\w+)"`, "docs/metrics.md"},
 	} {
 		names := matches(c.pattern, readSource(t, c.source))
 		require.NotEmpty(t, names, c.source)

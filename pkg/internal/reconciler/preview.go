@@ -181,10 +181,13 @@ func (p *Previewer) choose(ctx context.Context, s *scope, preview *Preview) {
 	}
 	err := p.r.preflight(ctx, s, choice.Switch)
 	// It is the caller who has been forbidden something, which says nothing of the controller.
-	if refused, isRefusal := errors.AsType[*preflight.RefusalError](err); isRefusal && !apierrors.IsForbidden(err) {
-		preview.Refusal = refused.Message
-	} else if err != nil {
-		preview.Unverified = append(preview.Unverified, fmt.Errorf("cannot tell whether psm would refuse %s: %w", s.offer.Key(), cmp.Or(errors.Unwrap(err), err)))
+	if refused, isRefusal := errors.AsType[*preflight.RefusalError](err); isRefusal {
+		if err = refused.Unwrap(); !apierrors.IsForbidden(err) {
+			preview.Refusal, err = refused.Message, nil
+		}
+	}
+	if err != nil {
+		preview.Unverified = append(preview.Unverified, fmt.Errorf("cannot tell whether psm would refuse %s: %w", s.offer.Key(), err))
 	}
 	installed := s.target()
 	s.facts.Record, s.plan = choice.Switch.Record, choice.Switch.Plan
