@@ -36,7 +36,7 @@ func TestAChangeFromItsDiffToItsRollout(t *testing.T) {
 	o.MustRun("status", "--wait", patience, "--bundle", checkout)
 
 	page := o.MustRun("describe", o.app)
-	for _, pattern := range []string{`Version: +2.0.0`, `ConfigMap: .*-settings`, `1/1 +Running`, `\n +1 +1.0.0`, `Normal Created`} {
+	for _, pattern := range []string{`Version: +2.0.0`, `ConfigMap: .*-settings`, `1/1 +Running`, `\n +1 +1.0.0`, `ago: Normal InstallSucceeded`} {
 		assert.Regexp(t, pattern, page)
 	}
 }
