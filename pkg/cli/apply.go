@@ -157,14 +157,12 @@ func (o *applyOptions) apply(ctx context.Context, cmd *cobra.Command, c *kube.Cl
 	if _, _, err := e.Lock.Get(ctx); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("read Lease %s: %w", e.Lock.Describe(), err)
 	}
-	slow := time.AfterFunc(applyTimings.Retry, func() { t.display.Show(t.result().Pending) })
-	defer slow.Stop()
+	stopShowing := t.showPending()
 	err = e.Run(ctx, func(ctx context.Context) error {
-		slow.Stop()
 		t.update()
 		return wiring.Run(logr.NewContext(ctx, logr.New(&stepSink{display: t.display})), c, config)
 	})
-	t.display.Show(nil)
+	stopShowing()
 	if err := cmp.Or(err, outcomeOf(cmd.Context(), t.result(), o.timeout)); err != nil {
 		return err
 	}

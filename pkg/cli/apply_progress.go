@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/go-logr/logr"
 
@@ -29,12 +30,15 @@ type tracker struct {
 	mu       sync.Mutex
 	statuses map[desired.Key][]state.Status
 	progress report.Progress
+	// pending is what the run still waits for, which includes the end of a rollback.
+	pending  []string
 	finished bool
 }
 
 func newTracker(owner desired.Owner, revisions []*desired.Revision, display *printer.Progress, finish func()) *tracker {
 	t := &tracker{owner: owner, revisions: revisions, display: display, finish: finish, statuses: map[desired.Key][]state.Status{}}
 	t.progress.Pending = []string{fmt.Sprintf("the Lease %s/%s, which another psm apply may hold", owner.Namespace, owner.Lease())}
+	t.pending = t.progress.Pending
 	return t
 }
 
@@ -63,12 +67,33 @@ func (t *tracker) update() {
 	}
 	t.progress = r.AwaitRevisions(t.revisions)
 	// Nobody would finish what this run leaves half done, so one failure does not end it.
-	pending := slices.Concat(t.progress.Pending, rollingBack)
-	if len(t.statuses) > 0 {
-		t.display.Show(pending)
-	}
-	if t.finished = len(pending) == 0; t.finished {
+	t.pending = slices.Concat(t.progress.Pending, rollingBack)
+	if t.finished = len(t.pending) == 0; t.finished {
 		t.finish()
+	}
+}
+
+// showPending looks once a second, since OLM passes through many phases faster than anyone reads.
+func (t *tracker) showPending() (stop func()) {
+	stopped := make(chan struct{})
+	var showing sync.WaitGroup
+	showing.Go(func() {
+		for ticks := time.Tick(time.Second); ; {
+			select {
+			case <-stopped:
+				t.display.Show(nil)
+				return
+			case <-ticks:
+				t.mu.Lock()
+				pending := t.pending
+				t.mu.Unlock()
+				t.display.Show(pending)
+			}
+		}
+	})
+	return func() {
+		close(stopped)
+		showing.Wait()
 	}
 }
 

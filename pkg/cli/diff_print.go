@@ -40,7 +40,8 @@ type objectDiff struct {
 type objectItem struct {
 	desired.Ref
 	objectDiff
-	Summary string `json:"summary,omitempty"`
+	Replaces string `json:"replaces,omitempty"`
+	Summary  string `json:"summary,omitempty"`
 }
 
 // removedItem is an object that the manifests no longer have.
@@ -94,7 +95,7 @@ func diffItemOf(p *reconciler.Preview) diffItem {
 		if d.IsCSV() {
 			item.objectDiff = objectDiffOf(d)
 		} else {
-			item.Objects = append(item.Objects, objectItem{d.Ref, objectDiffOf(d), d.Summary})
+			item.Objects = append(item.Objects, objectItem{d.Ref, objectDiffOf(d), d.Replaces, d.Summary})
 		}
 	}
 	return item

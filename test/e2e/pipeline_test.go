@@ -25,11 +25,16 @@ func TestAChangeFromItsDiffToItsRollout(t *testing.T) {
 	o.bundle("2.0.0", fixture.WithCRDVersions("v2")).Write(t, delivered)
 	assertFails(t, o.Run("status", "--wait", patience, "--bundle", refused), 1, "waiting will not change that", "RolloutHeld")
 
-	next := o.bundle("2.0.0", fixture.WithoutManifest("metrics"))
+	next := o.bundle("2.0.0", fixture.WithoutManifest("metrics"), fixture.WithCSV(func(csv *fixture.CSV) {
+		rule := &csv.Spec.InstallStrategy.StrategySpec.Permissions[0].Rules[0]
+		rule.Resources = append(rule.Resources, "secrets")
+	}))
 	checkout := next.Write(t, filepath.Join(t.TempDir(), "bundle"))
 	plan := o.Run("diff", "--bundle", checkout)
 	assertFails(t, plan, 1, "replaces "+o.app+".v1.0.0", "Pods would roll in Deployment "+o.app, "-metrics would be deleted", "changed in the manifests")
 	assert.NotContains(t, plan.Stdout, "unknown")
+	assert.Regexp(t, `(?m)^\+ +- secrets$`, plan.Stdout)
+	assert.NotRegexp(t, `(?m)^\+ +- (nodes|pods)$`, plan.Stdout, "the rights that it has already are no change")
 	assert.NotContains(t, plan.Stdout, "REFUSED")
 	assertFails(t, o.Run("status", "--wait", "2s", "--bundle", checkout), 1, "has not read revision")
 	next.Write(t, delivered)

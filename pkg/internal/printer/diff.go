@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
@@ -31,7 +32,7 @@ func Diff(p *reconciler.Preview) (string, error) {
 		out.line("# ", "Pods would roll in Deployment %s", strings.Join(p.Rolls, ", "))
 	}
 	for _, d := range p.Differences {
-		if err := out.difference(d, p.Replaces); err != nil {
+		if err := out.difference(d); err != nil {
 			return "", err
 		}
 	}
@@ -49,18 +50,21 @@ func objectName(object desired.Ref) string {
 	return object.Kind + " " + text.Join("/", object.Namespace, object.Name)
 }
 
-func (p *page) difference(d reconciler.Difference, replaces string) error {
+func (p *page) difference(d reconciler.Difference) error {
 	if d.Summary != "" {
 		p.line("# ", "%s", d.Summary)
 		return nil
 	}
-	from := text.Join("/", d.Namespace, d.Kind, d.Name)
-	to := from
+	folder := text.Join("/", d.Namespace, d.Kind)
 	if d.IsCSV() {
-		from, to = d.Namespace+"/"+cmp.Or(replaces, d.Name), d.Key().String()
+		folder = d.Namespace
 	}
-	if d.Before == nil {
+	from, to := folder+"/"+cmp.Or(d.Replaces, d.Name), folder+"/"+d.Name
+	switch {
+	case d.Before == nil:
 		p.line("# ", "%s does not exist", to)
+	case d.Replaces != "" && reflect.DeepEqual(d.Before, d.After):
+		p.line("# ", "%s is the same as the installed version's", objectName(d.Ref))
 	}
 	p.writers(d.Changes)
 	var sides [2]string

@@ -127,6 +127,9 @@ func diffOf(t *testing.T, p reconciler.Preview, options ...func(*reconciler.Diff
 			},
 		}
 		option(&d)
+		if d.IsCSV() {
+			d.Replaces = p.Replaces
+		}
 		p.Differences = append(p.Differences, d)
 	}
 	diff, err := Diff(&p)

@@ -154,6 +154,9 @@ func (p *Previewer) preview(ctx context.Context, key desired.Key) (*Preview, err
 	if s.offer != nil {
 		preview.Removals = p.obsoleteObjects(ctx, s, preview, prune.Retiree{Doubt: s.manifests.Doubt(s.source())})
 	}
+	if preview.Replaces != "" {
+		p.pairRights(ctx, s, preview)
+	}
 	return preview, nil
 }
 

@@ -30,7 +30,9 @@ const PendingWriter = "manifests"
 type Difference struct {
 	desired.Ref
 	Missing bool
-	// Report has no Before for a missing object, unless that is a CSV which replaces another. It has none of a Secret's values.
+	// Replaces names the object whose place a missing one takes.
+	Replaces string
+	// Report has no Before for a missing object, unless that replaces another. It has none of a Secret's values.
 	drift.Report
 	// Patch turns the live object into the desired one.
 	Patch []drift.Operation
@@ -103,7 +105,7 @@ func newCSV(s *scope, target apply.CSVTarget, preview *Preview) error {
 	for i, change := range report.Changes {
 		report.Changes[i] = drift.Change{Path: change.Path, Writer: PendingWriter}
 	}
-	difference.Report, preview.Replaces = *report, installed.Name
+	difference.Report, difference.Replaces, preview.Replaces = *report, installed.Name, installed.Name
 	preview.Differences = append(preview.Differences, difference)
 	// OLM gives each pod its CSV's name in a variable.
 	for _, d := range s.revision.Deployments() {

@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/health"
@@ -111,7 +112,7 @@ func (e Entry) refuses(revision *desired.Revision) bool {
 
 func (r *Report) undelivered(revision *desired.Revision) string {
 	if len(r.Instances) == 0 && len(r.Searched) > 0 {
-		return r.Nothing()
+		return "no psm has reported yet in " + strings.Join(r.Searched, ", ")
 	}
 	lacks := fmt.Sprintf("psm has not read revision %s yet", Short(revision.Digest()))
 	for _, e := range r.Entries {
