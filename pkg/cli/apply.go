@@ -55,7 +55,7 @@ Without --namespace it installs into the context's namespace, if that names one.
 		Annotations: map[string]string{windsDown: "true"},
 		RunE:        o.run,
 	}
-	o.shape.bind(cmd, g)
+	o.bind(cmd, g)
 	o.rollout.bind(cmd)
 	o.catalogs.bind(cmd)
 	cmd.Flags().Lookup("manifests").Usage = "file or folder with CSVs and Bundle documents, 'embedded', or '-' for standard input; repeatable"
@@ -104,7 +104,7 @@ func (o *applyOptions) config(c *kube.Client) (wiring.Config, error) {
 	}, errors.Join(ignoreErr, catalogErr)
 }
 
-// refuseEnforced fails before the first write. The controller's own check would come after the CRDs of the other components.
+// refuseEnforced fails before the first write, which the controllers' own check of each component would not.
 func (o *applyOptions) refuseEnforced(ctx context.Context, c *kube.Client, picked *selection) error {
 	namespaces := append(picked.set.Namespaces(), o.namespace)
 	slices.Sort(namespaces)
@@ -120,7 +120,8 @@ func (o *applyOptions) refuseEnforced(ctx context.Context, c *kube.Client, picke
 		}
 		for _, e := range r.Entries {
 			isOf := func(m *desired.Revision) bool { return m.Key() == e.Key() || componentOf(m) == e.ComponentKey() }
-			if e.Enforced() && !(e.OneShot && e.Owner == o.owner()) && slices.ContainsFunc(picked.components, isOf) {
+			isEarlierRun := e.OneShot && e.Owner == o.owner() // the Lease has this one wait for it
+			if e.Enforced() && !isEarlierRun && slices.ContainsFunc(picked.components, isOf) {
 				return enforcedError(e.ComponentKey(), e.Owner)
 			}
 		}

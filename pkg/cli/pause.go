@@ -143,7 +143,8 @@ func (p *pauser) await(cmd *cobra.Command, own *state.Pause) error {
 			return false
 		}
 		running = slices.DeleteFunc(r.Entries, func(e report.Entry) bool {
-			return e.Stale || e.Owner.Namespace != p.entry.Owner.Namespace || (e.Key() != p.entry.Key() && !(e.Bundle && e.ComponentKey() == p.names()[0]))
+			isSame := e.Key() == p.entry.Key() || (e.Bundle && e.ComponentKey() == p.names()[0])
+			return e.Stale || e.Owner.Namespace != p.entry.Owner.Namespace || !isSame
 		})
 		lags := func(e report.Entry) bool { return e.PauseID != idOf(stored) }
 		if slices.ContainsFunc(running, lags) {

@@ -74,7 +74,8 @@ func entry(options ...option) report.Entry {
 func fleet(namespace string) *report.Report {
 	return &report.Report{Namespace: namespace, Entries: []report.Entry{
 		entry(withRepair("", container+"image", container+"env[LEVEL].value", "spec.version"), withRepair("ClusterRole widget-reader", "rules")),
-		entry(named("team", "gadget.v1.0.0"), withCause("pod gadget-7d9: container manager is in ImagePullBackOff: Back-off pulling image registry.example/gadget:1")),
+		entry(named("team", "gadget.v1.0.0"),
+			withCause("pod gadget-7d9: container manager is in ImagePullBackOff: Back-off pulling image registry.example/gadget:1")),
 		entry(named("team", "gizmo.v1.0.0"), stale()),
 	}}
 }
@@ -85,7 +86,10 @@ func rolledBackRecord() state.Record {
 			Number: 2, Version: "2.0.0", Digest: "fedcba9876543210fedcba98", Source: "/manifests/widget.yaml", Time: metav1.NewTime(noon),
 			Outcome: state.Failed, Cause: "it was not good within 10m0s: ImagePullBackOff",
 		},
-		{Number: 1, Version: "1.0.0", Digest: "0123456789abcdef01234567", Source: "/manifests/widget.yaml", Time: metav1.NewTime(noon.Add(-time.Hour)), Outcome: state.Good},
+		{
+			Number: 1, Version: "1.0.0", Digest: "0123456789abcdef01234567", Source: "/manifests/widget.yaml", Time: metav1.NewTime(noon.Add(-time.Hour)),
+			Outcome: state.Good,
+		},
 	}}
 	for _, name := range []string{"a", "b", "c", "d", "e", "f"} {
 		record.Inventory = append(record.Inventory, state.Item{Ref: desired.Ref{Kind: "ClusterRole", Name: "widget-" + name}})
@@ -153,10 +157,11 @@ func missingRole() func(*reconciler.Difference) {
 
 func TestGolden(t *testing.T) {
 	forbidden := errors.New("forbidden")
-	upgrade := reconciler.Preview{Replaces: "widget.v1.0.0", Rolls: []string{"widget"}, Refusal: "the CRD drops the stored version v1", Removals: []reconciler.Removal{
+	upgrade := reconciler.Preview{Replaces: "widget.v1.0.0", Rolls: []string{"widget"}, Refusal: "the CRD drops the stored version v1"}
+	upgrade.Removals = []reconciler.Removal{
 		{Ref: desired.Ref{Kind: "Service", Namespace: "olm", Name: "old"}},
 		{Ref: desired.Ref{Kind: "CustomResourceDefinition", Name: "things.example.com"}, Kept: "only psm delete --crds deletes a CRD"},
-	}}
+	}
 	for name, output := range map[string]string{
 		"status":                Status(fleet("olm"), StatusOptions{Width: 80}),
 		"status-wide":           Status(fleet("olm"), StatusOptions{Wide: true}),

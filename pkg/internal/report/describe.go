@@ -35,7 +35,7 @@ func (r *Report) Describe(ctx context.Context, c *kube.Client, e Entry) Descript
 		d.EventsErr = d.PodsErr
 		return d
 	}
-	csvs := append(d.Record.Known().CSVs, e.Name)
+	csvs := append([]string{e.Name}, d.Record.Known().CSVs...)
 	var events corev1.EventList
 	d.EventsErr = c.List(ctx, &events, client.InNamespace(e.Namespace))
 	d.Events = slices.DeleteFunc(events.Items, func(event corev1.Event) bool {

@@ -80,7 +80,8 @@ func (r *Report) Nothing() string {
 	case 1:
 		return fmt.Sprintf("no psm is running in namespace %s, or it has not reported yet", r.Searched[0])
 	}
-	return fmt.Sprintf("no psm is running in namespace %s, or it has not reported yet; also looked in %s; pass its namespace with --namespace, or try 'psm status -A'",
+	return fmt.Sprintf("no psm is running in namespace %s, or it has not reported yet; also looked in %s; "+
+		"pass its namespace with --namespace, or try 'psm status -A'",
 		r.Searched[0], strings.Join(r.Searched[1:], ", "))
 }
 

@@ -49,7 +49,8 @@ func status(r *desired.Revision, options ...statusOption) state.Status {
 }
 
 func running(name string, statuses ...state.Status) store.Instance {
-	i := store.Instance{Instance: &state.Instance{Controller: state.Controller{Namespace: "olm", Instance: name}, Statuses: statuses}, Running: true, Current: true}
+	stored := &state.Instance{Controller: state.Controller{Namespace: "olm", Instance: name}, Statuses: statuses}
+	i := store.Instance{Instance: stored, Running: true, Current: true}
 	for _, s := range statuses {
 		i.Records = append(i.Records, state.Record{Namespace: s.Namespace, Name: s.ComponentKey().Name, CSVs: []state.CSV{{Name: s.Name}}})
 	}
