@@ -3,6 +3,7 @@ package observe
 import (
 	"encoding/json"
 	"fmt"
+	"hash/maphash"
 	"maps"
 	"strings"
 
@@ -25,7 +26,11 @@ type CSV struct {
 	Copied bool
 	// Content is the same pointer for as long as the spec and the annotations stay the same, which most of OLM's writes leave them.
 	*Content
+	// specHash is of the spec as it was last read, which Content may have in another encoding.
+	specHash uint64
 }
+
+var specSeed = maphash.MakeSeed()
 
 // Content is what follows from a CSV's spec and annotations.
 type Content struct {
@@ -67,10 +72,10 @@ func CSVOf(stored *kube.CSV, previous *CSV, withBody bool) *CSV {
 	}
 	withBody = withBody && !c.Copied
 	if withBody {
-		c.ObjectMeta = stored.ObjectMeta
+		c.ObjectMeta, c.specHash = stored.ObjectMeta, maphash.Bytes(specSeed, stored.Spec)
 	}
 	if withBody && previous != nil && previous.HasBody() && previous.UID == c.UID && previous.Generation == c.Generation &&
-		maps.Equal(previous.Annotations, c.Annotations) && previous.sameSpec(stored.Spec) {
+		maps.Equal(previous.Annotations, c.Annotations) && (previous.specHash == c.specHash || previous.sameSpec(stored.Spec)) {
 		c.Content, c.Annotations = previous.Content, previous.Annotations
 		return c
 	}
@@ -80,7 +85,11 @@ func CSVOf(stored *kube.CSV, previous *CSV, withBody bool) *CSV {
 }
 
 // sameSpec guards against a generation that a restore of etcd has given to two specs.
-func (c *CSV) sameSpec(spec json.RawMessage) bool { return string(c.spec) == string(spec) }
+// It decodes them, since psm encodes the answer to its own write differently from the server.
+func (c *CSV) sameSpec(spec json.RawMessage) bool {
+	held, read := c.Live(), drift.Decode(c.ObjectMeta, spec)
+	return held.Decoded() && read.Decoded() && drift.Same(held.CSV, read.CSV)
+}
 
 func statusOf(stored *kube.CSV) health.CSV {
 	status := health.CSV{
