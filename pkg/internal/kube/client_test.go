@@ -24,7 +24,7 @@ import (
 	"github.com/psm-project/psm/test/harness"
 )
 
-func TestMain(m *testing.M) { kubetest.Main(m) }
+func TestMain(m *testing.M) { kubetest.Main(m, harness.OLM) }
 
 func TestOneBadCSVDoesNotFailTheList(t *testing.T) {
 	w := kubetest.New(t)

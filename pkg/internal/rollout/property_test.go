@@ -1,6 +1,7 @@
 package rollout_test
 
 import (
+	"flag"
 	"fmt"
 	"maps"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/utils/dump"
 	"k8s.io/utils/ptr"
@@ -301,6 +303,10 @@ func (s *simulation) converge(wanted func() release) {
 }
 
 func TestRolloutsConvergeAndNeverLoseTheServingPod(t *testing.T) {
+	// The default of a hundred cases seldom gets to a second rollback.
+	if checks := flag.Lookup("rapid.checks"); checks.Value.String() == checks.DefValue {
+		require.NoError(t, checks.Value.Set("500"))
+	}
 	events := rapid.SampledFrom([]string{"good", "missing", "revert", "deadline", "crash", "rollback", "unmet", "retry", "pause"})
 	fixture.Property(t, func(t *rapid.T) {
 		s := &simulation{

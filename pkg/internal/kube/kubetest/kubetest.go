@@ -3,6 +3,7 @@ package kubetest
 
 import (
 	"fmt"
+	"log"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -17,8 +18,15 @@ import (
 
 var cluster *harness.Cluster
 
-// Main is a package's TestMain.
-func Main(m *testing.M) { harness.Main(m, &cluster) }
+// Main is a package's TestMain. Each feature adds to the time that the cluster takes to start.
+func Main(m *testing.M, features ...harness.Feature) {
+	var err error
+	if cluster, err = harness.Start(features...); err != nil {
+		log.Fatal(err)
+	}
+	defer cluster.Stop()
+	m.Run()
+}
 
 // World adds psm's client, whose requests go through the world's Proxy.
 type World struct {
