@@ -134,7 +134,8 @@ func (f *follower[T]) put(event apiwatch.EventType, payload any) error {
 		next.value = m.kind.Keep(object, m.Get(key))
 	}
 	m.update(key, next, func(held item[T]) bool {
-		return f.stream.ctx.Err() == nil && m.holds(key.Namespace) && !older(version, held.version)
+		observed := event != apiwatch.Deleted && held.version == version // while Keep ran
+		return f.stream.ctx.Err() == nil && m.holds(key.Namespace) && !observed && !older(version, held.version)
 	})
 	return nil
 }
