@@ -36,7 +36,7 @@ func (w *world) object(kind string, options ...fixture.BundleOption) *object {
 	o := &object{world: w, ObjectTarget: apply.ObjectTarget{Manager: drift.ManagerOf(w.Key("widget").String()), Label: apply.Owned}}
 	for _, candidate := range w.Bundle(options...).Objects() {
 		if candidate.Kind == kind {
-			o.ObjectTarget.Object = candidate
+			o.Object = candidate
 		}
 	}
 	o.stored = kube.Unstructured(o.GroupVersionKind(), o.Ref.Key())
@@ -151,7 +151,7 @@ func TestNamespaceGetsOneOperatorGroup(t *testing.T) {
 	o := newWorld(t).object("OperatorGroup")
 	require.NoError(t, o.objects.CreateGroup(t.Context(), o.ObjectTarget))
 	require.ErrorIs(t, o.objects.CreateGroup(t.Context(), o.ObjectTarget), apply.ErrStale)
-	own, err := apply.TargetsOf(o.ObjectTarget.Object)
+	own, err := apply.TargetsOf(o.Object)
 	require.NoError(t, err)
 	for _, targets := range [][]string{{"a", "b"}, own} {
 		o.edit(`{"spec": {"selector": {"matchLabels": {"a": "b"}}}}`)

@@ -53,7 +53,9 @@ func explain(err error, right, namespace string) error {
 
 func timestamp() string { return time.Now().UTC().Format(time.RFC3339) }
 
-func setPhase(ctx context.Context, c *kube.Client, csv *observe.CSV, phase v1alpha1.ClusterServiceVersionPhase, reason v1alpha1.ConditionReason, why string) error {
+func setPhase(
+	ctx context.Context, c *kube.Client, csv *observe.CSV, phase v1alpha1.ClusterServiceVersionPhase, reason v1alpha1.ConditionReason, why string,
+) error {
 	return updateStatus(ctx, c, csv, map[string]string{
 		"phase": string(phase), "reason": string(reason), "message": "set by psm: " + why, "lastUpdateTime": timestamp(), "lastTransitionTime": timestamp(),
 	})

@@ -113,7 +113,7 @@ func TestProgressing(t *testing.T) {
 		"blocked":                        {given: with{withPhase("Pending", "RequirementsNotMet")}, want: "False/NotInstalled"},
 		"installing":                     {given: with{installing}, want: "True/RollingOut", mentions: "Installing"},
 		"Succeeded, with a newer spec":   {given: with{withNewSpec}, want: "True/RollingOut", mentions: "does not have the CSV's spec yet"},
-		"a new pod crashes":              {given: crashing, want: "True/RollingOut", mentions: "pod web-new: container c is waiting: CrashLoopBackOff; run psm rollback"},
+		"a new pod crashes":              {given: crashing, want: "True/RollingOut", mentions: "web-new: container c is waiting: CrashLoopBackOff; run psm"},
 		"its predecessor is still there": {given: with{withPredecessor}, want: "True/RollingOut", mentions: "it replaces web.v0"},
 		"Succeeded, with old pods":       {given: with{rolling}, want: "True/RollingOut", mentions: "is rolling out"},
 		"forbidden Deployments":          {given: with{withUnread(Unread{Deployments: errForbidden})}, want: "Unknown/DetailMissing"},

@@ -37,7 +37,7 @@ type CSVList struct {
 func (c *CSV) DeepCopyObject() runtime.Object { return c.deepCopy() }
 
 func (c *CSV) deepCopy() *CSV {
-	result := &CSV{TypeMeta: c.TypeMeta, ObjectMeta: *c.ObjectMeta.DeepCopy(), Spec: slices.Clone(c.Spec), Status: c.Status}
+	result := &CSV{TypeMeta: c.TypeMeta, ObjectMeta: *c.DeepCopy(), Spec: slices.Clone(c.Spec), Status: c.Status}
 	result.Status.RequirementStatus = nil
 	for _, requirement := range c.Status.RequirementStatus {
 		result.Status.RequirementStatus = append(result.Status.RequirementStatus, *requirement.DeepCopy())
@@ -47,7 +47,7 @@ func (c *CSV) deepCopy() *CSV {
 
 // DeepCopyObject is part of runtime.Object.
 func (l *CSVList) DeepCopyObject() runtime.Object {
-	result := &CSVList{TypeMeta: l.TypeMeta, ListMeta: *l.ListMeta.DeepCopy()}
+	result := &CSVList{TypeMeta: l.TypeMeta, ListMeta: *l.DeepCopy()}
 	for i := range l.Items {
 		result.Items = append(result.Items, *l.Items[i].deepCopy())
 	}

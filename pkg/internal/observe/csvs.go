@@ -135,7 +135,7 @@ func (r reader) Get(_ context.Context, key client.ObjectKey, object client.Objec
 		return fmt.Errorf("CSV %s is not one that psm enforces", key)
 	}
 	*into = *csv.Live().CSV
-	into.ObjectMeta = *csv.ObjectMeta.DeepCopy()
+	into.ObjectMeta = *csv.DeepCopy()
 	return nil
 }
 

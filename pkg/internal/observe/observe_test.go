@@ -116,7 +116,8 @@ func TestWorkloads(t *testing.T) {
 
 	deployment := w.Deployment(csv)
 	w.await("its Deployment", func() bool { return look().Deployment != nil })
-	replicaSet := &appsv1.ReplicaSet{ObjectMeta: w.Meta("new"), Spec: appsv1.ReplicaSetSpec{Selector: deployment.Spec.Selector, Template: deployment.Spec.Template}}
+	replicaSet := &appsv1.ReplicaSet{ObjectMeta: w.Meta("new")}
+	replicaSet.Spec.Selector, replicaSet.Spec.Template = deployment.Spec.Selector, deployment.Spec.Template
 	replicaSet.OwnerReferences = []metav1.OwnerReference{*metav1.NewControllerRef(deployment, kube.DeploymentKind)}
 	w.Create(replicaSet)
 	for _, app := range []string{"other", "widget"} {
@@ -128,7 +129,8 @@ func TestWorkloads(t *testing.T) {
 	w.Object(kube.ServiceKind, "balancer", "spec: {type: LoadBalancer, allocateLoadBalancerNodePorts: false, ports: [{port: 1}]}")
 	w.await("a load balancer", func() bool { return look().Deployment != nil && len(o.Services) == 1 })
 	// A Scale leaves out a zero, so the server does not record who wrote that.
-	for replicas, scaler := range map[int32]string{2: "kubectl", 0: "unknown"} {
+	for i, scaler := range []string{"kubectl", "unknown"} {
+		replicas := []int32{2, 0}[i]
 		require.NoError(t, w.Cluster.SubResource("scale").Patch(t.Context(), deployment, kubetest.Merge(`{"spec": {"replicas": %d}}`, replicas),
 			client.FieldOwner("kubectl"), client.WithSubResourceBody(&autoscalingv1.Scale{})))
 		w.await("scaling", func() bool { return look().Deployment.WantedPods == replicas })

@@ -49,7 +49,8 @@ func (c *Checker) crd(ctx context.Context, object *desired.Object) error {
 		}
 	}
 	for _, version := range next.Spec.Versions {
-		if current := versionOf(&live, version.Name); current != nil && current.Served && version.Served && !equality.Semantic.DeepEqual(current.Schema, version.Schema) {
+		current := versionOf(&live, version.Name)
+		if current != nil && current.Served && version.Served && !equality.Semantic.DeepEqual(current.Schema, version.Schema) {
 			if err := c.customResources(ctx, &next, version); err != nil {
 				return err
 			}
@@ -66,7 +67,9 @@ func versionOf(crd *apiextensionsv1.CustomResourceDefinition, name string) *apie
 }
 
 // customResources checks the existing objects against a version's new OpenAPI schema. Like OLM, it leaves out CEL rules.
-func (c *Checker) customResources(ctx context.Context, crd *apiextensionsv1.CustomResourceDefinition, version apiextensionsv1.CustomResourceDefinitionVersion) error {
+func (c *Checker) customResources(
+	ctx context.Context, crd *apiextensionsv1.CustomResourceDefinition, version apiextensionsv1.CustomResourceDefinitionVersion,
+) error {
 	if version.Schema == nil {
 		return nil
 	}

@@ -78,10 +78,12 @@ func TestChoose(t *testing.T) {
 		"stuck, while psm is blind": {
 			options: options{stuckV2, withRollback, func(f *rollout.Facts) { f.Health.Seen = false }}, history: stuck, replaces: "widget.v1",
 		},
-		"a stuck first install":         {options: options{recorded(1, state.RollingOut), withRollback}, history: "*v1:RollingOut"},
-		"a good revision falls ill":     {options: options{recorded(1, state.Good), recorded(2, state.Good), withRollback}, history: "*v2:Good v1:Good"},
-		"a failed one is not retried":   {options: options{stuckV2, rolledBackTo(1)}, history: rolledBack, held: true},
-		"a new manifest ends that":      {options: options{stuckV2, rolledBackTo(1), offering(3)}, history: "*v3:RollingOut v2:Failed v1:Good", replaces: "widget.v1"},
+		"a stuck first install":       {options: options{recorded(1, state.RollingOut), withRollback}, history: "*v1:RollingOut"},
+		"a good revision falls ill":   {options: options{recorded(1, state.Good), recorded(2, state.Good), withRollback}, history: "*v2:Good v1:Good"},
+		"a failed one is not retried": {options: options{stuckV2, rolledBackTo(1)}, history: rolledBack, held: true},
+		"a new manifest ends that": {
+			options: options{stuckV2, rolledBackTo(1), offering(3)}, history: "*v3:RollingOut v2:Failed v1:Good", replaces: "widget.v1",
+		},
 		"as does reverting to the good": {options: options{stuckV2, rolledBackTo(1), offering(1)}, history: rolledBack},
 		"reverting to one that never was good tries it anew": {
 			options: options{recorded(1, state.Superseded), recorded(2, state.RollingOut), rolledBackTo(1), offering(1)},

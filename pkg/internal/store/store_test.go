@@ -51,7 +51,7 @@ func (w *world) start(newCache func(context.Context, client.WithWatch) *watch.Ca
 		Components: func(keys ...desired.Key) { w.woken.Add(int32(len(keys))) }, All: func() { w.wokenAll.Add(1) },
 		Membership: func() {}, Reported: func(desired.Key) {},
 	})
-	w.Store.Start()
+	w.Start()
 	previous, problems, err := w.Load(w.Context())
 	require.NoError(w, err)
 	return previous, problems
@@ -187,7 +187,7 @@ func TestDamagedStateIsRestored(t *testing.T) {
 				damage(w, w.configMap(name))
 			}
 			harness.Eventually(t, func(c *assert.CollectT) {
-				assert.NoError(c, w.flush())
+				require.NoError(c, w.flush())
 				w.publish(state.Controller{})
 				instance := w.instance(c)
 				assert.Equal(c, []state.Record{w.record("widget.v1")}, instance.Records)

@@ -306,7 +306,7 @@ func TestLastingFaultIsBlindness(t *testing.T) {
 
 			w.Proxy.Inject(test.fault)
 			w.Proxy.DropConnections()
-			assert.ErrorContains(t, w.awaitPhase(watch.Unreadable).Fault(), test.cause)
+			require.ErrorContains(t, w.awaitPhase(watch.Unreadable).Fault(), test.cause)
 			assert.Equal(t, map[string]int{"ConfigMap": 1}, w.cache.Blind())
 
 			w.put(w.Namespace, "a", "after")

@@ -6,14 +6,14 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 
-	"github.com/psm-project/psm/test/fixture"
+	"github.com/psm-project/psm/pkg/internal/bundle"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/kube"
-	"github.com/psm-project/psm/pkg/internal/bundle"
+	"github.com/psm-project/psm/test/fixture"
 )
 
 // Bundle reads a fixture's bundle for the world's namespace, after which its package is named.
