@@ -68,6 +68,7 @@ func Start(features ...Feature) (_ *Cluster, err error) {
 			c.Stop()
 		}
 	}()
+	c.env.ControlPlane.Etcd = &envtest.Etcd{DataDir: c.etcdDir()}
 	server := c.env.ControlPlane.GetAPIServer()
 	server.CertDir = c.dir // which a restart must find again
 	server.Configure().Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none").

@@ -116,13 +116,15 @@ func (w *World) Drift(name string) {
 	w.Edit(name, "kubectl-edit", ImagePatch(DriftedImage))
 }
 
-// Probe drifts a CSV and waits for its repair. Since one watch brings every
-// CSV of the namespace, psm has by then seen all that happened to them before.
+// Probe drifts a CSV, waits for its repair, and then until the world's controllers have no work left. One watch brings every CSV
+// of the namespace in order, so psm has by then not only seen all that happened to them before, but finished acting on it.
 func (w *World) Probe(name string) {
 	w.Helper()
 	image := w.Image(name)
+	require.NotEqual(w, DriftedImage, image, "CSV %s has drifted already, so a probe would pass without any repair", name)
 	w.Drift(name)
 	w.AwaitImage(name, image)
+	w.AwaitIdle()
 }
 
 // TimeRepair drifts a CSV, and returns the time from the drift showing on a watch to the repair showing on it.

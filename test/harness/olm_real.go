@@ -19,10 +19,10 @@ const olmVariable = "PSM_OLM"
 
 // olmProcess is a real olm-operator. A cluster has one at most, since it serves every namespace.
 type olmProcess struct {
-	once sync.Once
-	cmd  *exec.Cmd
-	log  string
-	err  error
+	once      sync.Once
+	cmd       *exec.Cmd
+	path, log string
+	err       error
 }
 
 func (w *World) runRealOLM(path string) {
@@ -48,12 +48,20 @@ func (p *olmProcess) start(c *Cluster, path string) error {
 	if err := c.InstallCRDs(crds.InstallPlan(), crds.Operator(), crds.OLMConfig()); err != nil {
 		return err
 	}
-	p.log = filepath.Join(c.dir, "olm.log")
-	log, err := os.Create(p.log)
+	p.path, p.log = path, filepath.Join(c.dir, "olm.log")
+	return p.spawn(c)
+}
+
+// spawn does nothing unless start has been called.
+func (p *olmProcess) spawn(c *Cluster) error {
+	if p.path == "" {
+		return nil
+	}
+	log, err := os.OpenFile(p.log, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return err
 	}
-	cmd := exec.Command(path, "--namespace", "default", "--writeStatusName", "", "--writePackageServerStatusName", "")
+	cmd := exec.Command(p.path, "--namespace", "default", "--writeStatusName", "", "--writePackageServerStatusName", "")
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), "KUBECONFIG="+c.Kubeconfig), log, log
 	if err = cmd.Start(); err == nil {
 		p.cmd = cmd
@@ -65,6 +73,7 @@ func (p *olmProcess) stop() {
 	if p.cmd != nil {
 		_ = p.cmd.Process.Kill() // it may have exited
 		_ = p.cmd.Wait()         // which reports the signal
+		p.cmd = nil
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -70,15 +71,31 @@ type Process struct {
 	// Address is where psm serves probes and metrics.
 	Address string
 	exited  chan struct{}
+	output
+}
 
+// output collects what is printed, from any goroutine.
+type output struct {
 	mu  sync.Mutex
 	log bytes.Buffer
+}
+
+// coverVariable names the folder for the counters of a psm built with -cover. go test keeps GOCOVERDIR for itself.
+const coverVariable = "PSM_COVERDIR"
+
+// Environ is the environment for a program that a test starts, with env added.
+func Environ(env ...string) []string {
+	all := append(os.Environ(), "GORACE=atexit_sleep_ms=0")
+	if dir := os.Getenv(coverVariable); dir != "" {
+		all = append(all, "GOCOVERDIR="+dir)
+	}
+	return append(all, env...)
 }
 
 // Spawn starts a program, with env added to the environment. It is killed when the test ends.
 func Spawn(t T, env []string, path string, args ...string) *Process {
 	p := &Process{t: t, cmd: exec.Command(path, args...), exited: make(chan struct{})}
-	p.cmd.Env = append(append(os.Environ(), "GORACE=atexit_sleep_ms=0"), env...)
+	p.cmd.Env = Environ(env...)
 	p.cmd.Stdout, p.cmd.Stderr = p, p
 	require.NoError(t, p.cmd.Start())
 	go func() {
@@ -86,6 +103,9 @@ func Spawn(t T, env []string, path string, args ...string) *Process {
 		close(p.exited)
 	}()
 	t.Cleanup(func() {
+		if os.Getenv(coverVariable) != "" {
+			p.allowExit()
+		}
 		p.Kill()
 		log := p.Log()
 		assert.False(t, strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic: "), "%s raced or panicked", path)
@@ -96,17 +116,17 @@ func Spawn(t T, env []string, path string, args ...string) *Process {
 	return p
 }
 
-func (p *Process) Write(data []byte) (int, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.log.Write(data)
+func (o *output) Write(data []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.log.Write(data)
 }
 
-// Log is all that the process has printed.
-func (p *Process) Log() string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.log.String()
+// Log is all that has been printed.
+func (o *output) Log() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.log.String()
 }
 
 // AwaitLog waits until the process has printed text.
@@ -138,8 +158,23 @@ func (p *Process) ExitCode() int {
 // Stop sends SIGTERM and requires a clean exit.
 func (p *Process) Stop() {
 	p.t.Helper()
-	require.NoError(p.t, p.cmd.Process.Signal(syscall.SIGTERM))
+	p.Signal(syscall.SIGTERM)
 	require.Zero(p.t, p.ExitCode())
+}
+
+// allowExit lets a psm built with -cover write its counters, which a killed one does not.
+func (p *Process) allowExit() {
+	_ = p.cmd.Process.Signal(syscall.SIGTERM) // it may have exited
+	select {
+	case <-p.exited:
+	case <-time.After(5 * time.Second):
+	}
+}
+
+// Signal sends one.
+func (p *Process) Signal(signal os.Signal) {
+	p.t.Helper()
+	require.NoError(p.t, p.cmd.Process.Signal(signal))
 }
 
 // Kill gives the process no chance to clean up.
@@ -157,6 +192,21 @@ func (p *Process) Get(path string) (int, string) {
 func (p *Process) Metrics() string {
 	_, body := p.Get("/metrics")
 	return body
+}
+
+// componentQueue is the work queue of the controller that enforces.
+const componentQueue = "psm-enforce"
+
+// idle reports whether as many keys have been finished as queued. A leader that shows no such queue is never idle.
+func (p *Process) idle() bool {
+	metrics := p.Metrics()
+	count := func(name string) string {
+		_, rest, _ := strings.Cut(metrics, fmt.Sprintf("\n%s{controller=%q,name=%[2]q} ", name, componentQueue))
+		value, _, _ := strings.Cut(rest, "\n")
+		return value
+	}
+	queued := count("workqueue_adds_total")
+	return strings.Contains(metrics, "\npsm_leader 0\n") || (queued != "" && queued == count("workqueue_work_duration_seconds_count"))
 }
 
 // Fetch gets a URL, with a bearer token unless that is empty. If it cannot, the status is 0 and the body says why.

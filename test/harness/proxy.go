@@ -38,6 +38,8 @@ type Request struct {
 	Query        url.Values
 	// Status is 0 until the API server has answered.
 	Status int
+	// Done is set once the answer has ended, which for a watch is long after.
+	Done bool
 }
 
 func (r Request) String() string { return fmt.Sprintf("%s %s?%s", r.Method, r.Path, r.Query.Encode()) }
@@ -68,6 +70,7 @@ func NewProxy(t T, config *rest.Config) *Proxy {
 	p := &Proxy{Kubeconfig: filepath.Join(t.TempDir(), "kubeconfig")}
 	p.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		record := p.begin(r)
+		defer p.end(record)
 		if fault := p.fault.Load(); fault != nil && *fault != nil {
 			if status := (*fault)(r.Context(), Request{Method: r.Method, Path: r.URL.Path, Query: r.URL.Query()}); status != 0 {
 				refuse(w, status)
@@ -100,6 +103,12 @@ func (p *Proxy) begin(r *http.Request) *Request {
 	defer p.mu.Unlock()
 	p.requests = append(p.requests, record)
 	return record
+}
+
+func (p *Proxy) end(record *Request) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	record.Done = true
 }
 
 func refuse(w http.ResponseWriter, status int) {

@@ -74,6 +74,10 @@ type World struct {
 	Proxy *Proxy
 	// Env is added to the environment of every psm.
 	Env []string
+	// Binary, unless empty, is run in place of the psm under test.
+	Binary string
+
+	controllers []*Process
 }
 
 // NewWorld makes a namespace with a random name.
@@ -153,9 +157,24 @@ func (w *World) StartWith(args ...string) *Process {
 	if !slices.Contains(args, "--pprof") {
 		args = append(slices.Clone(args), "--pprof", "0")
 	}
-	p := Spawn(w, env, Binary(w), append(slices.Clone(args), "--listen", address)...)
-	p.Address = address
+	p := Spawn(w, env, w.binary(), append(slices.Clone(args), "--listen", address)...)
+	p.Address, w.controllers = address, append(w.controllers, p)
 	return p
+}
+
+func (w *World) binary() string {
+	if w.Binary != "" {
+		return w.Binary
+	}
+	return Binary(w)
+}
+
+// AwaitIdle waits until each controller that the world has started has finished with every component that it has queued.
+func (w *World) AwaitIdle() {
+	w.Helper()
+	for _, p := range w.controllers {
+		Until(w, func() bool { return !p.Running() || p.idle() }, "psm does not empty its queue %s", componentQueue)
+	}
 }
 
 // Enforce runs the controller on the folder of manifests.
@@ -175,7 +194,7 @@ func (w *World) Run(args ...string) Result { return w.RunAs(w.Cluster.Kubeconfig
 // RunAs is Run with another kubeconfig.
 func (w *World) RunAs(kubeconfig string, args ...string) Result {
 	w.Helper()
-	return w.exec(kubeconfig, Binary(w), args)
+	return w.exec(kubeconfig, w.binary(), args)
 }
 
 // Kubectl runs kubectl in the world's namespace, as an administrator.
@@ -190,7 +209,7 @@ func (w *World) exec(kubeconfig, path string, args []string) Result {
 	defer cancel()
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, append(slices.Clone(args), "--namespace", w.Namespace)...)
-	cmd.Env = append(os.Environ(), "KUBECONFIG="+kubeconfig, "PACKAGESERVER_IMAGE=", "GORACE=atexit_sleep_ms=0")
+	cmd.Env = Environ("KUBECONFIG="+kubeconfig, "PACKAGESERVER_IMAGE=")
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); cmd.ProcessState == nil {
 		require.NoError(w, err)
@@ -209,6 +228,7 @@ func (w *World) MustRun(args ...string) string {
 // Status is a component as `psm status -o json` gives it.
 type Status struct {
 	Namespace, Name, Instance string
+	Component, Version, Phase string
 	Stale                     bool
 	Conditions                []metav1.Condition
 	Repairs                   []struct {
