@@ -7,9 +7,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/psm-project/psm/pkg/internal/catalog/catalogtest"
-	"github.com/psm-project/psm/pkg/internal/cluster"
 	"github.com/psm-project/psm/pkg/internal/dependency"
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/test/fixture"
 	"github.com/psm-project/psm/test/harness"
 )
@@ -30,11 +30,11 @@ func BenchmarkResolve(b *testing.B) {
 		servers = append(servers, catalogtest.Serve(b, bundles...))
 		createCatalog(w, fmt.Sprint("catalog-", i), servers[i].Address, 0)
 	}
-	c, err := cluster.New(shared.Config)
+	c, err := kube.New(w.Cluster.Config)
 	require.NoError(b, err)
 	component, err := desired.New("benchmark", fixture.New(fixture.WithRequired("Kind0")), w.Namespace)
 	require.NoError(b, err)
-	resolver := dependency.Resolver{Cluster: c, Timeout: dependency.DefaultTimeout}
+	resolver := dependency.Resolver{Cluster: dependency.NewCluster(c), Timeout: dependency.DefaultTimeout}
 	for b.Loop() {
 		result, err := resolver.Resolve(b.Context(), component, nil)
 		require.NoError(b, err)
