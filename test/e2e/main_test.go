@@ -7,6 +7,9 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/psm-project/psm/test/fixture"
 	"github.com/psm-project/psm/test/harness"
@@ -53,6 +56,27 @@ func of(resource string) func(harness.Request) bool {
 }
 
 func deletes(r harness.Request) bool { return r.Method == http.MethodDelete }
+
+func anyRequest(harness.Request) bool { return true }
+
+// conditionOf is zero if the status has none of that type.
+func conditionOf(status harness.Status, conditionType string) metav1.Condition {
+	return ptr.Deref(meta.FindStatusCondition(status.Conditions, conditionType), metav1.Condition{})
+}
+
+// awaitOutOfSync waits until some CSV of that name is not in sync, for whichever reason, with a message that has the cause.
+func awaitOutOfSync(w *harness.World, name, cause string) {
+	w.Helper()
+	harness.Eventually(w, func(c *assert.CollectT) {
+		var messages string
+		for _, status := range w.Statuses() {
+			if inSync := conditionOf(status, "InSync"); status.Name == name && inSync.Status != metav1.ConditionTrue {
+				messages += inSync.Message + "\n"
+			}
+		}
+		assert.Contains(c, messages, cause)
+	})
+}
 
 // awaitMore waits until psm has sent n more matching requests, as it does when it retries.
 func awaitMore(w *harness.World, n int, matches func(harness.Request) bool) {

@@ -95,13 +95,12 @@ func TestIdlePSMIsQuiet(t *testing.T) {
 	w.Install(packageServer)
 	w.Await(packageServer, "Available=True/AsExpected")
 	renews := func(r harness.Request) bool { return r.Of("leases") && r.Writes() }
-	all := func(harness.Request) bool { return true }
 	awaitMore(w, 1, renews)
-	settled := len(w.Proxy.Requests(all))
+	settled := len(w.Proxy.Requests(anyRequest))
 
 	w.SetStatus(w.Ref(packageServer), harness.Patch(`{"status": {"lastUpdateTime": "2030-01-01T00:00:00Z"}}`))
 	awaitMore(w, 1, renews)
-	assert.Empty(t, slices.DeleteFunc(w.Proxy.Requests(all)[settled:], func(r harness.Request) bool { return renews(r) || r.Watches() }))
+	assert.Empty(t, slices.DeleteFunc(w.Proxy.Requests(anyRequest)[settled:], func(r harness.Request) bool { return renews(r) || r.Watches() }))
 	assert.Empty(t, w.Proxy.Requests(of("catalogsources")), "it requires nothing")
 }
 

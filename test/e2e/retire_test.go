@@ -57,37 +57,26 @@ func TestRetiresWhatWentWhileItWasDown(t *testing.T) {
 	w.Await(packageServer, "InSync=False/NotInManifests", "never deleted")
 }
 
-func TestReplacedCSVStaysGone(t *testing.T) {
-	const next = "widget.v2"
-	successor := []fixture.Option{fixture.WithName(next), fixture.WithReplaces(widget)}
-	for name, supply := range map[string]func(*harness.World){
-		"by a manifest": func(w *harness.World) { w.WriteManifest(successor...) },
-		"by a live CSV": func(w *harness.World) { w.CreateCSV(successor...) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			w := newWorld(t)
-			psm := enforceBoth(w, pruning...)
-			supply(w)
-			w.AwaitImage(next, fixture.Image)
-			w.SetPhase(widget, v1alpha1.CSVPhaseDeleting, v1alpha1.CSVReasonReplaced)
-			w.Delete(w.Ref(widget))
-			w.Await(widget, "InSync=False/Replaced", next)
-			psm.Stop()
+// A CSV that psm's own manifest replaced is another matter: taking that manifest away is a revert.
+func TestCSVThatSomeoneElseReplacedStaysGone(t *testing.T) {
+	w := newWorld(t)
+	psm := enforceBoth(w, pruning...)
+	successor := w.CreateCSV(fixture.WithName(nextWidget), fixture.WithReplaces(widget))
+	w.SetPhase(widget, v1alpha1.CSVPhaseDeleting, v1alpha1.CSVReasonReplaced)
+	w.Delete(w.Ref(widget))
+	w.Await(widget, "InSync=False/Replaced", nextWidget)
+	psm.Stop()
 
-			// With the successor gone too, only psm's record is left to tell.
-			w.WriteManifest(successor...)
-			w.RemoveManifest(next)
-			w.Delete(w.Ref(next))
-			w.Enforce()
-			w.Probe(gadget)
-			w.Await(widget, "InSync=False/Replaced")
-			assert.Nil(t, w.CSV(widget))
+	// With the successor gone too, only psm's record is left to tell.
+	w.Delete(successor)
+	w.Enforce()
+	w.Probe(gadget)
+	w.Await(widget, "InSync=False/Replaced")
+	assert.Nil(t, w.CSV(widget))
 
-			// Going back on purpose, as the docs have it.
-			old := harness.NewWorldIn(t, shared, w.Namespace).WriteFile("old.yaml", w.MustRun("render", "--manifests", w.Folder, widget))
-			assert.Zero(t, w.Kubectl("create", "--field-manager", "psm", "-f", old).Code)
-			w.AwaitInSync(widget)
-			w.Probe(widget)
-		})
-	}
+	// Going back on purpose, as the docs have it.
+	old := harness.NewWorldIn(t, shared, w.Namespace).WriteFile("old.yaml", w.MustRun("render", "--manifests", w.Folder, widget))
+	assert.Zero(t, w.Kubectl("create", "--field-manager", "psm", "-f", old).Code)
+	w.AwaitInSync(widget)
+	w.Probe(widget)
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/operator-framework/api/crds"
 	"github.com/stretchr/testify/assert"
 	admissionv1 "k8s.io/api/admission/v1"
 	registrationv1 "k8s.io/api/admissionregistration/v1"
@@ -47,12 +46,7 @@ func TestDefaultsAreNotDrift(t *testing.T) {
 }
 
 func TestPrunedFieldsAreNotDrift(t *testing.T) {
-	olderCRD := func(c *harness.Cluster) error {
-		crd := crds.ClusterServiceVersion().DeepCopy()
-		delete(crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"].Properties, "maturity")
-		return c.InstallCRDs(crd, crds.OperatorGroup())
-	}
-	w := ownWorld(t, olderCRD)
+	w := ownWorld(t, withoutMaturity)
 	w.WriteManifest(func(csv *fixture.CSV) { csv.Spec.Maturity = "stable" })
 	assert.Equal(t, 1, strings.Count(requireRest(w, widget), "maturity"), "psm says once what the server changed")
 	w.Await(widget, "InSync=True/AsExpected", "maturity")
