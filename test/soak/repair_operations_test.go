@@ -1,13 +1,9 @@
 package soak
 
 import (
-	"context"
 	"fmt"
 	"math/rand/v2"
-	"net/http"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	configv1 "github.com/openshift/api/config/v1"
 	"github.com/stretchr/testify/require"
@@ -52,53 +48,19 @@ const (
 	paused
 )
 
-type operation struct {
-	name   string
-	weight int
-	run    func(*soak, *component)
-}
-
-var mix = []operation{
+var mix = []operation[*soak, *component]{
 	{"edit", 450, (*soak).edit}, {"label", 100, (*soak).label}, {"status", 100, (*soak).status}, {"delete", 60, (*soak).delete},
 	{"manifest", 90, (*soak).writeManifest}, {"break", 20, (*soak).breakManifest}, {"topology", 30, (*soak).switchTopology},
 	{"pause", 30, (*soak).pause}, {"resume", 60, (*soak).resume}, {"orphan", 20, (*soak).orphan},
 	{"drop", 20, func(s *soak, _ *component) { s.Proxy.DropConnections() }}, {"kill", 15, (*soak).kill}, {"restart", 5, (*soak).restart},
 }
 
-func (s *soak) pick() operation {
+func (s *soak) pick() operation[*soak, *component] {
 	for {
 		// The last process lives through the last third, so that what it leaks can show.
-		if op := mix[s.random.IntN(len(mix))]; s.random.IntN(mix[0].weight) < op.weight && (op.name != "kill" || s.step < *operations*2/3) {
+		if op := pick(s.random, mix); op.name != "kill" || s.step < *operations*2/3 {
 			return op
 		}
-	}
-}
-
-// faults fails or delays about a fifth of psm's requests.
-func (s *soak) faults(seed uint64) harness.Fault {
-	var mu sync.Mutex
-	random := rand.New(rand.NewPCG(seed, 1))
-	return func(ctx context.Context, r harness.Request) int {
-		mu.Lock()
-		roll, delay := random.IntN(100), time.Duration(random.IntN(300))*time.Millisecond
-		mu.Unlock()
-		if roll < 20 {
-			s.injected.Add(1)
-		}
-		switch {
-		case roll < 5 && r.Writes():
-			return http.StatusConflict
-		case roll < 10:
-			return http.StatusInternalServerError
-		case roll < 12:
-			return http.StatusTooManyRequests
-		case roll < 20:
-			select {
-			case <-time.After(delay):
-			case <-ctx.Done():
-			}
-		}
-		return 0
 	}
 }
 

@@ -1,6 +1,3 @@
-// Package soak mixes what users do with what goes wrong, and checks what must hold once the faults stop.
-//
-// A seed fixes the operations and their order, though not their timing. `make soak` runs it at full length.
 package soak
 
 import (
@@ -21,32 +18,25 @@ import (
 	"github.com/psm-project/psm/test/harness"
 )
 
-var (
-	seeds      = flag.String("soak.seeds", "1", "seeds to run, separated by commas")
-	operations = flag.Int("soak.operations", 300, "operations for each seed")
-)
+var operations = flag.Int("soak.operations", 300, "operations for each seed of the soak of repairs")
 
-func TestSoak(t *testing.T) {
-	t.Cleanup(harness.RemoveBinary)
-	for text := range strings.SplitSeq(*seeds, ",") {
-		seed, err := strconv.ParseUint(text, 10, 64)
-		require.NoError(t, err)
-		t.Run("seed="+text, func(t *testing.T) {
-			s := begin(t, seed)
-			s.awaitManifests()
-			before := s.level()
-			s.Proxy.Inject(s.faults(seed))
-			done := map[string]int{}
-			for s.step = range *operations {
-				op := s.pick()
-				op.run(s, s.components[s.random.IntN(len(s.components))])
-				done[op.name]++
-			}
-			s.Proxy.Inject(nil)
-			s.check(before)
-			t.Logf("%v; %d injected faults; level %+v, then %+v", done, s.injected.Load(), before, s.level())
-		})
-	}
+// TestRepairs changes lone CSVs and their manifests, with no OLM running.
+func TestRepairs(t *testing.T) {
+	forEachSeed(t, func(t *testing.T, seed uint64) {
+		s := begin(t, seed)
+		s.awaitManifests()
+		before := s.level()
+		s.Proxy.Inject(faults(seed, 5, &s.injected))
+		done := map[string]int{}
+		for s.step = range *operations {
+			op := s.pick()
+			op.run(s, s.components[s.random.IntN(len(s.components))])
+			done[op.name]++
+		}
+		s.Proxy.Inject(nil)
+		s.check(before)
+		t.Logf("%v; %d injected faults; level %+v, then %+v", done, s.injected.Load(), before, s.level())
+	})
 }
 
 func begin(t *testing.T, seed uint64) *soak {
