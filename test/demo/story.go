@@ -73,6 +73,8 @@ func tell(s *stage) {
 	w.Warn(w.CreateLoadBalancer("packages", csv), "service-controller", "SyncLoadBalancerFailed", "TooManyLoadBalancers: quota exceeded")
 	w.Await(csv, "LoadBalancerReady=False/SyncLoadBalancerFailed")
 	show(w, "status")
+
+	tellOfABundle(harness.NewWorldIn(s, w.Cluster, "operators"))
 }
 
 func heading(text string) { fmt.Printf("\n==> %s\n", text) }
