@@ -7,9 +7,11 @@ PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 SEEDS ?= 1,2,3,4,5
 BENCH ?= .
 COUNT ?= 1
-# OLM is the olm-operator that `make test-olm` runs, and RUN picks among the tests.
+# OLM is the olm-operator that `make test-olm` and `make soak` run, and RUN picks among the tests.
 OLM ?=
 RUN ?= .
+# MIN_COVERAGE is the percentage of statements below which `make cover` fails.
+MIN_COVERAGE ?= 85
 
 # grpcnotrace drops gRPC's debug pages. Their templates call methods by name,
 # which stops the linker from dropping any exported method at all.
@@ -18,7 +20,7 @@ BUILD = CGO_ENABLED=0 go build -trimpath -tags grpcnotrace \
 RELEASE = go -C cmd/release run . -root '$(CURDIR)' -out '$(abspath $(DIST))' -version '$(VERSION)'
 WITH_BUILT = PSM_BINARY='$(CURDIR)/bin/psm'
 
-.PHONY: build demo playground test test-olm lint soak bench image dist generate clean FORCE
+.PHONY: build demo playground test olm-ready test-olm cover lint soak bench image dist generate clean FORCE
 
 build:
 	$(BUILD) -o bin/psm ./cmd/psm
@@ -40,17 +42,34 @@ test:
 	go test -race -p 1 -parallel 4 -timeout 30m ./...
 	go -C cmd/release test -timeout 30m ./...
 
+# Most tests drive the built psm, so its counters are merged with those of the test binaries. Generated code and test helpers are left out.
+COVER = $(CURDIR)/bin/cover
+COVERED = $(shell go list ./cmd/psm ./pkg/... | grep -Ev '/registry$$|test$$' | paste -sd, -)
+cover:
+	rm -rf '$(COVER)' && mkdir -p '$(COVER)/counters'
+	go build -tags grpcnotrace -cover -covermode atomic -coverpkg '$(COVERED)' -o '$(COVER)/psm' ./cmd/psm
+	PSM_BINARY='$(COVER)/psm' PSM_COVERDIR='$(COVER)/counters' go test -tags grpcnotrace -count 1 -p 1 -parallel 4 -timeout 30m \
+		-covermode atomic -coverpkg '$(COVERED)' ./... -args -test.gocoverdir='$(COVER)/counters' | sed 's/\tcoverage: .*//' | tee '$(COVER)/tests'
+	@! grep -q '^FAIL' '$(COVER)/tests'
+	go tool covdata percent -i '$(COVER)/counters'
+	go tool covdata textfmt -i '$(COVER)/counters' -o '$(COVER)/profile'
+	@go tool cover -func '$(COVER)/profile' | \
+		awk 'END { print "total: " $$NF " of statements; at least $(MIN_COVERAGE)% is required"; exit $$NF + 0 < $(MIN_COVERAGE) }'
+
 # olm-operator listens on every address, so the tests get a network namespace that has only loopback.
-# The first run, of no test, downloads the control plane while there is a network.
-test-olm:
-	@test -f '$(OLM)' -a -x '$(OLM)' || { echo "Set OLM to the path of an olm-operator: make test-olm OLM=path/to/olm." \
+# A first run, of no test, downloads the control plane while there is a network.
+WITH_OLM = $(WITH_BUILT) PSM_OLM='$(abspath $(OLM))' unshare --net --map-root-user sh -c 'ip link set lo up && exec "$$@"' sh
+
+olm-ready:
+	@test -f '$(OLM)' -a -x '$(OLM)' || { echo "Set OLM to the path of an olm-operator: make $(MAKECMDGOALS) OLM=path/to/olm." \
 		"It is ./cmd/olm of github.com/operator-framework/operator-lifecycle-manager."; exit 1; }
-	@unshare --net --map-root-user ip link set lo up || { echo "make test-olm needs Linux, unshare, ip, and the right to create a user namespace."; exit 1; }
+	@unshare --net --map-root-user ip link set lo up || { echo "A real OLM needs Linux, unshare, ip, and the right to create a user namespace."; exit 1; }
 	$(MAKE) build
 	go test -c -o bin/scenario.test ./test/scenario
 	bin/scenario.test -test.run '^$$'
-	$(WITH_BUILT) PSM_OLM='$(abspath $(OLM))' unshare --net --map-root-user \
-		sh -c 'ip link set lo up && exec "$$@"' sh bin/scenario.test -test.v -test.parallel 4 -test.timeout 30m -test.run '$(RUN)'
+
+test-olm: olm-ready
+	$(WITH_OLM) bin/scenario.test -test.v -test.parallel 4 -test.timeout 30m -test.run '$(RUN)'
 
 lint:
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
@@ -58,8 +77,10 @@ lint:
 	golangci-lint run
 	cd cmd/release && go vet ./... && golangci-lint run
 
-soak: build
-	$(WITH_BUILT) go test -v -count 1 -timeout 2h ./test/soak -soak.seeds $(SEEDS) -soak.operations 2000
+soak: $(if $(OLM),olm-ready,build)
+	go test -c -o bin/soak.test ./test/soak
+	$(if $(OLM),$(WITH_OLM),$(WITH_BUILT)) bin/soak.test -test.v -test.timeout 2h -test.run '$(RUN)' \
+		-soak.seeds $(SEEDS) -soak.operations 2000 -soak.rollout-operations 300
 
 bench: build
 	$(WITH_BUILT) go test -p 1 -run '^$$' -timeout 2h -bench '$(BENCH)' -count $(COUNT) -benchtime 1x ./test/bench
