@@ -67,7 +67,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, key struct{}) (reconcile.Res
 		r.backoff.Forget(key)
 		return reconcile.Result{}, nil
 	}
-	if ctx.Err() == nil && !kube.IsStale(err) {
+	if kube.IsStale(err) {
+		return reconcile.Result{RequeueAfter: writeInterval}, nil
+	}
+	if ctx.Err() == nil && r.backoff.NumRequeues(key) == 0 {
 		logr.FromContextOrDiscard(ctx).Error(err, "Cannot keep the ClusterOperator; retrying")
 	}
 	return reconcile.Result{RequeueAfter: r.backoff.When(key)}, nil

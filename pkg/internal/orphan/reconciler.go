@@ -159,8 +159,9 @@ func (r *Reconciler) collect(ctx context.Context, o *prune.Object) error {
 	return nil
 }
 
+// retry logs only the first of a run of failures.
 func (r *Reconciler) retry(ctx context.Context, key Key, err error, message string) reconcile.Result {
-	if ctx.Err() == nil {
+	if ctx.Err() == nil && r.backoff.NumRequeues(key) == 0 {
 		logr.FromContextOrDiscard(ctx).Error(err, message)
 	}
 	return reconcile.Result{RequeueAfter: r.backoff.When(key)}

@@ -2,6 +2,7 @@ package orphan_test
 
 import (
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -193,7 +194,8 @@ func TestRetriesAFailedDeletion(t *testing.T) {
 	w.Proxy.Refuse(http.StatusInternalServerError, func(r harness.Request) bool { return r.Method == http.MethodDelete })
 	role := w.createRole("orphan", w.OwnerLabels("gone.v1"))
 	w.start()
-	harness.Eventually(t, func(c *assert.CollectT) { assert.Contains(c, w.log(), "Cannot collect an object") })
+	harness.Until(t, func() bool { return w.Writes() >= 3 }, "the deletion is not tried again")
+	assert.Equal(t, 1, strings.Count(w.log(), "Cannot collect an object"))
 	w.Proxy.Inject(nil)
 	w.AwaitGone(role)
 }
