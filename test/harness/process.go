@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -92,6 +93,9 @@ func Environ(env ...string) []string {
 	return append(all, env...)
 }
 
+// crash also matches a panic that a controller has recovered from.
+var crash = regexp.MustCompile(`DATA RACE|Observed a panic|panic: `)
+
 // Spawn starts a program, with env added to the environment. It is killed when the test ends.
 func Spawn(t T, env []string, path string, args ...string) *Process {
 	p := &Process{t: t, cmd: exec.Command(path, args...), exited: make(chan struct{})}
@@ -108,7 +112,9 @@ func Spawn(t T, env []string, path string, args ...string) *Process {
 		}
 		p.Kill()
 		log := p.Log()
-		assert.False(t, strings.Contains(log, "DATA RACE") || strings.Contains(log, "panic: "), "%s raced or panicked", path)
+		if at := crash.FindStringIndex(log); at != nil {
+			assert.Fail(t, path+" raced or panicked", log[at[0]:min(at[0]+4000, len(log))])
+		}
 		if t.Failed() {
 			t.Logf("%s %s\n%s", filepath.Base(path), strings.Join(args, " "), log[max(len(log)-8000, 0):])
 		}
