@@ -2,6 +2,7 @@ package wiring
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -61,11 +62,13 @@ func (*errorsOnce) Enabled(int) bool                 { return false }
 func (e *errorsOnce) WithValues(...any) logr.LogSink { return e }
 
 func (e *errorsOnce) Error(err error, message string, keysAndValues ...any) {
-	if err == nil || e.LogSink == nil {
+	if e.LogSink == nil {
 		return
 	}
-	if _, repeated := e.logged.Get(err.Error()); !repeated {
-		e.logged.Add(err.Error(), true, errorRepeat)
+	// The stack of a panic comes without an error.
+	line := fmt.Sprint(message, err)
+	if _, repeated := e.logged.Get(line); !repeated {
+		e.logged.Add(line, true, errorRepeat)
 		e.LogSink.Error(err, message, keysAndValues...)
 	}
 }
