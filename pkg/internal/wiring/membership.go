@@ -94,6 +94,7 @@ func (i *instance) use(set *desired.Set) {
 	i.components.Store(components)
 	i.store.Statuses.Await(keys)
 	i.dependencies.Use(components)
+	i.operator.Queue.Add(struct{}{}) // with no component at all, no report would
 	i.orphans.Use(namespaces...)
 	for _, key := range keys {
 		if previous != nil && previous.Component(key).Newest() != components.Component(key).Newest() {
