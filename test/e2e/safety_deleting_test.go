@@ -166,3 +166,15 @@ func TestOldVersionIsNotCreatedBesideANewerOne(t *testing.T) {
 	w.Probe(gadget)
 	assert.Nil(t, w.CSV(widget))
 }
+
+func TestEnforcesItsStoredRevisionWhenTheManifestIsBrokenAtStart(t *testing.T) {
+	w := newWorld(t)
+	psm := enforceBoth(w, pruning...)
+	harness.Until(t, func() bool { return len(storedState(w, "revision")) == 2 }, "the revisions are not stored")
+	psm.Stop()
+
+	w.WriteFile(widget+".yaml", "kind: [")
+	w.Enforce(pruning...)
+	w.Await(widget, "InSync=False/ManifestInvalid", "last good version")
+	w.Probe(widget)
+}

@@ -85,6 +85,9 @@ func (r *Reconciler) sourceVerdict(s *scope) health.Verdict {
 
 // remarks has what is no fault, and worth knowing.
 func (r *Reconciler) remarks(s *scope) []string {
+	if s.offer == nil {
+		return nil
+	}
 	remarks := slices.Concat(s.notes, []string{s.component.Overlap, s.memory.prompts.fault})
 	for _, csv := range s.facts.CSVs {
 		switch shared := csv.Shared(s.facts.Offer.Version); {
