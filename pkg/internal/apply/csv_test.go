@@ -147,9 +147,9 @@ func TestPruningIsUnlearned(t *testing.T) {
 	setSchema("remove", false)
 	w.enforce(w.target(described))
 	require.Contains(t, w.memory.ServerChanges, "spec.description")
-	setSchema("add", true)
 	assert.Nil(t, w.compare(w.target(described)))
 
+	setSchema("add", true)
 	w.now = w.memory.RecheckAt
 	assert.True(t, w.compare(w.target(described)).Relearned)
 	assert.Equal(t, []string{"spec.description"}, w.enforce(w.target(described)).Paths())
