@@ -2,6 +2,7 @@ package health
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -159,6 +160,7 @@ func (o *Observation) missingDetail(down []Workload) string {
 	switch {
 	case o.Unread.Pods != nil:
 		return cannotRead("pods", o.Unread.Pods)
+	case errors.Is(o.Unread.Events, ErrBeingRead):
 	case o.Unread.Events != nil:
 		return cannotRead("Events", o.Unread.Events)
 	case len(suspectsIn(down)) > 0:

@@ -1,6 +1,7 @@
 package health
 
 import (
+	"errors"
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -66,6 +67,9 @@ type Observation struct {
 	// Previous is the last assessment, perhaps by another process.
 	Previous Assessment
 }
+
+// ErrBeingRead stands for the Events until their first read has ended.
+var ErrBeingRead = errors.New("they are being read")
 
 // Unread has the error for each kind that could not be read. A pending kind is still being read for the first time.
 type Unread struct {

@@ -3,7 +3,6 @@ package observe
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -18,8 +17,6 @@ import (
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
-
-var errNotRead = errors.New("they are being read")
 
 // Warnings holds the newest telling Event about each object that may explain a fault, and no other.
 // A small controller reads an object's past Events once, and a watch adds the later ones. Expiry removes nothing.
@@ -79,7 +76,7 @@ func (w *Warnings) Track(component desired.Key, suspects []types.UID) {
 	defer w.mu.Unlock()
 	for _, uid := range suspects {
 		if w.newest[uid] == nil {
-			w.newest[uid] = &warning{namespace: component.Namespace, err: errNotRead}
+			w.newest[uid] = &warning{namespace: component.Namespace, err: health.ErrBeingRead}
 			w.Unread.Add(Suspect{component.Namespace, uid})
 		}
 	}
@@ -91,7 +88,7 @@ func (w *Warnings) About(namespace string, suspects []types.UID) (map[types.UID]
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, uid := range suspects {
-		known := cmp.Or(w.newest[uid], &warning{err: errNotRead})
+		known := cmp.Or(w.newest[uid], &warning{err: health.ErrBeingRead})
 		err = cmp.Or(err, known.err)
 		if known.event != nil {
 			found[uid] = *known.event

@@ -100,12 +100,14 @@ func (r *Reconciler) assess(s *scope, report *store.Report, o *health.Observatio
 
 // describe fills in all but the conditions.
 func (r *Reconciler) describe(s *scope, report *store.Report, sync health.Verdict) {
-	report.Component, report.Bundle, report.PauseID, report.Phase, report.Offered, report.Rival = s.key.Name, s.bundle, "", "", "", ""
+	report.Component, report.Bundle, report.PauseID, report.Phase, report.Rival = s.key.Name, s.bundle, "", "", ""
 	if s.pause != nil {
 		report.PauseID = s.pause.ID
 	}
-	if s.offer != nil {
-		report.Offered = s.offer.Digest()
+	if s.offer == nil {
+		report.Offered = ""
+	} else if !s.undecided {
+		report.Offered = s.offer.Digest() // beside an earlier verdict, it would pass for refused
 	}
 	if report.Name == s.subject() {
 		report.Rival = s.rival
@@ -148,7 +150,9 @@ func (r *Reconciler) announceTransitions(s *scope, report *store.Report, conditi
 		}
 		s.log.Info("A condition changed", "csv", report.Key().String(), "condition", c.Type, "status", c.Status, "reason", c.Reason, "detail", c.Message)
 		record := r.Events.Normal
-		if health.Troubled(c) {
+		// A successor is not available until it has taken over, which is no cause for alarm.
+		takingOver := s.plan.Predecessor != "" && slices.Contains([]health.Reason{health.NotSeenByOLM, health.Installing}, health.Reason(c.Reason))
+		if health.Troubled(c) && !takingOver && health.Reason(c.Reason) != health.Applying {
 			record = r.Events.Warning
 		}
 		message := strings.TrimSuffix(fmt.Sprintf("%s is now %s (%s): %s", c.Type, c.Status, c.Reason, c.Message), ": ")

@@ -74,6 +74,8 @@ type findings struct {
 	rival, contested string
 	// others has InSync for each status but the subject's. It is nil until those have been looked at.
 	others map[string]health.Verdict
+	// undecided is set when the last verdict stands.
+	undecided bool
 	// reports starts as the last Reconcile left it.
 	reports   map[string]*store.Report
 	forgotten bool

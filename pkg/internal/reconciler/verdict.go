@@ -17,6 +17,7 @@ func (r *Reconciler) syncVerdict(s *scope, err error) health.Verdict {
 	stop, hasVerdict := errors.AsType[*outOfSyncError](err)
 	switch {
 	case undecided(err) || (s.recording && err == nil):
+		s.undecided = true
 		return s.memory.verdict
 	case hasVerdict && stop.Reason != health.Applying:
 		return stop.Verdict
