@@ -137,7 +137,9 @@ func (f Facts) advance(current *state.Record, now time.Time) (*Switch, health.Ve
 	record := current.Clone()
 	if previous := record.Target(); previous != nil && previous.Outcome == state.RollingOut {
 		previous.Outcome = state.Superseded
-		if !f.Health.RolledOutSince.IsZero() {
+		// A watch that is reconnecting must not cost the next revision its way back, so the last that psm saw counts.
+		healthyWhenLastSeen := !f.Health.Seen && f.Health.Cause == "" && !previous.RolledOut.IsZero()
+		if !f.Health.RolledOutSince.IsZero() || healthyWhenLastSeen {
 			previous.Outcome = state.Good
 		}
 	}

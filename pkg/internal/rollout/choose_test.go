@@ -64,6 +64,12 @@ func TestChoose(t *testing.T) {
 		"healthy when the next comes": {
 			options: options{recorded(1, state.RollingOut), rolledOutFor(time.Second), offering(2)}, history: stuck, recheck: 29 * time.Second,
 		},
+		"healthy when last seen before the next comes": {
+			options: options{recorded(1, state.RollingOut), lastSeen(""), offering(2)}, history: stuck,
+		},
+		"ill when last seen before the next comes": {
+			options: options{recorded(1, state.RollingOut), lastSeen("CrashLoopBackOff"), offering(2)}, history: "*v2:RollingOut v1:Superseded",
+		},
 		"a fix goes past a stuck release": {options: options{stuckV2, offering(3)}, history: "*v3:RollingOut v2:Superseded v1:Good", replaces: "widget.v1"},
 
 		"stuck, without --rollback": {options: options{stuckV2}, history: stuck, replaces: "widget.v1"},

@@ -104,6 +104,13 @@ func rolledOutFor(d time.Duration) option {
 	return func(f *rollout.Facts) { f.Health.RolledOutSince = now.Add(-d) }
 }
 
+// lastSeen has the revision in force roll out, and then a watch break off.
+func lastSeen(cause string) option {
+	return func(f *rollout.Facts) {
+		f.Record.Target().RolledOut.Time, f.Health = now.Add(-time.Second), rollout.Health{Cause: cause}
+	}
+}
+
 func rolledBackTo(number int) option {
 	return func(f *rollout.Facts) {
 		f.Record.Target().Outcome = state.Failed
