@@ -21,6 +21,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/election"
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/prune"
 	"github.com/psm-project/psm/pkg/internal/report"
 	"github.com/psm-project/psm/pkg/internal/store"
 	"github.com/psm-project/psm/pkg/internal/wiring"
@@ -99,7 +100,7 @@ func (o *applyOptions) config(c *kube.Client) (wiring.Config, error) {
 	resolver.Cluster = dependency.NewCluster(c)
 	return wiring.Config{
 		Owner: o.owner(), Only: true, Settings: o.settings(), Rollback: o.rollout.rollback, Withdraw: true,
-		RolloutDeadline: o.rollout.deadline, PruneGrace: defaultGrace, DegradedAfter: health.DefaultGrace,
+		RolloutDeadline: o.rollout.deadline, PruneGrace: prune.DefaultGrace, DegradedAfter: health.DefaultGrace,
 		Resolver: resolver, Metrics: prometheus.NewRegistry(),
 	}, errors.Join(ignoreErr, catalogErr)
 }

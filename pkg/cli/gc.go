@@ -25,10 +25,8 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-const defaultGrace = time.Minute
-
 func graceFlag(cmd *cobra.Command, grace *time.Duration) {
-	periodFlag(cmd, grace, "gc-grace", defaultGrace, "how long an owner or a manifest must be gone before anything is deleted")
+	periodFlag(cmd, grace, "gc-grace", prune.DefaultGrace, "how long an owner or a manifest must be gone before anything is deleted")
 }
 
 type gcOptions struct {

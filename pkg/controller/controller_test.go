@@ -23,6 +23,18 @@ func withManifests(manifests ...*component.Manifest) option {
 	return func(o *controller.Options) { o.Manifests = manifests }
 }
 
+func withBundles(bundles ...controller.Bundle) option {
+	return func(o *controller.Options) { o.Manifests, o.Bundles = nil, bundles }
+}
+
+func withIgnore(rules ...string) option { return func(o *controller.Options) { o.Ignore = rules } }
+
+func withTopology(topology component.Topology) option {
+	return func(o *controller.Options) { o.Topology = topology }
+}
+
+func observing(o *controller.Options) { o.Observe = true }
+
 func TestAdd(t *testing.T) {
 	w := harness.NewWorld(t, harness.Own(t, harness.OLM))
 	mgr, err := ctrl.NewManager(w.Cluster.Config, ctrl.Options{Metrics: server.Options{BindAddress: "0"}})
@@ -43,18 +55,23 @@ func TestAdd(t *testing.T) {
 		"no manifest":               withManifests(),
 		"manifest 1 is nil":         withManifests(widget, nil),
 		"remove all but one":        withManifests(widget, widget),
+		"bundle 0 has no FS":        withBundles(controller.Bundle{}),
+		"is not NAME:POINTER":       withIgnore("replicas"),
+		"is neither":                withTopology("Arbiter"),
 	} {
 		require.ErrorContains(t, add(option), want)
 	}
 	require.NoError(t, add())
-	require.NoError(t, add(withInstance("gadget"), withManifests(gadget)))
+	require.NoError(t, add(withInstance("gadget"), withManifests(gadget), observing))
+	require.NoError(t, add(withInstance("sprocket"), withBundles(controller.Bundle{FS: fixture.NewBundle("sprocket").FS()})))
 
 	ctx, stop := context.WithCancel(t.Context())
 	stopped := make(chan error, 1)
 	go func() { stopped <- mgr.Start(ctx) }()
 	w.AwaitImage(fixture.Name, "chosen")
 	w.Probe(fixture.Name)
-	w.AwaitInSync(fixture.Name, "gadget.v1")
+	w.AwaitInSync(fixture.Name, "sprocket.v1.0.0")
+	w.Await("gadget.v1", "InSync=False/Drifted", "does not exist")
 	assert.False(t, w.Status(fixture.Name).Stale)
 
 	stop()

@@ -69,7 +69,9 @@ func (o Options) validate() error {
 	return o.owner().Validate()
 }
 
-func (o Options) owner() desired.Owner { return desired.Owner{Namespace: o.Namespace, Instance: o.Instance} }
+func (o Options) owner() desired.Owner {
+	return desired.Owner{Namespace: o.Namespace, Instance: o.Instance}
+}
 
 func (o Options) set(log logr.Logger) (*desired.Set, error) {
 	var revisions []*desired.Revision

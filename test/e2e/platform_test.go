@@ -94,8 +94,8 @@ func TestIdlePSMIsQuiet(t *testing.T) {
 	w.AwaitImage(packageServer, harness.PackageServerImage)
 	w.Install(packageServer)
 	w.Await(packageServer, "Available=True/AsExpected")
+	harness.Until(t, func() bool { return strings.Contains(w.MustRun("history", packageServer), "Good") }, "the revision does not become good")
 	renews := func(r harness.Request) bool { return r.Of("leases") && r.Writes() }
-	awaitMore(w, 1, renews)
 	settled := len(w.Proxy.Requests(anyRequest))
 
 	w.SetStatus(w.Ref(packageServer), harness.Patch(`{"status": {"lastUpdateTime": "2030-01-01T00:00:00Z"}}`))

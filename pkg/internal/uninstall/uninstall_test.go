@@ -1,0 +1,98 @@
+package uninstall_test
+
+import (
+	"context"
+	"sync"
+	"testing"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/kube/kubetest"
+	"github.com/psm-project/psm/pkg/internal/prune"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/store"
+	"github.com/psm-project/psm/pkg/internal/uninstall"
+	"github.com/psm-project/psm/pkg/internal/wiring"
+	"github.com/psm-project/psm/test/harness"
+)
+
+func TestMain(m *testing.M) { kubetest.Main(m, harness.OLM) }
+
+// install has an instance install the revision and stop.
+func install(w *kubetest.World, owner desired.Owner, revision *desired.Revision) {
+	ctx, stop := context.WithCancel(w.Context())
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer stop()
+	running.Go(func() {
+		assert.NoError(w, wiring.Run(ctx, w.Client, wiring.Config{Owner: owner, Manifests: kubetest.Manifests(revision), Metrics: prometheus.NewRegistry()}))
+	})
+	harness.Until(w, func() bool { return w.CSV(revision.CSV.Name) != nil }, "the CSV is not created")
+}
+
+func records(w *kubetest.World, owner desired.Owner) []state.Record {
+	instances, problems, err := store.ReadInstances(w.Context(), w.Client, owner)
+	require.NoError(w, err)
+	require.Empty(w, problems)
+	return instances[0].Records
+}
+
+type option func(*kubetest.World, *uninstall.Uninstaller)
+
+func dryRun(_ *kubetest.World, u *uninstall.Uninstaller) { u.DryRun = true }
+
+func withCRDs(_ *kubetest.World, u *uninstall.Uninstaller) { u.CRDs = prune.DeleteCRDs }
+
+func takenOver(w *kubetest.World, u *uninstall.Uninstaller) {
+	w.Patch(w.Ref(u.Record.CSVs[0].Name), `{"metadata": {"labels": {"psm.instance": "other"}}}`)
+}
+
+func TestRun(t *testing.T) {
+	const crd, csv = "CustomResourceDefinition", "ClusterServiceVersion"
+	for name, tc := range map[string]struct {
+		options []option
+		// first is the kind that goes first, and left has those that stay, unless all do.
+		first, fails string
+		left         []string
+		allLeft      bool
+	}{
+		"the CSV goes first, and the CRD stays": {first: csv, left: []string{crd}},
+		"the CRDs go before their operator":     {options: []option{withCRDs}, first: crd},
+		"a dry run":                             {options: []option{dryRun}, first: csv, allLeft: true},
+		"another instance's CSV":                {options: []option{takenOver}, fails: "belongs to psm instance", allLeft: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := kubetest.New(t)
+			owner := desired.Owner{Namespace: w.Namespace, Instance: desired.ApplyInstance}
+			install(w, owner, w.Bundle())
+			var reported []string
+			u := &uninstall.Uninstaller{Client: w.Client, Report: func(object desired.Ref, _ string) { reported = append(reported, object.Kind) }}
+			u.Include(owner, records(w, owner)[0])
+			for _, option := range tc.options {
+				option(w, u)
+			}
+			if err := u.Run(t.Context()); tc.fails != "" {
+				require.ErrorContains(t, err, tc.fails)
+			} else {
+				require.NoError(t, err)
+				assert.Equal(t, tc.first, reported[0])
+			}
+			var left, all []string
+			for _, item := range u.Record.Inventory {
+				if all = append(all, item.Kind); w.Exists(kube.Metadata(item.GroupVersionKind(), item.Key())) {
+					left = append(left, item.Kind)
+				}
+			}
+			if tc.allLeft {
+				tc.left = all
+			}
+			assert.Equal(t, tc.left, left)
+			assert.Equal(t, tc.allLeft, len(records(w, owner)) == 1)
+		})
+	}
+}
