@@ -18,7 +18,8 @@ func tellOfABundle(w *harness.World) {
 	w.RunOLM()
 	publish(w, fixture.WithVersion("1.0.0"))
 	w.Enforce("--rollback", "--rollout-deadline", "5s")
-	show(w, "status", "--wait", "1m")
+	w.MustRun("status", "--wait", harness.Patience.String())
+	show(w, "status")
 	gaps := w.WatchForGaps(operator)
 
 	heading("Someone deletes one of its roles")
