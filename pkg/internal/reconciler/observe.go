@@ -145,6 +145,8 @@ func (r *Reconciler) gatherFacts(ctx context.Context, s *scope) error {
 	}
 	for _, csv := range s.csvs {
 		_, recorded := r.Store.Records.Holder(csv.Key())
+		// A restore of etcd can bring back a CSV that the record has dropped as gone.
+		recorded = recorded || (isLabelledBy(csv, r.Owner) && s.facts.Record.LastOf(csv.Name) != nil)
 		fact := rollout.CSV{
 			Version: csv.Version, Phase: csv.Status.Phase, Reason: csv.Status.Reason, Terminating: csv.Status.Terminating, Copied: csv.Copied,
 			Ours: recorded || s.names(csv.Name), Instance: s.claimant(csv.Name),
