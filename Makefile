@@ -10,7 +10,8 @@ COUNT ?= 1
 # OLM is the olm-operator that `make test-olm` and `make soak` run, and RUN picks among the tests.
 OLM ?=
 RUN ?= .
-# MIN_COVERAGE is the percentage of statements below which `make cover` fails.
+# `make cover` runs the tests of PACKAGES, and fails below MIN_COVERAGE percent of statements.
+PACKAGES ?= ./...
 MIN_COVERAGE ?= 85
 
 # grpcnotrace drops gRPC's debug pages. Their templates call methods by name,
@@ -49,7 +50,8 @@ cover:
 	rm -rf '$(COVER)' && mkdir -p '$(COVER)/counters'
 	go build -tags grpcnotrace -cover -covermode atomic -coverpkg '$(COVERED)' -o '$(COVER)/psm' ./cmd/psm
 	PSM_BINARY='$(COVER)/psm' PSM_COVERDIR='$(COVER)/counters' go test -tags grpcnotrace -count 1 -p 1 -parallel 4 -timeout 30m \
-		-covermode atomic -coverpkg '$(COVERED)' ./... -args -test.gocoverdir='$(COVER)/counters' | sed 's/\tcoverage: .*//' | tee '$(COVER)/tests'
+		-covermode atomic -coverpkg '$(COVERED)' -run '$(RUN)' $(PACKAGES) \
+		-args -test.gocoverdir='$(COVER)/counters' | sed 's/\tcoverage: .*//' | tee '$(COVER)/tests'
 	@! grep -q '^FAIL' '$(COVER)/tests'
 	go tool covdata percent -i '$(COVER)/counters'
 	go tool covdata textfmt -i '$(COVER)/counters' -o '$(COVER)/profile'

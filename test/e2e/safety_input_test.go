@@ -149,7 +149,7 @@ func TestOutputThatCannotBeWrittenIsAnError(t *testing.T) {
 		var stderr bytes.Buffer
 		cmd := exec.CommandContext(t.Context(), harness.Binary(t), append(args, "--namespace", w.Namespace)...)
 		cmd.Env, cmd.Stdout, cmd.Stderr = harness.Environ("KUBECONFIG="+w.Cluster.Kubeconfig), readOnly, &stderr
-		assert.Error(t, cmd.Run(), args[0])
+		require.Error(t, cmd.Run(), args[0])
 		assert.Contains(t, stderr.String(), "write", args[0])
 	}
 }
@@ -157,7 +157,9 @@ func TestOutputThatCannotBeWrittenIsAnError(t *testing.T) {
 func TestKubeconfigWithAnOIDCProvider(t *testing.T) {
 	w := newWorld(t)
 	enforceBoth(w)
-	w.Grant("person", rbacv1.PolicyRule{APIGroups: []string{"", "coordination.k8s.io"}, Resources: []string{"configmaps", "leases"}, Verbs: []string{"get", "list"}})
+	w.Grant("person", rbacv1.PolicyRule{
+		APIGroups: []string{"", "coordination.k8s.io"}, Resources: []string{"configmaps", "leases"}, Verbs: []string{"get", "list"},
+	})
 	config, err := clientcmd.LoadFromFile(w.Cluster.Kubeconfig)
 	require.NoError(t, err)
 	// An account's token is a JWT that has not expired, so the provider never turns to the issuer.

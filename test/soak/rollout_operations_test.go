@@ -112,8 +112,8 @@ func (s *rollouts) settle(o *operator) {
 }
 
 func (s *rollouts) tamper(o *operator) {
-	edit := harness.Patch(`{"spec": {"displayName": "Edited"}}`)
-	require.NoError(s, client.IgnoreNotFound(s.Cluster.Patch(s.Context(), s.Ref(o.csvName(o.offered.version)), edit, client.FieldOwner(fmt.Sprint("writer-", s.step)))))
+	edit, writer := harness.Patch(`{"spec": {"displayName": "Edited"}}`), client.FieldOwner(fmt.Sprint("writer-", s.step))
+	require.NoError(s, client.IgnoreNotFound(s.Cluster.Patch(s.Context(), s.Ref(o.csvName(o.offered.version)), edit, writer)))
 	s.Delete(&corev1.ConfigMap{ObjectMeta: s.Meta(o.name + "-settings")}, harness.Owned("ClusterRole", o.name+"-reader", nil))
 }
 

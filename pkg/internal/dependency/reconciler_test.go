@@ -51,10 +51,10 @@ func wire(t *testing.T, approval v1alpha1.Approval) *wired {
 		Resolver: &dependency.Resolver{Cluster: dependency.NewCluster(c), GlobalNamespace: w.global.Namespace, Timeout: harness.Patience},
 		Events:   event.NewRecorder(t.Context(), c, writes, prometheus.NewCounter(prometheus.CounterOpts{Name: "dropped"})),
 	}
-	w.Reconciler.Statuses = store.New(w.cache, c, owner, writes, store.Listener{Reported: w.Reported}).Statuses
+	w.Statuses = store.New(w.cache, c, owner, writes, store.Listener{Reported: w.Reported}).Statuses
 	w.CSVs = observe.NewCSVs(w.cache, owner, func(desired.Key) bool { return false }, &watch.Source[desired.Key]{},
 		watch.Handlers[observe.CSV]{Changed: w.CSVChanged, Refreshed: w.CSVsRefreshed})
-	w.Reconciler.Start(w.cache)
+	w.Start(w.cache)
 	w.CSVs.Use(w.Namespace)
 	return w
 }
@@ -95,7 +95,7 @@ func (w *wired) reconcile() (after time.Duration) {
 }
 
 func (w *wired) report(assessed bool, inSync, paused metav1.ConditionStatus) {
-	w.Reconciler.Statuses.Set(w.key, []store.Report{{Assessed: assessed, Status: state.Status{
+	w.Statuses.Set(w.key, []store.Report{{Assessed: assessed, Status: state.Status{
 		Namespace: w.Namespace, Name: widget, Conditions: []metav1.Condition{{Type: health.InSync, Status: inSync}, {Type: health.Paused, Status: paused}},
 	}}})
 }
