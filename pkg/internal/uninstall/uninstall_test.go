@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/psm-project/psm/pkg/internal/dependency"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/kube/kubetest"
@@ -29,7 +30,9 @@ func install(w *kubetest.World, owner desired.Owner, revision *desired.Revision)
 	defer running.Wait()
 	defer stop()
 	running.Go(func() {
-		assert.NoError(w, wiring.Run(ctx, w.Client, wiring.Config{Owner: owner, Manifests: kubetest.Manifests(revision), Metrics: prometheus.NewRegistry()}))
+		assert.NoError(w, wiring.Run(ctx, w.Client, wiring.Config{
+			Owner: owner, Manifests: kubetest.Manifests(revision), Metrics: prometheus.NewRegistry(), Resolver: &dependency.Resolver{},
+		}))
 	})
 	harness.Until(w, func() bool { return w.CSV(revision.CSV.Name) != nil }, "the CSV is not created")
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/psm-project/psm/pkg/internal/dependency"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/election"
 	"github.com/psm-project/psm/pkg/internal/health"
@@ -47,7 +48,10 @@ func withCSVs(w *kubetest.World, names ...string) option {
 
 // start runs an instance until stop is called with a cause, or the test ends.
 func start(t *testing.T, w *kubetest.World, options ...option) (stop func(cause error)) {
-	config := wiring.Config{Owner: desired.Owner{Namespace: w.Namespace, Instance: "default"}, Metrics: prometheus.NewRegistry(), DegradedAfter: health.DefaultGrace}
+	config := wiring.Config{
+		Owner: desired.Owner{Namespace: w.Namespace, Instance: "default"}, Metrics: prometheus.NewRegistry(),
+		DegradedAfter: health.DefaultGrace, Resolver: &dependency.Resolver{},
+	}
 	for _, option := range options {
 		option(&config)
 	}
