@@ -130,6 +130,7 @@ func (a *CSVs) Compare(ctx context.Context, t CSVTarget, m *CSVMemory, now time.
 	if t.Live != nil && m.holds(t, now) {
 		return m.difference, nil
 	}
+	m.digest, m.RecheckAt = "", time.Time{} // a time that has passed would have the caller back at once, for good
 	wanted, err := t.Build()
 	if err != nil || t.Live == nil {
 		return &CSVDifference{wanted: wanted}, err

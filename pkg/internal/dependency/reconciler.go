@@ -146,14 +146,19 @@ func (r *Reconciler) conclude(component desired.Key, next outcome) {
 	}
 }
 
-// inSync reports whether this process has found a component's newest manifest in sync and not paused.
+// inSync reports whether this process has found a component's newest manifest in sync or held, and not paused.
 func (r *Reconciler) inSync(component desired.Key) bool {
 	newest := r.Components().Component(component).Newest()
 	if newest == nil {
 		return false
 	}
 	report, _ := r.Statuses.OfCSV(newest.Key())
-	return report.Assessed && meta.IsStatusConditionTrue(report.Conditions, health.InSync) && !meta.IsStatusConditionTrue(report.Conditions, health.Paused)
+	if reports := r.Statuses.Of(component); newest.Bundle != nil && len(reports) == 1 {
+		report = reports[0] // which has the name of the version in force
+	}
+	// An upgrade is held until its required APIs are served.
+	wanted := meta.IsStatusConditionTrue(report.Conditions, health.InSync) || health.VerdictOf(report.Conditions, health.InSync).Reason == health.RolloutHeld
+	return report.Assessed && wanted && !meta.IsStatusConditionTrue(report.Conditions, health.Paused)
 }
 
 func (r *Reconciler) subscribe(ctx context.Context, csv desired.Key, installs []resolve.Install) error {

@@ -1,6 +1,7 @@
 package reconciler
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,24 +63,24 @@ func (r *Reconciler) prepare(ctx context.Context, s *scope, to *rollout.Switch) 
 			return err
 		}
 	}
-	if err := r.preflight(ctx, s, to); err != nil {
+	if err := r.preflight(ctx, s, s.offer, to); err != nil {
 		return err
 	}
 	return r.saveContent(ctx, s, *to.Record.Target())
 }
 
 // preflight changes nothing.
-func (r *Reconciler) preflight(ctx context.Context, s *scope, to *rollout.Switch) error {
+func (r *Reconciler) preflight(ctx context.Context, s *scope, revision *desired.Revision, to *rollout.Switch) error {
 	candidate := &preflight.Candidate{
-		Revision: s.offer, CSV: s.offer.CSV, Record: to.Record, AllowDowntime: s.facts.Policy.AllowDowntime,
-		Live: s.live(s.offer.CSV.Name), Predecessor: s.live(to.Plan.Predecessor),
+		Revision: revision, CSV: revision.CSV, Record: to.Record, AllowDowntime: s.facts.Policy.AllowDowntime,
+		Live: s.live(revision.CSV.Name), Predecessor: s.live(to.Predecessor),
 	}
-	_, candidate.Adopt = r.policyFor(s.offer)
-	if s.bundle || candidate.Predecessor != nil {
+	_, candidate.Adopt = r.policyFor(cmp.Or(s.offer, revision))
+	if revision.Bundle != nil || candidate.Predecessor != nil {
 		if r.Cluster.Workloads.Groups.State(s.key.Namespace).Phase == watch.Pending {
 			return errWaiting
 		}
-		inputs, err := r.inputsFor(s.offer, to.Record)
+		inputs, err := r.inputsFor(revision, to.Record)
 		if err != nil {
 			return err
 		}
@@ -107,19 +108,20 @@ func (r *Reconciler) ensureNamespaces(ctx context.Context, s *scope, revision *d
 }
 
 // checkRollback returns what stands in the way of one, if anything.
-func (r *Reconciler) checkRollback(ctx context.Context, s *scope, to *rollout.Switch) string {
+func (r *Reconciler) checkRollback(ctx context.Context, s *scope, to *rollout.Switch) error {
 	if to.Plan.Action == rollout.Hold || to.Plan.Action == rollout.GiveWay {
-		return to.Plan.Verdict.Message
+		return errors.New(to.Plan.Verdict.Message)
 	}
 	revision, err := r.revisionInForce(ctx, s, to.Record)
-	if err == nil {
-		err = preflight.RunsOn(revision)
-	}
 	if err != nil {
-		s.recheckAt(s.now.Add(longestRecheck))
-		return err.Error()
+		return err
 	}
-	return ""
+	if err := preflight.RunsOn(revision); err != nil {
+		return err
+	}
+	// What was pruned since may be someone else's by now.
+	rollout.OfferOf(revision).AddObjectsTo(&to.Record)
+	return r.preflight(ctx, s, revision, to)
 }
 
 func (r *Reconciler) announceRollback(s *scope, record state.Record) {

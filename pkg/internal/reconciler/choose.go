@@ -10,6 +10,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/store"
+	"github.com/psm-project/psm/pkg/internal/text"
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
@@ -84,10 +85,10 @@ func (r *Reconciler) addPolicy(s *scope) {
 	if target := s.target(); target != nil && target.Digest == s.memory.healthOf {
 		s.facts.Health = s.memory.health
 	}
-	if s.held || !s.facts.Health.Seen || s.memory.activeSince.IsZero() {
+	if s.held || s.memory.wasHeld || !s.facts.Health.Seen || s.memory.activeSince.IsZero() {
 		s.memory.activeSince = s.now
 	}
-	s.facts.ActiveSince = s.memory.activeSince
+	s.facts.ActiveSince, s.memory.wasHeld = s.memory.activeSince, s.held
 }
 
 // admit returns the choice with its switch made, if that passes its checks, and without it otherwise.
@@ -112,13 +113,16 @@ func (r *Reconciler) admit(ctx context.Context, s *scope) (rollout.Choice, error
 		return choice, nil
 	}
 	switch obstacle := r.checkRollback(ctx, s, choice.Switch); {
-	case obstacle == "":
+	case undecided(obstacle):
+		return choice, obstacle
+	case obstacle == nil:
 		r.announceRollback(s, choice.Switch.Record)
 		return made(choice), nil
 	case choice.Switch.Requested:
-		choice.Record.Refusal = obstacle
+		choice.Record.Refusal = text.Line(obstacle.Error(), state.MaxMessage)
 	default:
-		s.refusal = health.No(health.RolloutHeld, fmt.Sprintf("revision %d is not good, and psm does not roll it back: %s", s.target().Number, obstacle))
+		s.recheckAt(s.now.Add(unwatchedRecheck))
+		s.refusal = health.No(health.RolloutHeld, fmt.Sprintf("revision %d is not good, and psm does not roll it back: %v", s.target().Number, obstacle))
 	}
 	return choice, nil
 }
@@ -145,7 +149,7 @@ func (r *Reconciler) useStored(s *scope, entry store.Entry) {
 		return
 	}
 	switch {
-	case r.mayGoUnrecorded(s, entry):
+	case entry.Latest.InForce == 0 || r.mayGoUnrecorded(s, entry):
 		s.facts.Record, s.facts.Policy.Withdraw = entry.Latest, false
 	case entry.Err != nil:
 		s.refusal = health.No(health.WriteFailed, "psm takes no step that it cannot record: "+entry.Err.Error())

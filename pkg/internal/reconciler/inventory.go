@@ -30,11 +30,11 @@ func (s *scope) obsolete(record state.Record) []state.Item {
 // pruneInventory takes the obsolete objects out of record once they are gone, and removes them if it may. The verdict is on those that are left.
 func (r *Reconciler) pruneInventory(ctx context.Context, s *scope, record *state.Record) health.Verdict {
 	r.trackObjects(s, *record)
-	retiree := prune.Retiree{Namespace: s.key.Namespace, Doubt: s.manifests.Doubt(s.source()), Paused: s.pause != nil}
+	retiree := prune.Retiree{Namespace: s.key.Namespace, Doubt: s.inventoryDoubt(), Paused: s.pause != nil}
 	// The last version may need them until the one in force has proved itself.
 	retiree.OnlyVersion = s.wanted() && (s.target().Outcome != state.Good || s.facts.Health.RolledOutSince.IsZero() || len(record.CSVs) > 1)
 	status, due := r.decideRetirement(s, "", retiree)
-	var left []string
+	var left, crds []string
 	for _, item := range s.obsolete(*record) {
 		removed := r.hasVanished(item) && (!r.Prune.Prune || item.Phase != desired.PhaseOperatorGroup)
 		if due {
@@ -44,17 +44,31 @@ func (r *Reconciler) pruneInventory(ctx context.Context, s *scope, record *state
 			}
 			removed = true
 		}
-		if removed {
+		switch {
+		case removed:
 			record.Inventory = slices.DeleteFunc(record.Inventory, func(other state.Item) bool { return other == item })
-		} else {
+		case item.Phase == desired.PhaseCRDs:
+			crds = append(crds, item.String())
+		default:
 			left = append(left, item.String())
 		}
 	}
-	if len(left) == 0 {
+	switch {
+	case len(left)+len(crds) == 0:
 		delete(s.memory.retiring, "")
 		return health.Verdict{}
+	case len(left) == 0:
+		left, status = crds, "a CRD stays"
 	}
 	return health.No(health.NotInManifests, fmt.Sprintf("%s: %s%s", text.List(left, apply.ListedPaths), notInManifests, status))
+}
+
+// inventoryDoubt says why the obsolete objects may be needed after all.
+func (s *scope) inventoryDoubt() string {
+	if s.revision != nil && s.revision.Bundle == nil {
+		return "the CSV, which is now enforced without its bundle, may need it"
+	}
+	return s.manifests.Doubt(s.source())
 }
 
 func (r *Reconciler) hasVanished(item state.Item) bool {

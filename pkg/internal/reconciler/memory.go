@@ -30,6 +30,7 @@ type memory struct {
 	health      rollout.Health
 	healthOf    string
 	activeSince time.Time
+	wasHeld     bool
 	prompts     promptMemory
 	// retiring has since when nothing has spoken against deleting each CSV, and the inventory under the empty name.
 	retiring map[string]time.Time

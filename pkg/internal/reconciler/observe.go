@@ -64,6 +64,12 @@ func (r *Reconciler) versionsOf(s *scope) []desired.Version {
 			versions = append(versions, desired.Version{Name: live.Version.Replaces})
 		}
 	}
+	if !s.wanted() {
+		// Someone else's version may come to run on the objects that are left.
+		for _, entry := range s.facts.Record.History {
+			versions = append(versions, desired.Version{Name: entry.CSV})
+		}
+	}
 	return versions
 }
 
@@ -150,6 +156,9 @@ func (r *Reconciler) gatherFacts(ctx context.Context, s *scope) error {
 		fact := rollout.CSV{
 			Version: csv.Version, Phase: csv.Status.Phase, Reason: csv.Status.Reason, Terminating: csv.Status.Terminating, Copied: csv.Copied,
 			Ours: recorded || s.names(csv.Name), Instance: s.claimant(csv.Name),
+		}
+		if owner, labelled := desired.OwnerOf(csv.Labels); labelled && !csv.Copied {
+			fact.Inherited = owner != r.Owner && fact.Instance == ""
 		}
 		if csv.Subscribed() {
 			fact.Subscription = r.Cluster.Subscriptions.Owner(csv)

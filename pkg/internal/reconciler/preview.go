@@ -152,7 +152,7 @@ func (p *Previewer) preview(ctx context.Context, key desired.Key) (*Preview, err
 		return nil, err
 	}
 	if s.offer != nil {
-		preview.Removals = p.obsoleteObjects(ctx, s, preview, prune.Retiree{Doubt: s.manifests.Doubt(s.source())})
+		preview.Removals = p.obsoleteObjects(ctx, s, preview, prune.Retiree{Doubt: s.inventoryDoubt()})
 	}
 	if preview.Replaces != "" {
 		p.pairRights(ctx, s, preview)
@@ -182,7 +182,7 @@ func (p *Previewer) choose(ctx context.Context, s *scope, preview *Preview) {
 		}
 		return
 	}
-	err := p.r.preflight(ctx, s, choice.Switch)
+	err := p.r.preflight(ctx, s, s.offer, choice.Switch)
 	// It is the caller who has been forbidden something, which says nothing of the controller.
 	if refused, isRefusal := errors.AsType[*preflight.RefusalError](err); isRefusal {
 		if err = refused.Unwrap(); !apierrors.IsForbidden(err) {

@@ -54,6 +54,7 @@ func (r *Reconciler) reconcile(ctx context.Context, s *scope) error {
 		return r.retireComponent(ctx, s)
 	}
 	if err := r.observe(ctx, s); err != nil {
+		s.memory.health = rollout.Health{} // time unseen counts neither for a revision nor against it
 		return err
 	}
 	if err := r.chooseRevision(ctx, s); err != nil {

@@ -51,7 +51,7 @@ func (r *Reconciler) retireComponent(ctx context.Context, s *scope) error {
 		}
 		return false
 	})
-	if handedOver {
+	if handedOver && len(record.CSVs) == 0 && doubt == "" && s.pause == nil {
 		record.Inventory = nil
 	}
 	if len(record.CSVs) == 0 && len(record.Inventory) > 0 {
@@ -73,10 +73,8 @@ func (r *Reconciler) retireComponent(ctx context.Context, s *scope) error {
 func (r *Reconciler) isHandedOver(s *scope) bool {
 	record := s.facts.Record
 	return slices.ContainsFunc(s.csvs, func(csv *observe.CSV) bool { return !csv.Copied && !r.isOurs(s, csv) }) ||
-		slices.ContainsFunc(record.CSVs, func(entry state.CSV) bool {
-			_, inManifests := s.manifests.Of(s.csvKey(entry.Name))
-			return entry.ReplacedBy != "" || inManifests
-		})
+		slices.ContainsFunc(record.CSVs, func(entry state.CSV) bool { return entry.ReplacedBy != "" }) ||
+		slices.ContainsFunc(record.History, func(entry state.Revision) bool { return s.manifests.Get(s.csvKey(entry.CSV)) != nil })
 }
 
 // isOurs needs the record as well as the labels: labels can be copied, and another instance can take a CSV over.
@@ -155,7 +153,8 @@ func (s *scope) sourceOf(csv string) string {
 func (r *Reconciler) retireeOf(s *scope, csv *observe.CSV) prune.Retiree {
 	source := s.sourceOf(csv.Name)
 	retiree := prune.Retiree{
-		Namespace: csv.Namespace, Doubt: s.manifests.Doubt(source), Paused: s.pause != nil, Terminating: csv.Status.Terminating,
+		Namespace: csv.Namespace, Doubt: cmp.Or(s.manifests.Doubt(s.source()), s.manifests.Doubt(source)),
+		Paused: s.pause != nil, Terminating: csv.Status.Terminating,
 		Permanent:   source == desired.EmbeddedSource || (s.reports[csv.Name] != nil && s.reports[csv.Name].Permanent),
 		OnlyVersion: r.isOnlyVersion(s, csv),
 		BeingReplaced: csv.Status.Phase == v1alpha1.CSVPhaseDeleting ||

@@ -115,7 +115,7 @@ func (s *scope) source() string {
 	case s.component != nil:
 		return s.component.Unloaded
 	case target != nil:
-		return target.Source
+		return cmp.Or(s.facts.Record.Source, target.Source)
 	case len(s.reports) > 0:
 		return s.reports[s.subject()].Source
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/store"
 	"github.com/psm-project/psm/test/fixture"
 )
 
@@ -115,6 +116,21 @@ func TestOnlyAFaultIsAnErrorOfTheController(t *testing.T) {
 			assert.Equal(t, tc.requeued, result.RequeueAfter > 0)
 		})
 	}
+}
+
+func TestALoneCSVKeepsWhatItsBundleLeft(t *testing.T) {
+	assert.Contains(t, newTestScope(t).inventoryDoubt(), "may need it")
+	assert.Empty(t, newTestScope(t, func(s *scope) { s.revision.Bundle = &desired.Bundle{} }).inventoryDoubt())
+}
+
+func TestAResumeStartsTheDeadlinesLastMinute(t *testing.T) {
+	s, r := newTestScope(t), &Reconciler{Store: &store.Store{}}
+	s.memory.health, s.memory.healthOf = rollout.Health{Seen: true}, s.revision.Digest()
+	for _, held := range []bool{true, false, false} {
+		s.held, s.now = held, s.now.Add(time.Hour)
+		r.addPolicy(s)
+	}
+	assert.Equal(t, s.now.Add(-time.Hour), s.facts.ActiveSince)
 }
 
 func TestABundleKeepsItsStatusAcrossCSVs(t *testing.T) {

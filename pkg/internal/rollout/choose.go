@@ -39,6 +39,8 @@ type Switch struct {
 	Record state.Record
 	// Plan is the first step.
 	Plan Plan
+	// Predecessor is the version that the revision's CSV will replace, also while the plan waits for something else.
+	Predecessor string
 	// Back is set for a rollback, and Requested for one that someone asked for.
 	Back, Requested bool
 }
@@ -46,6 +48,7 @@ type Switch struct {
 // Choose names the revision in force: the offered one, or the one that a rollback has gone back to.
 func Choose(f Facts, now time.Time) Choice {
 	c := Choice{Record: f.Record.Clone()}
+	f.dropIfOvertaken(&c.Record)
 	c.RecheckAt = f.promote(&c.Record, now)
 	f.track(&c.Record)
 	if c.Switch = f.handleRequest(&c.Record); c.Switch != nil {
@@ -74,6 +77,27 @@ func (o *Offer) isNewTo(target *state.Revision) bool {
 	return target == nil || target.Digest != o.Entry.Digest || target.Outcome == state.Superseded || target.Outcome == state.Failed
 }
 
+// dropIfOvertaken leaves no revision in force once another instance has had the component since, unless
+// the manifests still name that revision. Enforcing it would put an old version beside the one that runs.
+func (f Facts) dropIfOvertaken(record *state.Record) {
+	target := record.Target()
+	if target == nil || f.Offer == nil || f.Offer.Entry.Digest == target.Digest {
+		return
+	}
+	live, entry := f.live(target.CSV), record.CSV(target.CSV)
+	overtaken := slices.ContainsFunc(f.CSVs, func(c CSV) bool {
+		beingReplaced := entry != nil && entry.Replaces != nil && *entry.Replaces == c.Name
+		return c.Inherited && c.Related(f.Offer.Version) && (c.Name == target.CSV || (live == nil && !beingReplaced))
+	})
+	if !overtaken {
+		return
+	}
+	if target.Outcome == state.RollingOut {
+		target.Outcome = state.Superseded
+	}
+	record.InForce, record.CRDsFrom, record.Rollback = 0, 0, nil
+}
+
 // promote returns when the revision in force will be good if it stays as it is.
 func (f Facts) promote(record *state.Record, now time.Time) time.Time {
 	target := record.Target()
@@ -97,8 +121,14 @@ func (f Facts) track(record *state.Record) {
 		wanted := (target != nil && target.CSV == c.Name) || (f.Offer != nil && f.Offer.Name == c.Name)
 		return !wanted && f.live(c.Name) == nil
 	})
-	if target != nil {
-		f.link(record)
+	if target == nil {
+		return
+	}
+	f.link(record)
+	if f.Offer != nil {
+		if record.Source = text.Line(f.Offer.Entry.Source, state.MaxMessage); record.Source == target.Source {
+			record.Source = ""
+		}
 	}
 }
 
@@ -144,11 +174,8 @@ func (f Facts) advance(current *state.Record, now time.Time) (*Switch, health.Ve
 		}
 	}
 	addRevision(&record, f.Offer.Entry, now)
-	for _, item := range f.Offer.Objects {
-		if record.Item(item.Ref) == nil {
-			record.Inventory = append(record.Inventory, item)
-		}
-	}
+	record.Source = ""
+	f.Offer.AddObjectsTo(&record)
 	s := f.switchTo(record)
 	predecessor := f.lineage(s.Record).predecessor()
 	switch {
@@ -177,7 +204,14 @@ func (f Facts) switchTo(record state.Record) *Switch {
 		entry.Created, entry.Replaces = true, nil
 	}
 	f.link(&record)
-	return &Switch{Record: record, Plan: f.decide(record)}
+	s := &Switch{Record: record, Plan: f.decide(record)}
+	s.Predecessor = s.Plan.Predecessor
+	for _, installed := range f.lineage(record).installed {
+		if s.Predecessor == "" && s.Plan.Action == Wait && !installed.leaving() {
+			s.Predecessor = installed.Name
+		}
+	}
+	return s
 }
 
 // deadline returns when the revision in force is rolled back, if it can be.

@@ -59,6 +59,15 @@ func OfferOf(r *desired.Revision) *Offer {
 	return offer
 }
 
+// AddObjectsTo completes a record's inventory.
+func (o *Offer) AddObjectsTo(record *state.Record) {
+	for _, item := range o.Objects {
+		if record.Item(item.Ref) == nil {
+			record.Inventory = append(record.Inventory, item)
+		}
+	}
+}
+
 // Policy is what psm may do by itself.
 type Policy struct {
 	// Rollback has a revision that is not good within Deadline replaced by the last good one.
@@ -87,6 +96,8 @@ type CSV struct {
 	Terminating, Copied bool
 	// Ours is set when this instance has a record or a manifest of it.
 	Ours bool
+	// Inherited is set when it has the labels of another psm, which no longer enforces it.
+	Inherited bool
 	// Instance is the other running psm that enforces it, and Subscription the one that owns it.
 	Instance, Subscription string
 }

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -16,6 +17,8 @@ import (
 type Record struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
+	// Source is where the manifest is now, if that is not where the revision in force came from.
+	Source string `json:"source,omitempty"`
 	// History has the last revisions, the newest first.
 	History []Revision `json:"history,omitempty"`
 	// InForce is the number of the revision that psm enforces, or 0.
@@ -147,7 +150,7 @@ func find[T any](items []T, matches func(T) bool) *T {
 func (r Record) Known() desired.Known {
 	known := desired.Known{Key: r.Key()}
 	if target := r.Target(); target != nil {
-		known.Source = target.Source
+		known.Source = cmp.Or(r.Source, target.Source)
 	}
 	for _, csv := range r.CSVs {
 		known.CSVs = append(known.CSVs, csv.Name)

@@ -19,6 +19,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/apply"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/observe"
 	"github.com/psm-project/psm/pkg/internal/prune"
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/store"
@@ -48,6 +49,11 @@ func (u *Uninstaller) Include(owner desired.Owner, record state.Record) {
 			if name != "" && u.Record.CSV(name) == nil {
 				u.Record.CSVs = append(u.Record.CSVs, state.CSV{Name: name})
 			}
+		}
+	}
+	for _, entry := range record.History {
+		if u.Record.CSV(entry.CSV) == nil {
+			u.Record.CSVs = append(u.Record.CSVs, state.CSV{Name: entry.CSV})
 		}
 	}
 	for _, item := range record.Inventory {
@@ -91,6 +97,9 @@ func (u *Uninstaller) Run(ctx context.Context) error {
 
 // ownCSVs fails if a version is someone else's, as that may need the objects.
 func (u *Uninstaller) ownCSVs(ctx context.Context) ([]desired.Ref, error) {
+	if err := u.checkNoSuccessor(ctx); err != nil {
+		return nil, err
+	}
 	var own []desired.Ref
 	for _, csv := range u.Record.CSVs {
 		ref := desired.Ref{Group: kube.CSVKind.Group, Version: kube.CSVKind.Version, Kind: kube.CSVKind.Kind, Namespace: u.Record.Namespace, Name: csv.Name}
@@ -105,6 +114,30 @@ func (u *Uninstaller) ownCSVs(ctx context.Context) ([]desired.Ref, error) {
 	return own, nil
 }
 
+// checkNoSuccessor looks for a version that has come while no psm was running to record it.
+func (u *Uninstaller) checkNoSuccessor(ctx context.Context) error {
+	var list kube.CSVList
+	originals := client.MatchingLabelsSelector{Selector: watch.Selector("!" + v1alpha1.CopiedLabelKey)}
+	if err := u.Client.List(ctx, &list, client.InNamespace(u.Record.Namespace), originals); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("list the CSVs in %s: %w", u.Record.Namespace, err)
+	}
+	for i := range list.Items {
+		live := observe.CSVOf(&list.Items[i], nil, false)
+		owner, _ := desired.OwnerOf(live.Labels)
+		related := slices.ContainsFunc(u.Record.CSVs, func(own state.CSV) bool {
+			return live.Version.Related(desired.Version{Name: own.Name}) || slices.Contains(live.Version.Packages(), desired.Stem(own.Name))
+		})
+		if related && len(u.Record.Inventory) > 0 && u.Record.CSV(live.Name) == nil && !slices.Contains(u.Owners, owner) {
+			return notOwnError(live.Key())
+		}
+	}
+	return nil
+}
+
+func notOwnError(csv desired.Key) error {
+	return fmt.Errorf("CSV %s is a version of this component that is not psm's, and may need its objects; delete it first", csv)
+}
+
 // readOwn returns nil for a CSV that is gone, or is OLM's copy of another.
 func (u *Uninstaller) readOwn(ctx context.Context, csv desired.Ref) (*metav1.PartialObjectMetadata, error) {
 	live := kube.Metadata(kube.CSVKind, csv.Key())
@@ -117,7 +150,7 @@ func (u *Uninstaller) readOwn(ctx context.Context, csv desired.Ref) (*metav1.Par
 	}
 	switch owner, labelled := desired.OwnerOf(live.Labels); {
 	case !labelled:
-		return nil, fmt.Errorf("CSV %s is a version of this component that is not psm's, and may need its objects; delete it first", csv.Key())
+		return nil, notOwnError(csv.Key())
 	case !slices.Contains(u.Owners, owner):
 		return nil, fmt.Errorf("CSV %s belongs to psm instance %s; delete it there, with --namespace %s", csv.Key(), owner, owner.Namespace)
 	}

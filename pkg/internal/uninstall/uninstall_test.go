@@ -18,6 +18,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/store"
 	"github.com/psm-project/psm/pkg/internal/uninstall"
 	"github.com/psm-project/psm/pkg/internal/wiring"
+	"github.com/psm-project/psm/test/fixture"
 	"github.com/psm-project/psm/test/harness"
 )
 
@@ -54,6 +55,10 @@ func takenOver(w *kubetest.World, u *uninstall.Uninstaller) {
 	w.Patch(w.Ref(u.Record.CSVs[0].Name), `{"metadata": {"labels": {"psm.instance": "other"}}}`)
 }
 
+func succeededByAStranger(w *kubetest.World, u *uninstall.Uninstaller) {
+	w.CreateCSV(fixture.WithName("stranger.v2"), fixture.WithReplaces(u.Record.CSVs[0].Name))
+}
+
 func TestRun(t *testing.T) {
 	const crd, csv = "CustomResourceDefinition", "ClusterServiceVersion"
 	for name, tc := range map[string]struct {
@@ -66,6 +71,7 @@ func TestRun(t *testing.T) {
 		"the CSV goes first, and the CRD stays": {first: csv, left: []string{crd}},
 		"the CRDs go before their operator":     {options: []option{withCRDs}, first: crd},
 		"a dry run":                             {options: []option{dryRun}, first: csv, allLeft: true},
+		"a stranger's successor":                {options: []option{succeededByAStranger}, fails: "may need its objects", allLeft: true},
 		"another instance's CSV":                {options: []option{takenOver}, fails: "belongs to psm instance", allLeft: true},
 	} {
 		t.Run(name, func(t *testing.T) {
