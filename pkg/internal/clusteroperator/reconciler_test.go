@@ -24,7 +24,7 @@ import (
 	"github.com/psm-project/psm/test/harness"
 )
 
-func TestMain(m *testing.M) { kubetest.Main(m) }
+func TestMain(m *testing.M) { kubetest.Main(m, harness.OpenShift) }
 
 func setOf(t require.TestingT, options ...fixture.Option) *desired.Set {
 	revision, err := desired.New("widget.yaml", fixture.New(options...), "operators")

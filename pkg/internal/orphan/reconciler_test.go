@@ -26,7 +26,7 @@ import (
 	"github.com/psm-project/psm/test/harness"
 )
 
-func TestMain(m *testing.M) { kubetest.Main(m) }
+func TestMain(m *testing.M) { kubetest.Main(m, harness.OLM) }
 
 const grace = 200 * time.Millisecond
 
