@@ -71,7 +71,9 @@ type Process struct {
 	cmd *exec.Cmd
 	// Address is where psm serves probes and metrics.
 	Address string
-	exited  chan struct{}
+	// Scrape, unless nil, fetches the metrics from an address that wants more than plain HTTP.
+	Scrape func(address string) string
+	exited chan struct{}
 	output
 }
 
@@ -196,6 +198,9 @@ func (p *Process) Get(path string) (int, string) {
 
 // Metrics returns what psm serves at /metrics.
 func (p *Process) Metrics() string {
+	if p.Scrape != nil {
+		return p.Scrape(p.Address)
+	}
 	_, body := p.Get("/metrics")
 	return body
 }

@@ -1,7 +1,6 @@
 package install
 
 import (
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -101,11 +100,16 @@ func TestReleases(t *testing.T) {
 			w.Grant("prometheus", rbacv1.PolicyRule{NonResourceURLs: []string{"/metrics"}, Verbs: []string{"get"}})
 			certificate := harness.NewCertificate(t)
 			certificate.Write(t, w.Folder)
+			token := w.Token("prometheus")
 			roll := func(version string) *harness.Process {
 				for _, o := range payload(t, version, profile, capability) {
 					require.NoError(t, w.Cluster.Apply(t.Context(), client.ApplyConfigurationFromUnstructured(o), client.FieldOwner("cluster-version-operator")))
 				}
 				psm := w.RunPod(manager)
+				psm.Scrape = func(address string) string {
+					_, metrics := harness.Fetch(certificate.Client(), "https://"+address+"/metrics", token)
+					return metrics
+				}
 				assert.Contains(t, w.Env, "RELEASE_VERSION="+version)
 				w.AwaitImage(harness.PackageServer, releaseImage("operator-lifecycle-manager", version))
 				return psm
@@ -114,9 +118,7 @@ func TestReleases(t *testing.T) {
 			psm := roll("4.23.0")
 			first := w.CSV(harness.PackageServer)
 			exercise(w)
-			status, metrics := harness.Fetch(certificate.Client(), "https://"+psm.Address+"/metrics", w.Token("prometheus"))
-			assert.Equal(t, http.StatusOK, status)
-			assert.Contains(t, metrics, "psm_leader 1")
+			assert.Contains(t, psm.Metrics(), "psm_leader 1")
 			psm.Stop()
 
 			roll("4.23.1")
