@@ -50,7 +50,7 @@ func TestFromCreatedToAvailable(t *testing.T) {
 	w.Await(widget, "Degraded=False/AsExpected")
 	w.AwaitEvent("AvailableChanged")
 	awaitMetric(w, psm, `psm_component_condition{condition="Available",name=%q,namespace=%q} 1`, widget, w.Namespace)
-	harness.Eventually(t, func(c *assert.CollectT) { assert.Regexp(c, `widget.v1 +True +True`, watcher.Log()) })
+	harness.Eventually(t, func(c *assert.CollectT) { assert.Regexp(c, `widget.v1 +1.0.0 +True +True`, watcher.Log()) })
 
 	available := w.Await(widget, "Available=True/AsExpected")
 	psm.Stop()

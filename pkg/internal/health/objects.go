@@ -13,6 +13,9 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
+// maxCause leaves room in a condition's message for what to do about it.
+const maxCause = state.MaxMessage * 2 / 3
+
 // Pod is what health needs of one that should be ready and is not.
 type Pod struct {
 	Ref
@@ -32,7 +35,7 @@ func PodOf(p *corev1.Pod) *Pod {
 	}
 	result := &Pod{Ref: Ref{p.Name, p.UID}, Labels: p.Labels, Created: p.CreationTimestamp.Time}
 	for _, c := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
-		result.Waiting = cmp.Or(result.Waiting, text.Line(waiting(c), state.MaxMessage))
+		result.Waiting = cmp.Or(result.Waiting, text.Line(waiting(c), maxCause))
 	}
 	return result
 }
@@ -92,7 +95,7 @@ func EventOf(e *corev1.Event) (Event, bool) {
 	if last.IsZero() {
 		last = e.CreationTimestamp.Time
 	}
-	return Event{Name: e.Name, Reason: text.Line(e.Reason, 128), Message: text.Line(e.Message, state.MaxMessage), Time: last}, explains
+	return Event{Name: e.Name, Reason: text.Line(e.Reason, 128), Message: text.Line(e.Message, maxCause), Time: last}, explains
 }
 
 // harmless reports whether a Warning is one that pods get and run all the same, or a lost race that its controller retries.

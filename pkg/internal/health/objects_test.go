@@ -12,8 +12,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
-
-	"github.com/psm-project/psm/pkg/internal/state"
 )
 
 func parse[T any](t *testing.T, fields string) *T {
@@ -54,7 +52,7 @@ func TestEventOf(t *testing.T) {
 
 func TestEventTextIsData(t *testing.T) {
 	event, _ := EventOf(&corev1.Event{Message: "\x1b[2J" + strings.Repeat("x", 10_000)})
-	assert.Len(t, event.Message, state.MaxMessage)
+	assert.Len(t, event.Message, maxCause)
 	assert.NotContains(t, event.Message, "\x1b")
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,11 +15,13 @@ import (
 	"github.com/psm-project/psm/pkg/internal/drift"
 	"github.com/psm-project/psm/pkg/internal/event"
 	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/observe"
 	"github.com/psm-project/psm/pkg/internal/openshift"
 	"github.com/psm-project/psm/pkg/internal/platform"
 	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/text"
+	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
 // csvInputs is all that a desired CSV follows from.
@@ -133,7 +136,7 @@ func (r *Reconciler) announceCSV(s *scope, w csvWrite, changed *drift.Report) {
 	csv, paths := revision.Key(), text.List(c.paths, apply.ListedPaths)
 	if before := w.target.Live; before != nil && w.Write != rollout.Repair {
 		report := s.subjectReport()
-		report.Installs = health.BeforeChange(report.Installs, before.Wanted)
+		report.Installs = health.BeforeChange(report.Installs, r.perhapsInstalled(before))
 	}
 	switch w.Write {
 	case rollout.Repair:
@@ -148,6 +151,17 @@ func (r *Reconciler) announceCSV(s *scope, w csvWrite, changed *drift.Report) {
 		s.log.Info("Updated the CSV", "csv", csv.String(), "source", revision.Source, "paths", paths, "patch", c.patch())
 		r.Events.Normal(csv, r.uidOf(s, csv.Name), event.Updated, fmt.Sprintf("Updated from %s: %s", revision.Source, paths))
 	}
+}
+
+// perhapsInstalled lists the deployments of a CSV that OLM may have made a Deployment of, seen or not.
+func (r *Reconciler) perhapsInstalled(csv *observe.CSV) []*health.Wanted {
+	waiting := csv.Status.Phase == v1alpha1.CSVPhaseNone || csv.Status.Phase == v1alpha1.CSVPhasePending
+	if !waiting || r.Cluster.Workloads.Deployments(csv.Namespace).Phase != watch.Current {
+		return csv.Wanted
+	}
+	return slices.DeleteFunc(slices.Clone(csv.Wanted), func(w *health.Wanted) bool {
+		return r.Cluster.Workloads.Deployment(desired.Key{Namespace: csv.Namespace, Name: w.Name}) == nil
+	})
 }
 
 // noteCSVInSync is for a CSV that was found, or left, as it should be.

@@ -125,7 +125,12 @@ func (f *follower[T]) put(event apiwatch.EventType, payload any) error {
 		return fmt.Errorf("the watch of %s sent a %T", f.stream.kind, payload)
 	}
 	m, key, version := f.mirror, client.ObjectKeyFromObject(object), object.GetResourceVersion()
-	f.stream.advance(version)
+	// Observe takes an object that is absent at the stream's position for deleted, so that may pass only a version that is stored.
+	if event == apiwatch.Deleted {
+		f.stream.advance(version)
+	} else {
+		defer f.stream.advance(version)
+	}
 	next := item[T]{version: version}
 	if event != apiwatch.Deleted {
 		if !m.keeps(key.Namespace) || m.versionOf(key) == version {
