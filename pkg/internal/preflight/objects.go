@@ -13,6 +13,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/apply"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/drift"
+	"github.com/psm-project/psm/pkg/internal/state"
 )
 
 // concurrentChecks bounds the dry runs in flight. Each may hold a CRD of a megabyte several times over.
@@ -22,12 +23,17 @@ const concurrentChecks = 4
 func (c *Checker) objects(ctx context.Context, candidate *Candidate) error {
 	objects := candidate.Revision.Objects()
 	faults := make([]error, len(objects))
+	// Looking an item up reads the others, which their own checks write.
+	items := make([]*state.Item, len(objects))
+	for i, object := range objects {
+		items[i] = candidate.Record.Item(object.Ref)
+	}
 	var checks errgroup.Group
 	checks.SetLimit(concurrentChecks)
 	for i, object := range objects {
 		if object.Phase != desired.PhaseNamespace && object.Phase != desired.PhaseOperatorGroup {
 			checks.Go(func() error {
-				faults[i] = c.object(ctx, candidate, object)
+				faults[i] = c.object(ctx, candidate, object, items[i])
 				return nil
 			})
 		}
@@ -36,7 +42,7 @@ func (c *Checker) objects(ctx context.Context, candidate *Candidate) error {
 	return cmp.Or(faults...)
 }
 
-func (c *Checker) object(ctx context.Context, candidate *Candidate, object *desired.Object) error {
+func (c *Checker) object(ctx context.Context, candidate *Candidate, object *desired.Object, item *state.Item) error {
 	target := apply.ObjectTarget{Object: object, Manager: drift.ManagerOf(candidate.Record.Key().String()), Label: apply.Owned}
 	if object.Phase == desired.PhaseCRDs {
 		// The server would refuse some of the same, but not say what to do.
@@ -54,8 +60,7 @@ func (c *Checker) object(ctx context.Context, candidate *Candidate, object *desi
 	case err != nil || d == nil || d.Live == nil:
 		return err
 	}
-	found, err := judgeExisting(d, target, candidate)
-	candidate.Record.Item(object.Ref).Found = found
+	item.Found, err = judgeExisting(d, target, candidate)
 	return err
 }
 
