@@ -141,7 +141,7 @@ func TestGivesUpOnceOnASilentServer(t *testing.T) {
 }
 
 func TestOutputThatCannotBeWrittenIsAnError(t *testing.T) {
-	w := newWorld(t)
+	w := ownWorld(t, harness.OLM, harness.OpenShift) // gc reads the state of every namespace
 	readOnly, err := os.Open(w.WriteFile("widget.yaml", fixture.YAML(fixture.New())))
 	require.NoError(t, err)
 	defer readOnly.Close()

@@ -28,11 +28,9 @@ func requireRest(w *harness.World, names ...string) (log string) {
 	w.Probe(gadget)
 	psm.Stop()
 	w.Drift(gadget)
-	restarted := w.Enforce()
+	w.Enforce()
 	w.AwaitImage(gadget, fixture.Image)
-	harness.Eventually(w, func(c *assert.CollectT) {
-		assert.Contains(c, restarted.Metrics(), `workqueue_depth{controller="psm-enforce",name="psm-enforce",priority="-100"} 0`)
-	})
+	w.AwaitIdle()
 	w.Probe(gadget)
 	assert.Equal(w, len(names)+1+writesTo(w, gadget), w.Proxy.CSVWrites(), "one create each")
 	assert.Empty(w, w.MustRun("diff", "--manifests", w.Folder))
