@@ -44,7 +44,7 @@ func Read(configMaps []*corev1.ConfigMap) (instances []*Instance, problems []err
 func (i *Instance) include(cm *corev1.ConfigMap) []error {
 	switch cm.Labels[Label] {
 	case kindStatus:
-		statuses, problems := entriesOf[Status](cm)
+		statuses, problems := StatusesOf(cm)
 		i.Statuses = append(i.Statuses, statuses...)
 		return problems
 	case kindRecords:

@@ -126,5 +126,11 @@ func NewStatusShard(owner desired.Owner, shard int) *corev1.ConfigMap {
 // Entry returns the status as a key and a value of its shard.
 func (s Status) Entry() (key, value string, err error) {
 	value, err = encode(s)
-	return entryKey(s.Key()), value, err
+	return s.EntryKey(), value, err
 }
+
+// EntryKey is the status's key in its shard.
+func (s Status) EntryKey() string { return entryKey(s.Key()) }
+
+// StatusesOf decodes a shard.
+func StatusesOf(cm *corev1.ConfigMap) ([]Status, []error) { return entriesOf[Status](cm) }

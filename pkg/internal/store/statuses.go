@@ -170,20 +170,55 @@ func (s *Statuses) publish(ctx context.Context) (wrote bool, err error) {
 	s.publishing.Lock()
 	defer s.publishing.Unlock()
 	err = s.encode()
-	for shard, entries := range s.entries {
-		live := s.configMaps.get(state.StatusName(s.configMaps.owner.Instance, shard))
-		if (live == nil && len(entries) == 0) || (live != nil && live == s.agreed[shard]) {
-			continue
+	// The second round removes what the first had to keep.
+	for round := 0; round == 0 || (round == 1 && wrote && err == nil); round++ {
+		for shard := range s.entries {
+			written, writeErr := s.publishShard(ctx, shard)
+			wrote, err = wrote || written, cmp.Or(err, writeErr)
 		}
-		cm := state.NewStatusShard(s.configMaps.owner, shard)
-		maps.Copy(cm.Data, entries)
-		if agrees(live, cm) {
-			s.agreed[shard] = live
-			continue
-		}
-		wrote, err = true, cmp.Or(err, s.configMaps.put(ctx, cm, live))
 	}
 	return wrote, err
+}
+
+func (s *Statuses) publishShard(ctx context.Context, shard int) (wrote bool, _ error) {
+	live, entries := s.liveShard(shard), s.entries[shard]
+	if (live == nil && len(entries) == 0) || (live != nil && live == s.agreed[shard]) {
+		return false, nil
+	}
+	cm := state.NewStatusShard(s.configMaps.owner, shard)
+	maps.Copy(cm.Data, entries)
+	if agrees(live, cm) {
+		s.agreed[shard] = live
+		return false, nil
+	}
+	if s.keepLastStatuses(cm, live, shard); agrees(live, cm) {
+		return false, nil
+	}
+	return true, s.configMaps.put(ctx, cm, live)
+}
+
+func (s *Statuses) liveShard(shard int) *corev1.ConfigMap {
+	return s.configMaps.get(state.StatusName(s.configMaps.owner.Instance, shard))
+}
+
+// keepLastStatuses leaves a component's old status in cm until another shard has its new one.
+// A status moves with its CSV's name, and a component that had none would escape every wait and command.
+func (s *Statuses) keepLastStatuses(cm, live *corev1.ConfigMap, shard int) {
+	if live == nil {
+		return
+	}
+	removed := &corev1.ConfigMap{Data: maps.Clone(live.Data)}
+	maps.DeleteFunc(removed.Data, func(key, _ string) bool { return key != state.FormatKey && cm.Data[key] != "" })
+	statuses, _ := state.StatusesOf(removed) // a damaged entry is not worth keeping
+	for _, status := range statuses {
+		reports := s.Of(status.ComponentKey())
+		if len(reports) > 0 && !slices.ContainsFunc(reports, func(r Report) bool {
+			holder := s.liveShard(state.ShardOf(r.Key()))
+			return state.ShardOf(r.Key()) == shard || (holder != nil && holder.Data[r.EntryKey()] != "")
+		}) {
+			cm.Data[status.EntryKey()] = live.Data[status.EntryKey()]
+		}
+	}
 }
 
 func agrees(live, wanted *corev1.ConfigMap) bool {

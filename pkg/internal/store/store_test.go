@@ -2,6 +2,7 @@ package store_test
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"net/http"
 	"slices"
@@ -74,6 +75,10 @@ func (w *world) flush() error {
 
 func (w *world) shard() *corev1.ConfigMap {
 	return w.configMap(state.RecordsName(w.owner.Instance, state.ShardOf(w.key)))
+}
+
+func (w *world) statusShard(status state.Status) *corev1.ConfigMap {
+	return w.configMap(state.StatusName(w.owner.Instance, state.ShardOf(status.Key())))
 }
 
 func (w *world) status(name string, inSync health.Reason) state.Status {
@@ -265,4 +270,43 @@ func TestStatusMovesBetweenComponents(t *testing.T) {
 	assert.Equal(t, []state.Status{status}, w.instance(t).Statuses)
 	report, _ := w.Statuses.OfCSV(status.Key())
 	assert.Equal(t, status, report.Status)
+}
+
+func TestComponentAlwaysHasAStoredStatus(t *testing.T) {
+	tests := map[string]func(w *world, old, moved state.Status){
+		"upgraded": func(*world, state.Status, state.Status) {},
+		"restored to before the upgrade": func(w *world, old, moved state.Status) {
+			backup := w.statusShard(old)
+			w.publish(state.Controller{}, moved)
+			w.Delete(w.statusShard(moved))
+			w.Patch(backup, `{"data": {%q: %q}}`, old.EntryKey(), backup.Data[old.EntryKey()])
+			w.start(watch.NewCache)
+		},
+	}
+	for name, before := range tests {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			old, moved := w.status("widget.v1", health.AsExpected), w.status("widget.v1", health.AsExpected)
+			for version := 2; state.ShardOf(moved.Key()) == state.ShardOf(old.Key()); version++ {
+				moved.Name = fmt.Sprint("widget.v", version)
+			}
+			w.publish(state.Controller{}, old)
+			before(w, old, moved)
+
+			w.Proxy.Inject(func(_ context.Context, r harness.Request) int {
+				if r.Method == http.MethodPost {
+					return http.StatusInternalServerError
+				}
+				return 0
+			})
+			w.Statuses.Set(w.key, []store.Report{{Status: moved, Assessed: true}})
+			_, err := w.publisher(state.Controller{}).Reconcile(w.Context(), struct{}{})
+			require.Error(t, err)
+			assert.Equal(t, []state.Status{old}, w.instance(t).Statuses)
+
+			w.Proxy.Inject(nil)
+			w.publish(state.Controller{})
+			assert.Equal(t, []state.Status{moved}, w.instance(t).Statuses)
+		})
+	}
 }
