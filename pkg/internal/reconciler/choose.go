@@ -144,18 +144,31 @@ func recordWhileHeld(s *scope, choice rollout.Choice) state.Record {
 
 // useStored has psm act on the stored record, so that no crash can lose a step. A repair therefore never waits for the next one.
 func (r *Reconciler) useStored(s *scope, entry store.Entry) {
-	s.facts.Record = entry.Stored
-	if !entry.Pending || entry.Latest.InForce == entry.Stored.InForce {
+	if s.facts.Record = entry.Latest; !entry.Pending {
 		return
 	}
-	switch {
-	case entry.Latest.InForce == 0 || r.mayGoUnrecorded(s, entry):
-		s.facts.Record, s.facts.Policy.Withdraw = entry.Latest, false
+	if entry.Latest.InForce != entry.Stored.InForce && (entry.Latest.InForce == 0 || r.mayGoUnrecorded(s, entry)) {
+		s.facts.Policy.Withdraw = false
+		return
+	}
+	switch s.facts = s.facts.AsStored(entry.Stored); {
+	case !s.facts.Superseded:
 	case entry.Err != nil:
 		s.refusal = health.No(health.WriteFailed, "psm takes no step that it cannot record: "+entry.Err.Error())
 	default:
 		s.recording = true
 	}
+}
+
+// onlyRepairs returns why nothing but a repair may be written, or nil.
+func (s *scope) onlyRepairs() error {
+	switch {
+	case !s.facts.Superseded:
+		return nil
+	case s.recording:
+		return errWaiting
+	}
+	return &outOfSyncError{Verdict: s.refusal}
 }
 
 // mayGoUnrecorded holds for the writes of a lone CSV that no deletion and no rollback will depend on.

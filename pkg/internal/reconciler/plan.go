@@ -39,6 +39,8 @@ func (r *Reconciler) carryOut(ctx context.Context, s *scope) error {
 		return cmp.Or(r.Cluster.CSVWriter.Unlink(ctx, s.live(s.plan.CSV)), error(stop))
 	case action == rollout.Withdraw:
 		return cmp.Or(r.withdraw(ctx, s), error(stop))
+	case action == rollout.Wait && s.live(s.subject()) == nil:
+		return cmp.Or(r.pacePrompt(ctx, s, rollout.Workloads{}), error(stop))
 	}
 	return stop
 }

@@ -35,7 +35,7 @@ type requirementsMemory struct {
 
 // promptOLM gets OLM past a state that it does not leave by itself.
 func (r *Reconciler) promptOLM(ctx context.Context, s *scope) error {
-	live, m := s.live(s.subject()), &s.memory.prompts
+	live := s.live(s.subject())
 	if live == nil || r.Cluster.CSVs.Get(live.Key()) != live {
 		return nil // psm or OLM has just written it, so another Reconcile follows
 	}
@@ -43,8 +43,14 @@ func (r *Reconciler) promptOLM(ctx context.Context, s *scope) error {
 	for _, scaled := range workloads.Scaled {
 		s.drift = append(s.drift, scaled.String())
 	}
+	return r.pacePrompt(ctx, s, workloads)
+}
+
+// pacePrompt sends the next prompt, if there is one and it is due.
+func (r *Reconciler) pacePrompt(ctx context.Context, s *scope, workloads rollout.Workloads) error {
 	var prompt rollout.Prompt
-	if !s.held && !s.recording && s.rival == "" {
+	m := &s.memory.prompts
+	if !s.held && s.rival == "" {
 		prompt = rollout.NextPrompt(s.facts, workloads)
 	}
 	switch due := m.Want(prompt, s.revision.Digest(), s.now); {

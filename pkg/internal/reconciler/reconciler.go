@@ -69,7 +69,7 @@ func (r *Reconciler) enforce(ctx context.Context, s *scope) error {
 		return err
 	}
 	objectsErr := r.enforceObjects(ctx, s)
-	if err := r.enforceCSV(ctx, s, objectsErr); err != nil {
+	if err := r.enforceCSV(ctx, s, cmp.Or(objectsErr, s.onlyRepairs())); err != nil {
 		return err
 	}
 	if objectsErr == nil && s.drift == nil && s.deferred == "" {

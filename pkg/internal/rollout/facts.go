@@ -18,6 +18,8 @@ import (
 // Facts is all that is known of one component.
 type Facts struct {
 	Record state.Record
+	// Superseded is set while a record with another revision in force is on its way to the cluster. Only repairs go on meanwhile.
+	Superseded bool
 	// Offer is the newest manifest, or nil if there is none.
 	Offer *Offer
 	// Refused is set when the offer has failed its check against the cluster.
@@ -33,6 +35,15 @@ type Facts struct {
 	Health Health
 	// ActiveSince is since when this process has been free to act on the component, and able to see it.
 	ActiveSince time.Time
+}
+
+// AsStored returns the facts to act on while their record is not stored yet.
+func (f Facts) AsStored(stored state.Record) Facts {
+	f.Superseded, f.Record = f.Record.InForce != stored.InForce, stored.Clone()
+	if f.Record.Target() != nil {
+		f.link(&f.Record) // a CSV that named a version which has gone since would run beside the one that is there
+	}
+	return f
 }
 
 // Offer is a revision that the manifests ask for.

@@ -44,7 +44,13 @@ type Plan struct {
 }
 
 // Decide returns the next step for a record that has a revision in force.
-func Decide(f Facts) Plan { return f.decide(f.Record) }
+func Decide(f Facts) Plan {
+	plan := f.decide(f.Record)
+	if f.Superseded && (plan.Action == Unlink || plan.Action == Withdraw) {
+		return stop(Wait, health.Applying, "waiting for the next revision to be recorded")
+	}
+	return plan
+}
 
 func (f Facts) decide(record state.Record) Plan {
 	l := f.lineage(record)

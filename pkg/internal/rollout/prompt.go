@@ -56,11 +56,16 @@ func (s Scaled) String() string {
 	return fmt.Sprintf("%s has scaled Deployment %s from %d to %d", s.Writer, s.Deployment, s.Wanted, s.Replicas)
 }
 
-// NextPrompt returns what OLM needs to go on with a CSV that is in sync.
+// NextPrompt returns what OLM needs to go on with a CSV that is in sync, or to clear the way for one.
 func NextPrompt(f Facts, w Workloads) Prompt {
 	l := f.lineage(f.Record)
 	live, predecessor := l.live, l.predecessor()
-	if live == nil || live.leaving() || live.Subscription != "" {
+	switch {
+	case f.Superseded:
+		return Prompt{}
+	case live == nil:
+		return f.unblockInstalled(l)
+	case live.leaving() || live.Subscription != "":
 		return Prompt{}
 	}
 	prompt := func(kind PromptKind, settle time.Duration, format string, args ...any) Prompt {
@@ -72,8 +77,7 @@ func NextPrompt(f Facts, w Workloads) Prompt {
 	case live.Phase == v1alpha1.CSVPhaseReplacing && f.successorOf(live.Name) == nil:
 		p = prompt(Restart, 0, "its successor is gone, and OLM never takes a CSV out of Replacing")
 	case waitsFor(live, predecessor):
-		p = prompt(Unblock, time.Second, "it is %s, and OLM lets %s replace only a CSV that has succeeded", predecessor.Phase, live.Name)
-		p.CSV = predecessor.Name
+		p = unblock(predecessor, live)
 	case live.Phase == v1alpha1.CSVPhasePending && live.Reason == v1alpha1.CSVReasonRequirementsNotMet && w.RequirementsMet:
 		p = prompt(Wake, time.Second, "its requirements are now met, and OLM would take up to five minutes to notice")
 	case stuck && len(w.Reselected) > 0 && f.Policy.AllowDowntime:
@@ -88,10 +92,26 @@ func NextPrompt(f Facts, w Workloads) Prompt {
 	return p
 }
 
-// waitsFor reports whether a CSV is held only by the phase of a predecessor that psm may replace.
+// unblockInstalled is for a replacement among the earlier versions, which must end before the next begins.
+func (f Facts) unblockInstalled(l lineage) Prompt {
+	for _, installed := range l.installed {
+		if next := f.successorOf(installed.Name); next != nil && next.Ours && waitsFor(next, installed) {
+			return unblock(installed, next)
+		}
+	}
+	return Prompt{}
+}
+
+func unblock(predecessor, successor *CSV) Prompt {
+	why := fmt.Sprintf("it is %s, and OLM lets %s replace only a CSV that has succeeded", predecessor.Phase, successor.Name)
+	return Prompt{Kind: Unblock, CSV: predecessor.Name, Settle: time.Second, Why: why}
+}
+
+// waitsFor reports whether only the phase of a predecessor that psm may replace keeps a CSV from starting, or from being rid of it.
 func waitsFor(csv, predecessor *CSV) bool {
 	return predecessor != nil && csv.Replaces == predecessor.Name && predecessor.Instance == "" && predecessor.Subscription == "" &&
-		csv.Phase == v1alpha1.CSVPhasePending && csv.Reason != v1alpha1.CSVReasonOperatorConditionNotUpgradeable &&
+		(csv.Phase == v1alpha1.CSVPhasePending || csv.Phase == v1alpha1.CSVPhaseSucceeded) &&
+		csv.Reason != v1alpha1.CSVReasonOperatorConditionNotUpgradeable &&
 		predecessor.Phase != v1alpha1.CSVPhaseSucceeded && !predecessor.beingReplaced() && !predecessor.Terminating
 }
 

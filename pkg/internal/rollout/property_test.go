@@ -62,6 +62,8 @@ type simulation struct {
 	record   state.Record
 	request  *state.Request
 	paused   bool
+	// storeFails keeps the record from being written.
+	storeFails bool
 	process
 	served bool
 }
@@ -92,14 +94,16 @@ func (s *simulation) publish(quality string) {
 
 func (s *simulation) facts() rollout.Facts {
 	f := rollout.Facts{
-		Record: s.record, Request: s.request, Policy: s.policy, ActiveSince: s.activeSince,
-		Offer:  &rollout.Offer{Version: s.offer.Version, Entry: state.Revision{Digest: s.offer.digest(), CSV: s.offer.Name, Version: s.offer.Number}},
-		Health: rollout.Health{Seen: true, RolledOutSince: s.rolledOutSince},
+		Record: ptr.Deref(s.unstored, s.record), Request: s.request, Policy: s.policy, ActiveSince: s.activeSince,
+		Offer: &rollout.Offer{Version: s.offer.Version, Entry: state.Revision{Digest: s.offer.digest(), CSV: s.offer.Name, Version: s.offer.Number}},
+	}
+	if f.Record.InForce == s.record.InForce {
+		f.Health = rollout.Health{Seen: true, RolledOutSince: s.rolledOutSince}
 	}
 	for _, csv := range s.cluster.CSVs {
 		live := rollout.CSV{
 			Version: s.content(csv.Deployments[0].Template.Image).Version, Phase: csv.Status.Phase, Reason: csv.Status.Reason,
-			Terminating: csv.Terminating, Ours: s.record.CSV(csv.Name) != nil || csv.Name == s.offer.Name,
+			Terminating: csv.Terminating, Ours: f.Record.CSV(csv.Name) != nil || f.Record.LastOf(csv.Name) != nil || csv.Name == s.offer.Name,
 		}
 		live.Replaces = csv.Replaces
 		f.CSVs = append(f.CSVs, live)
@@ -119,6 +123,7 @@ func (s *simulation) rolledOut(r release) bool {
 		deployment != nil && deployment.RolledOut() && deployment.Spec.Template.CSV == r.Name && !s.lagging(csv)
 }
 
+// reconcile chooses by the latest record, and acts on the stored one.
 func (s *simulation) reconcile() {
 	switch target := s.record.Target(); {
 	case target == nil || !s.rolledOut(s.content(target.Digest)):
@@ -129,12 +134,6 @@ func (s *simulation) reconcile() {
 	switch {
 	case s.paused:
 		s.activeSince = s.now
-	case s.unstored != nil:
-		if s.unstored.InForce != s.record.InForce {
-			s.rolledOutSince = time.Time{}
-			s.Logf("in force: %s", s.unstored.Target().Digest)
-		}
-		s.record, s.unstored = *s.unstored, nil
 	case s.deleting != nil:
 		s.Logf("deleting %s", s.deleting.Name)
 		s.cluster.Delete(s.deleting.Name)
@@ -142,23 +141,37 @@ func (s *simulation) reconcile() {
 	default:
 		f := s.facts()
 		choice := rollout.Choose(f, s.now)
-		if choice.Switch != nil {
-			choice.Record = choice.Switch.Record
+		if f.Record = choice.Record; choice.Switch != nil {
+			f.Record = choice.Switch.Record
 		}
-		if !equality.Semantic.DeepEqual(choice.Record, s.record) {
-			s.unstored = &choice.Record
-		} else if s.record.Target() != nil {
+		if s.unstored = nil; !equality.Semantic.DeepEqual(f.Record, s.record) {
+			s.unstored = new(f.Record)
+			f = f.AsStored(s.record)
+		}
+		if s.record.Target() != nil {
 			s.act(f)
 		}
 	}
 	s.check()
 }
 
+func (s *simulation) store() {
+	if s.unstored == nil || s.storeFails {
+		return
+	}
+	if s.unstored.InForce != s.record.InForce {
+		s.rolledOutSince = time.Time{}
+		s.Logf("in force: %s", s.unstored.Target().Digest)
+	}
+	s.record, s.unstored = *s.unstored, nil
+}
+
 func (s *simulation) act(f rollout.Facts) {
 	switch plan := rollout.Decide(f); plan.Action {
 	case rollout.Enforce:
-		if csv, inSync := s.enforce(); inSync {
-			s.prompt(f, csv)
+		// Nobody tampers here, so there is nothing to repair.
+		if !f.Superseded && s.enforce(f.Record) {
+			s.prompt(f)
 		}
 	case rollout.Unlink:
 		s.Logf("unlinking %s", plan.CSV)
@@ -171,15 +184,16 @@ func (s *simulation) act(f rollout.Facts) {
 		}
 		s.deleting = &failed
 	case rollout.Wait:
+		s.prompt(f)
 	default:
 		s.Fatalf("nobody else is there, yet the plan is %+v\n%s", plan, &s.cluster)
 	}
 }
 
-func (s *simulation) enforce() (live *olm.CSV, inSync bool) {
-	r := s.content(s.record.Target().Digest)
-	r.Replaces = ptr.Deref(s.record.CSV(r.Name).Replaces, r.Replaces)
-	switch live = s.cluster.CSV(r.Name); {
+func (s *simulation) enforce(record state.Record) (inSync bool) {
+	r := s.content(record.Target().Digest)
+	r.Replaces = ptr.Deref(record.CSV(r.Name).Replaces, r.Replaces)
+	switch live := s.cluster.CSV(r.Name); {
 	case live == nil:
 		var csv olm.CSV
 		r.writeTo(&csv)
@@ -187,16 +201,18 @@ func (s *simulation) enforce() (live *olm.CSV, inSync bool) {
 	case live.Replaces != r.Replaces || live.Deployments[0] != r.deployment:
 		s.cluster.Update(r.Name, r.writeTo)
 	default:
-		return live, true
+		return true
 	}
 	s.Logf("wrote %s %s replacing %q", r.Name, r.digest(), r.Replaces)
-	return live, false
+	return false
 }
 
-func (s *simulation) prompt(f rollout.Facts, csv *olm.CSV) {
-	workloads := rollout.Workloads{RequirementsMet: !csv.RequirementsUnmet}
-	if s.lagging(csv) {
-		workloads.Lagging = []string{csv.Deployments[0].Name}
+func (s *simulation) prompt(f rollout.Facts) {
+	var workloads rollout.Workloads
+	if csv := s.cluster.CSV(f.Record.Target().CSV); csv != nil && rollout.Decide(f).Action == rollout.Enforce {
+		if workloads.RequirementsMet = !csv.RequirementsUnmet; s.lagging(csv) {
+			workloads.Lagging = []string{csv.Deployments[0].Name}
+		}
 	}
 	prompt := rollout.NextPrompt(f, workloads)
 	if due := s.pace.Want(prompt, s.record.Target().Digest, s.now); prompt.Kind == "" || s.now.Before(due) {
@@ -242,6 +258,7 @@ func (s *simulation) check() {
 // round gives every controller a turn.
 func (s *simulation) round() {
 	s.reconcile()
+	s.store()
 	for _, step := range s.cluster.Steps() {
 		s.take(step)
 	}
@@ -250,11 +267,14 @@ func (s *simulation) round() {
 
 // race gives turns in any order.
 func (s *simulation) race() {
-	for _, turn := range rapid.SliceOfN(rapid.IntRange(0, 11), 1, 30).Draw(s.T, "turns") {
-		if steps := s.cluster.Steps(); turn < 3 {
+	for _, turn := range rapid.SliceOfN(rapid.IntRange(0, 12), 1, 30).Draw(s.T, "turns") {
+		switch steps := s.cluster.Steps(); {
+		case turn < 3:
 			s.reconcile()
-		} else {
-			s.take(steps[(turn-3)%len(steps)])
+		case turn == 3:
+			s.store()
+		default:
+			s.take(steps[(turn-4)%len(steps)])
 		}
 	}
 }
@@ -277,6 +297,8 @@ func (s *simulation) happen(event string) {
 		s.ask(0)
 	case "pause":
 		s.paused = !s.paused
+	case "store fails":
+		s.storeFails = !s.storeFails
 	case "crash":
 		s.process = process{activeSince: s.now}
 	case "deadline":
@@ -292,7 +314,7 @@ func (s *simulation) happen(event string) {
 
 // converge leaves psm alone for the longest delay between two prompts, and a little more. OLM's resync does not help.
 func (s *simulation) converge(wanted func() release) {
-	s.paused = false
+	s.paused, s.storeFails = false, false
 	for range 400 {
 		s.round()
 		if r := wanted(); s.rolledOut(r) && len(s.cluster.CSVs) == 1 && slices.Equal(s.cluster.Serving(), []string{r.digest()}) {
@@ -307,7 +329,7 @@ func TestRolloutsConvergeAndNeverLoseTheServingPod(t *testing.T) {
 	if checks := flag.Lookup("rapid.checks"); checks.Value.String() == checks.DefValue {
 		require.NoError(t, checks.Value.Set("500"))
 	}
-	events := rapid.SampledFrom([]string{"good", "missing", "revert", "deadline", "crash", "rollback", "unmet", "retry", "pause"})
+	events := rapid.SampledFrom([]string{"good", "missing", "revert", "store fails", "deadline", "crash", "rollback", "unmet", "retry", "pause"})
 	fixture.Property(t, func(t *rapid.T) {
 		s := &simulation{
 			T: t, now: now, policy: rollout.Policy{Withdraw: true, Deadline: rollout.DefaultDeadline, Rollback: rapid.Bool().Draw(t, "--rollback")},
@@ -318,9 +340,10 @@ func TestRolloutsConvergeAndNeverLoseTheServingPod(t *testing.T) {
 			s.happen(events.Draw(t, "event"))
 		}
 		// A bad release is rolled back, if there is a good one to go back to.
-		s.paused = false
+		s.paused, s.storeFails = false, false
 		for range 4 {
 			s.reconcile()
+			s.store()
 		}
 		inForce := func() release { return s.content(s.record.Target().Digest) }
 		failing := !inForce().good() && s.record.Rollback == nil
