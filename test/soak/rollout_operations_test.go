@@ -64,7 +64,8 @@ func (s *rollouts) publishBad(o *operator, r release) {
 
 // next names its predecessor half of the time, as published operators do.
 func (s *rollouts) next(o *operator) release {
-	return release{version: fmt.Sprintf("%d.0.0", s.step+2), replaces: []string{"", o.csvName(o.offered.version)}[s.random.IntN(2)]}
+	o.newest = fmt.Sprintf("%d.0.0", s.step+2)
+	return release{version: o.newest, replaces: []string{"", o.csvName(o.offered.version)}[s.random.IntN(2)]}
 }
 
 func (s *rollouts) upgrade(o *operator)          { s.publishGood(o, s.next(o)) }
@@ -105,7 +106,8 @@ func (s *rollouts) settle(o *operator) {
 	s.Proxy.Inject(nil)
 	defer s.Proxy.Inject(s.faults)
 	s.resume(o)
-	if o.source == fromImage {
+	// A registry that is down holds up only its own operator, and going back to an older version.
+	if o.source == fromImage || o.offered.version != o.newest {
 		s.registryDown.Store(false)
 	}
 	s.awaitSettled(o)

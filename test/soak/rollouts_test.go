@@ -91,8 +91,10 @@ type operator struct {
 	// offered is what the manifest names, and good has every release so far that can run.
 	offered release
 	good    []release
-	paused  bool
-	gaps    *harness.GapWatch
+	// newest is the highest version that has been offered since the start.
+	newest string
+	paused bool
+	gaps   *harness.GapWatch
 }
 
 type release struct {
