@@ -50,6 +50,11 @@ func (o Owner) Labels() map[string]string {
 	}
 }
 
+// Marks reports whether a CSV's labels name this instance.
+func (o Owner) Marks(labels map[string]string) bool {
+	return labels[component.LabelInstanceNamespace] == o.Namespace && labels[component.LabelInstance] == o.Instance
+}
+
 // WithLabelsOf returns csv with whichever of psm's own labels live has, for a
 // comparison by someone who is not the instance that enforces it. It shares csv's spec.
 func WithLabelsOf(csv *v1alpha1.ClusterServiceVersion, live map[string]string) *v1alpha1.ClusterServiceVersion {

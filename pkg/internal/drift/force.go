@@ -36,6 +36,11 @@ func Decode(meta metav1.ObjectMeta, spec json.RawMessage) *Live {
 	return live
 }
 
+// With returns the same spec under other metadata.
+func (l *Live) With(meta metav1.ObjectMeta) *Live {
+	return &Live{CSV: &v1alpha1.ClusterServiceVersion{ObjectMeta: meta, Spec: l.CSV.Spec}, stored: l.stored, undecodable: l.undecodable}
+}
+
 // Decoded reports whether the Go type could hold the spec.
 func (l *Live) Decoded() bool { return !l.undecodable }
 

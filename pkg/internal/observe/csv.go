@@ -6,6 +6,7 @@ import (
 	"hash/maphash"
 	"maps"
 	"strings"
+	"weak"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -40,6 +41,8 @@ type Content struct {
 	Wanted []*health.Wanted
 	// spec is nil for a CSV that is none of psm's.
 	spec json.RawMessage
+	// decoded spares the repair that follows a change from decoding the spec again. Being weak, it costs no memory at rest.
+	decoded weak.Pointer[drift.Live]
 }
 
 // Key is where the CSV lives.
@@ -48,8 +51,13 @@ func (c *CSV) Key() desired.Key { return desired.Key{Namespace: c.Namespace, Nam
 // HasBody reports whether Live can be used.
 func (c *CSV) HasBody() bool { return c.spec != nil }
 
-// Live decodes the CSV for comparing.
-func (c *CSV) Live() *drift.Live { return drift.Decode(c.ObjectMeta, c.spec) }
+// Live decodes the CSV for comparing. What its spec points to is read-only.
+func (c *CSV) Live() *drift.Live {
+	if decoded := c.decoded.Value(); decoded != nil {
+		return decoded.With(c.ObjectMeta)
+	}
+	return drift.Decode(c.ObjectMeta, c.spec)
+}
 
 // Subscribed reports whether the CSV has the label that OLM gives what a Subscription has installed. The label outlives the Subscription.
 func (c *CSV) Subscribed() bool {
@@ -154,8 +162,8 @@ func contentOf(stored *kube.CSV, withBody bool) *Content {
 	}
 	c.Neighbour = resolve.Neighbour{Name: stored.Name, Version: spec.Version, Package: c.Version.Package, Owned: resolve.APIsOf(crds, services)}
 	if withBody {
-		c.spec = stored.Spec
-		c.Wanted = health.WantedBy(drift.Decode(stored.ObjectMeta, stored.Spec).CSV)
+		live := drift.Decode(stored.ObjectMeta, stored.Spec)
+		c.spec, c.decoded, c.Wanted = stored.Spec, weak.Make(live), health.WantedBy(live.CSV)
 	}
 	return c
 }

@@ -67,7 +67,7 @@ func (c *CSVs) termsOf(csv *CSV) []string {
 		return nil
 	}
 	terms := namesIn(csv.Version)
-	if owner, _ := desired.OwnerOf(csv.Labels); owner != c.owner {
+	if !c.owner.Marks(csv.Labels) {
 		terms = append(terms, csv.Version.Owns()...)
 	}
 	return inNamespace(csv.Namespace, terms)
@@ -134,8 +134,7 @@ func (r reader) Get(_ context.Context, key client.ObjectKey, object client.Objec
 	case !csv.HasBody():
 		return fmt.Errorf("CSV %s is not one that psm enforces", key)
 	}
-	*into = *csv.Live().CSV
-	into.ObjectMeta = *csv.DeepCopy()
+	csv.Live().CSV.DeepCopyInto(into)
 	return nil
 }
 

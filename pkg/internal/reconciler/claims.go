@@ -31,12 +31,11 @@ func (r *Reconciler) observeClaims(ctx context.Context, s *scope) error {
 		}
 	}
 	for _, csv := range s.csvs {
-		switch owner, labelled := desired.OwnerOf(csv.Labels); {
-		case csv.Copied || !labelled:
-		case owner == r.Owner:
-			delete(s.memory.claims, csv.Name)
-		case entryOf(&s.memory.claims, csv.Name).by != owner:
+		switch owner, other := r.otherOwner(csv); {
+		case other && entryOf(&s.memory.claims, csv.Name).by != owner:
 			*s.memory.claims[csv.Name] = claim{by: owner, since: s.now}
+		case !csv.Copied && isLabelledBy(csv, r.Owner):
+			delete(s.memory.claims, csv.Name)
 		}
 	}
 	for name, c := range s.memory.claims {
@@ -72,10 +71,14 @@ func (s *scope) claimant(csv string) string {
 	return ""
 }
 
-func isLabelledBy(csv *observe.CSV, owner desired.Owner) bool {
-	if csv == nil {
-		return false
+// otherOwner returns the instance that a CSV's labels name, unless that is this one or the CSV is a copy.
+func (r *Reconciler) otherOwner(csv *observe.CSV) (desired.Owner, bool) {
+	if csv.Copied || isLabelledBy(csv, r.Owner) {
+		return desired.Owner{}, false
 	}
-	labelled, _ := desired.OwnerOf(csv.Labels)
-	return labelled == owner
+	return desired.OwnerOf(csv.Labels)
+}
+
+func isLabelledBy(csv *observe.CSV, owner desired.Owner) bool {
+	return csv != nil && owner.Marks(csv.Labels)
 }

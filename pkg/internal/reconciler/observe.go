@@ -157,8 +157,8 @@ func (r *Reconciler) gatherFacts(ctx context.Context, s *scope) error {
 			Version: csv.Version, Phase: csv.Status.Phase, Reason: csv.Status.Reason, Terminating: csv.Status.Terminating, Copied: csv.Copied,
 			Ours: recorded || s.names(csv.Name), Instance: s.claimant(csv.Name),
 		}
-		if owner, labelled := desired.OwnerOf(csv.Labels); labelled && !csv.Copied {
-			fact.Inherited = owner != r.Owner && fact.Instance == ""
+		if _, other := r.otherOwner(csv); other {
+			fact.Inherited = fact.Instance == ""
 		}
 		if csv.Subscribed() {
 			fact.Subscription = r.Cluster.Subscriptions.Owner(csv)
