@@ -53,7 +53,8 @@ func newRollback(g *globals) *cobra.Command {
 		Long: `Go back to the last good revision, or to one that 'psm history' lists, with all
 its objects. psm holds it until the manifests change, or until 'psm retry'.
 
-The command returns once the leader has accepted the rollback. CRDs stay as they are.`,
+The command returns once the leader has accepted the rollback. CRDs stay as they are.
+A component that is paused must be resumed first.`,
 		Example: "  psm rollback widget\n  psm rollback -n operators widget --to 3",
 	}, func(cmd *cobra.Command) error {
 		target, err := rollbackTarget(q.stored.Record, to, cmd.Flags().Changed("to"))
@@ -119,8 +120,28 @@ func newRetry(g *globals) *cobra.Command {
 
 func (q *requester) running() bool { return q.stored.Instance.Covers(q.stored.Key()) }
 
+// checkWritable refuses a request that a running instance would put off, and then carry out when nobody expects it.
+func (q *requester) checkWritable() error {
+	if !q.running() {
+		return nil
+	}
+	key, instance := q.stored.Key(), q.stored.Instance
+	if instance.Observe {
+		return fmt.Errorf("psm instance %s runs with --observe, so nothing was requested for %s; start it without that flag first", instance.Owner(), key)
+	}
+	for _, status := range instance.Statuses {
+		if status.ComponentKey() == key && status.PauseID != "" {
+			return fmt.Errorf("%s is paused, so nothing was requested; first run 'psm resume -n %s %[1]s', which also reverts any edit", key, instance.Namespace)
+		}
+	}
+	return nil
+}
+
 // send stores a rollback, or a retry if to is 0, and waits for the answer of an instance that is running.
 func (q *requester) send(ctx context.Context, to int) error {
+	if err := q.checkWritable(); err != nil {
+		return err
+	}
 	request := state.Request{ID: rand.Text(), Namespace: q.stored.Namespace, Name: q.stored.Name, By: whoAmI(ctx, q.client), RollBackTo: to}
 	if target := q.stored.Target(); target != nil {
 		request.From = target.Digest
@@ -146,8 +167,8 @@ func (q *requester) send(ctx context.Context, to int) error {
 	})
 	switch {
 	case answer == nil:
-		return fmt.Errorf("the request is stored, but no leader has taken it up within %s; a pause or --observe holds it until that ends, "+
-			"and otherwise check psm's pod and log", q.timeout)
+		return fmt.Errorf("no leader has taken the request up within %s; it stays stored, and psm carries it out as soon as it may write; "+
+			"check for a new pause, and psm's pod and log", q.timeout)
 	case answer.Request != request.ID:
 		return fmt.Errorf("someone else's request came at the same time; see 'psm history %s' for what is in force", request.Name)
 	case answer.Refusal != "":

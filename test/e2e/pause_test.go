@@ -96,3 +96,32 @@ func TestDiff(t *testing.T) {
 	w.Edit(packageServer, "someone", harness.Patch("%s", list.Items[0].Patch))
 	assert.Equal(t, harness.Result{}, w.Run("diff"), "its patch undoes the drift")
 }
+
+func TestARollbackIsRefusedWhilePSMMayNotWrite(t *testing.T) {
+	w := newWorld(t)
+	psm := enforceBoth(w)
+	w.WriteManifest(fixture.WithImage("next"))
+	w.AwaitImage(widget, "next")
+	rollback := []string{"rollback", widget, "--to", "1", "--timeout", harness.Patience.String()}
+
+	w.MustRun("pause", widget)
+	assertFails(t, w.Run(rollback...), 1, "nothing was requested", "psm resume -n "+w.Namespace+" "+w.Namespace+"/widget")
+	assert.Empty(t, storedState(w, "requests"))
+	w.MustRun("resume", w.Namespace+"/widget")
+	w.MustRun(rollback...)
+	w.AwaitImage(widget, fixture.Image)
+
+	requests := storedData(w, "requests")
+	require.NotEmpty(t, requests)
+	w.MustRun("pause", widget)
+	assertFails(t, w.Run("retry", widget), 1, "nothing was requested", "psm resume")
+	w.MustRun("resume", widget)
+
+	psm.Stop()
+	w.Enforce("--observe")
+	harness.Eventually(t, func(c *assert.CollectT) {
+		assert.Contains(c, storedData(w, "controller")["psm-default.controller"]["controller"], `"observe":true`)
+	})
+	assertFails(t, w.Run("retry", widget), 1, "nothing was requested", "--observe")
+	assert.Equal(t, requests, storedData(w, "requests"))
+}
