@@ -62,7 +62,7 @@ type Image struct {
 var ErrContent = errors.New("the image cannot be used")
 
 // Pull fetches the image, or returns known if the reference still means that one.
-// The login is that of pullSecret if there is one, and otherwise Docker's or Podman's.
+// The login is that of pullSecret if that has any, and otherwise Docker's or Podman's.
 func (r Reference) Pull(ctx context.Context, pullSecret *corev1.Secret, known *Image) (*Image, error) {
 	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()

@@ -234,6 +234,25 @@ func TestAPrivateRegistry(t *testing.T) {
 	}
 }
 
+func TestAPullSecretWithOnlyACANeedsNoLogin(t *testing.T) {
+	t.Setenv("HOME", t.TempDir())
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	server := httptest.NewTLSServer(newRegistry())
+	defer server.Close()
+	reference := mustParse(t, server.Listener.Addr().String()+"/bundles/w:1")
+	require.NoError(t, remote.Write(reference.name, imageWith(t, layer(withFile("manifests/a", "a"))), remote.WithTransport(server.Client().Transport)))
+
+	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	for name, data := range map[string]map[string][]byte{
+		"no Docker config":       {"ca.crt": ca},
+		"an empty Docker config": {"ca.crt": ca, ".dockerconfigjson": []byte(`{"auths": {}}`)},
+		"an empty older one":     {"ca.crt": ca, ".dockercfg": []byte(`{}`)},
+	} {
+		_, err := reference.Pull(t.Context(), &corev1.Secret{Data: data}, nil)
+		assert.NoError(t, err, name)
+	}
+}
+
 func TestScopesOfLogins(t *testing.T) {
 	for key, repository := range map[string]string{"https://index.docker.io/v1/": "team/w", "docker.io": "team/w", "*.example.com": "a.example.com/team/w"} {
 		parsed, err := name.NewRepository(repository)

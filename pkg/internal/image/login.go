@@ -28,11 +28,13 @@ func loginFor(repository name.Repository, pullSecret *corev1.Secret) (remote.Opt
 		err = json.Unmarshal(current, &config)
 	case legacy != nil:
 		err = json.Unmarshal(legacy, &config.Auths)
-	case pullSecret.Data[caKey] != nil:
-		return remote.WithAuthFromKeychain(authn.DefaultKeychain), nil
 	}
 	if err != nil { // its text can quote the login
 		return nil, fmt.Errorf("the Secret %s holds no valid Docker config; create it with kubectl create secret docker-registry", pullSecret.Name)
+	}
+	// A Secret of the type docker-registry must have a Docker config, so one that is only there for its CA has an empty one.
+	if len(config.Auths) == 0 && len(pullSecret.Data[caKey]) > 0 {
+		return remote.WithAuthFromKeychain(authn.DefaultKeychain), nil
 	}
 	best, bestScope := "", ""
 	for _, key := range slices.Sorted(maps.Keys(config.Auths)) {
