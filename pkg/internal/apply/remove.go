@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -78,7 +77,7 @@ func (r Remover) Plan(ctx context.Context, item state.Item) (Removal, error) {
 // OtherCSVs counts the CSVs in a component's namespace that are neither its own nor copies.
 func OtherCSVs(ctx context.Context, c *kube.Client, record state.Record) (int, error) {
 	list := kube.MetadataList(kube.CSVKind)
-	originals := client.MatchingLabelsSelector{Selector: watch.Selector("!" + v1alpha1.CopiedLabelKey)}
+	originals := client.MatchingLabelsSelector{Selector: watch.Selector(kube.OriginalCSVs)}
 	if err := c.List(ctx, list, client.InNamespace(record.Namespace), originals); err != nil {
 		return 0, fmt.Errorf("list the CSVs in %s: %w", record.Namespace, err)
 	}

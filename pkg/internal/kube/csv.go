@@ -9,6 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
+// OriginalCSVs is the label selector that leaves out the copies that OLM makes of a CSV in other namespaces.
+const OriginalCSVs = "!" + v1alpha1.CopiedLabelKey
+
 // CSV is a stored ClusterServiceVersion with its spec still as JSON. The API module's type
 // rejects values that the CRD admits, such as `version: latest`, and one would fail a whole list.
 type CSV struct {

@@ -38,7 +38,7 @@ func NewCSVs(cache *watch.Cache, owner desired.Owner, enforced func(desired.Key)
 	c := &CSVs{owner: owner}
 	c.Mirror = watch.New(cache, watch.Kind[*kube.CSV, CSV]{
 		// A selector on psm's own label would go blind when someone removes that label.
-		Name: kube.CSVKind.Kind, List: &kube.CSVList{}, Labels: watch.Selector("!" + v1alpha1.CopiedLabelKey),
+		Name: kube.CSVKind.Kind, List: &kube.CSVList{}, Labels: watch.Selector(kube.OriginalCSVs),
 		Keep: func(stored *kube.CSV, previous *CSV) *CSV {
 			return CSVOf(stored, previous, enforced(client.ObjectKeyFromObject(stored)))
 		},

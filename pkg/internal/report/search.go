@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -119,7 +118,7 @@ func (s Search) readNamed(ctx context.Context, c *kube.Client) (*Report, error) 
 // enforcersOf lists the namespaces of the instances whose labels a namespace's CSVs carry. It is only a hint, so an error makes it empty.
 func enforcersOf(ctx context.Context, c *kube.Client, namespace string) []string {
 	list := kube.MetadataList(kube.CSVKind)
-	selector := watch.Selector(component.LabelInstanceNamespace + ",!" + v1alpha1.CopiedLabelKey)
+	selector := watch.Selector(component.LabelInstanceNamespace + "," + kube.OriginalCSVs)
 	_ = c.List(ctx, list, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: selector})
 	var namespaces []string
 	for _, csv := range list.Items {
