@@ -125,14 +125,17 @@ func (s *Store) syncRequests(listener Listener) {
 
 // Forget removes all that is stored of a component at once, for a command that runs no controller.
 func (s *Store) Forget(ctx context.Context, key desired.Key) error {
-	if err := s.Revisions.Delete(ctx, key, s.Records.Get(key).Latest.History); err != nil {
-		return err
+	// A conflict is no error to Reconcile: it takes in the other's write, and leaves the record pending or as the other wrote it.
+	for entry := s.Records.Get(key); entry.Exists || entry.Pending; entry = s.Records.Get(key) {
+		if err := s.Revisions.Delete(ctx, key, entry.Latest.History); err != nil {
+			return err
+		}
+		s.Records.Delete(key)
+		if _, err := s.Records.Reconcile(ctx, state.ShardOf(key)); err != nil {
+			return err
+		}
 	}
-	s.Records.Delete(key)
 	s.Statuses.Set(key, nil)
-	if _, err := s.Records.Reconcile(ctx, state.ShardOf(key)); err != nil {
-		return err
-	}
 	_, err := s.Statuses.publish(ctx)
 	return err
 }

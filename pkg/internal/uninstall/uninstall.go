@@ -117,7 +117,7 @@ func (u *Uninstaller) ownCSVs(ctx context.Context) ([]desired.Ref, error) {
 // checkNoSuccessor looks for a version that has come while no psm was running to record it.
 func (u *Uninstaller) checkNoSuccessor(ctx context.Context) error {
 	var list kube.CSVList
-	originals := client.MatchingLabelsSelector{Selector: watch.Selector("!" + v1alpha1.CopiedLabelKey)}
+	originals := client.MatchingLabelsSelector{Selector: watch.Selector(kube.OriginalCSVs)}
 	if err := u.Client.List(ctx, &list, client.InNamespace(u.Record.Namespace), originals); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("list the CSVs in %s: %w", u.Record.Namespace, err)
 	}
@@ -232,10 +232,7 @@ func (u *Uninstaller) forget(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			if err := s.Forget(ctx, u.Record.Key()); err != nil || !s.Records.Get(u.Record.Key()).Pending {
-				return err
-			}
-			return apply.ErrStale
+			return s.Forget(ctx, u.Record.Key())
 		})
 		if err != nil {
 			return fmt.Errorf("remove it from the state of psm instance %s: %w", owner, err)

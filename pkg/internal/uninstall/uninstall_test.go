@@ -2,6 +2,7 @@ package uninstall_test
 
 import (
 	"context"
+	"net/http"
 	"sync"
 	"testing"
 
@@ -102,6 +103,59 @@ func TestRun(t *testing.T) {
 			}
 			assert.Equal(t, tc.left, left)
 			assert.Equal(t, tc.allLeft, len(records(w, owner)) == 1)
+		})
+	}
+}
+
+// installed returns the Uninstaller of a bundle that has just been installed.
+func installed(w *kubetest.World) *uninstall.Uninstaller {
+	owner := desired.Owner{Namespace: w.Namespace, Instance: desired.ApplyInstance}
+	install(w, owner, w.Bundle())
+	u := &uninstall.Uninstaller{Client: w.Client, Report: func(desired.Ref, string) {}}
+	u.Include(owner, records(w, owner)[0])
+	return u
+}
+
+func TestACRDIsRetainedUntilTheNextInstall(t *testing.T) {
+	t.Parallel()
+	w := kubetest.New(t)
+	retained := func(name string) []string {
+		names, err := uninstall.RetainedCRDs(t.Context(), w.Client, name)
+		require.NoError(t, err)
+		return names
+	}
+	u := installed(w)
+	require.NoError(t, u.Run(t.Context()))
+	assert.Equal(t, []string{fixture.NewBundle(w.Namespace).CRD.GetName()}, retained(u.Record.Name))
+	assert.Empty(t, retained("another"))
+	installed(w)
+	assert.Empty(t, retained(u.Record.Name))
+}
+
+func TestTheRecordGoesDespiteAConflict(t *testing.T) {
+	for name, change := range map[string]func(*state.Record){
+		"in its ConfigMap": func(*state.Record) {},
+		"in the record":    func(record *state.Record) { record.Refusal = "changed" },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := kubetest.New(t)
+			u := installed(w)
+			record := records(w, u.Owners[0])[0]
+			change(&record)
+			shard, err := state.RecordShard(u.Owners[0], state.ShardOf(record.Key()), []state.Record{record})
+			require.NoError(t, err)
+			shard.Annotations = map[string]string{"example.com/backup": "done"}
+			interfere := sync.OnceFunc(func() { assert.NoError(t, w.Cluster.Update(t.Context(), shard)) })
+			w.Proxy.Inject(func(_ context.Context, r harness.Request) int {
+				if r.Writes() && r.Of(shard.Name) {
+					interfere()
+				}
+				return 0
+			})
+			require.NoError(t, u.Run(t.Context()))
+			assert.NotEmpty(t, w.Proxy.Requests(func(r harness.Request) bool { return r.Of(shard.Name) && r.Status == http.StatusConflict }))
+			assert.Empty(t, records(w, u.Owners[0]))
 		})
 	}
 }

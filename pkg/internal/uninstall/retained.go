@@ -1,0 +1,30 @@
+package uninstall
+
+import (
+	"context"
+	"fmt"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/psm-project/psm/pkg/internal/apply"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/drift"
+	"github.com/psm-project/psm/pkg/internal/kube"
+)
+
+// RetainedCRDs names the CRDs that have outlived a component, which name gives as its own or as one of its CSVs'.
+// It leaves out those that a later install has again, since they keep the label.
+func RetainedCRDs(ctx context.Context, c *kube.Client, name string) ([]string, error) {
+	list := kube.MetadataList(kube.CRDKind)
+	if err := c.List(ctx, list, client.HasLabels{apply.LabelRetained}); err != nil {
+		return nil, fmt.Errorf("list the CRDs with the label %s: %w", apply.LabelRetained, err)
+	}
+	var names []string
+	for _, crd := range list.Items {
+		component := crd.Labels[apply.LabelRetained]
+		if (component == name || component == desired.Stem(name)) && len(drift.Components(crd.ManagedFields)) == 0 && crd.DeletionTimestamp == nil {
+			names = append(names, crd.Name)
+		}
+	}
+	return names, nil
+}
