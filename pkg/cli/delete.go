@@ -2,7 +2,10 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"path"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -28,7 +31,8 @@ func newDelete(g *globals) *cobra.Command {
 		Long: `Remove a component that no running psm enforces: its CSV, and once that is gone,
 the objects that psm created or adopted for it and that nothing else needs.
 
-CRDs and their custom resources stay without --crds. The namespace always stays.`,
+CRDs and their custom resources stay without --crds, and from then on only kubectl
+deletes them. The namespace always stays.`,
 		Example:           "  psm delete -n operators widget --dry-run\n  psm delete -n operators widget --crds",
 		Args:              oneName,
 		ValidArgsFunction: g.completeName,
@@ -52,6 +56,10 @@ func (o *deleteOptions) run(cmd *cobra.Command, names []string) error {
 	}
 	records, err := r.Records(names[0])
 	if err != nil {
+		// The lookup is only a courtesy here, so its own failure adds nothing.
+		if advice, _ := retainedAdvice(ctx, c, path.Base(names[0])); advice != "" {
+			return errors.Join(err, errors.New(advice))
+		}
 		return err
 	}
 	if err := o.refuseEnforced(ctx, c, records); err != nil {
@@ -66,7 +74,22 @@ func (o *deleteOptions) run(cmd *cobra.Command, names []string) error {
 		return err
 	}
 	say(cmd.OutOrStdout(), "%s is removed", u.Record.Key())
+	if advice, err := retainedAdvice(ctx, c, u.Record.Name); err != nil {
+		warn(cmd, "cannot tell which CRDs stay: %v", err)
+	} else if advice != "" {
+		say(cmd.OutOrStdout(), "%s", advice)
+	}
 	return nil
+}
+
+// retainedAdvice says how to delete the CRDs that a component has left, of which psm has no record any more. It is empty if there are none.
+func retainedAdvice(ctx context.Context, c *kube.Client, name string) (string, error) {
+	crds, err := uninstall.RetainedCRDs(ctx, c, name)
+	if len(crds) == 0 {
+		return "", err
+	}
+	return fmt.Sprintf("CRDs of %s stay, and psm no longer tracks them; to delete them with all their custom resources, run on this cluster: kubectl delete crd %s",
+		name, strings.Join(crds, " ")), nil
 }
 
 // refuseEnforced also asks the controllers elsewhere, and those that have no record of the component yet.

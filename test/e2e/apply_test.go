@@ -66,11 +66,14 @@ func TestApplyUpgradesAndLeavesAnotherOperatorAlone(t *testing.T) {
 	assert.Regexp(t, `(?s)\n2 +2.0.0 .*InForce.*\n1 +1.0.0 `, o.MustRun("history", o.app))
 	assert.Equal(t, harness.Result{}, o.Run("diff"), "both are as they were applied")
 
-	o.MustRun("delete", o.app)
+	removal := "kubectl delete crd " + o.bundle("2.0.0").CRD.GetName() + "\n"
+	assert.Contains(t, o.MustRun("delete", o.app), removal)
 	assert.False(t, o.Exists(o.settings()))
 	assert.True(t, o.Exists(second.settings()))
 	assert.Equal(t, second.app+".v1.0.0\n", o.MustRun("status", "-o", "name"))
-	assertFails(t, o.Run("delete", o.app), 1, "no component is named")
+	for _, name := range []string{o.app, o.Namespace + "/" + o.app + ".v2.0.0"} {
+		assertFails(t, o.Run("delete", name, "--crds"), 1, "no component is named", removal)
+	}
 }
 
 func TestApplySaysWhyItFails(t *testing.T) {
@@ -101,7 +104,7 @@ func TestDeleteRemovesCRDsWhileTheOperatorStillRuns(t *testing.T) {
 	assert.True(t, o.Exists(csv) && o.Exists(o.settings()), "the operator is kept until its finalizers have run")
 
 	require.NoError(t, o.Cluster.Patch(t.Context(), thing, harness.Patch(`[{"op":"remove","path":"/metadata/finalizers"}]`)))
-	o.MustRun("delete", o.app, "--crds")
+	assert.NotContains(t, o.MustRun("delete", o.app, "--crds"), "kubectl")
 	assert.False(t, o.Exists(crd) || o.Exists(csv) || o.Exists(o.settings()))
 }
 

@@ -160,7 +160,7 @@ func TestGolden(t *testing.T) {
 	upgrade := reconciler.Preview{Replaces: "widget.v1.0.0", Rolls: []string{"widget"}, Refusal: "the CRD drops the stored version v1"}
 	upgrade.Removals = []reconciler.Removal{
 		{Ref: desired.Ref{Kind: "Service", Namespace: "olm", Name: "old"}},
-		{Ref: desired.Ref{Kind: "CustomResourceDefinition", Name: "things.example.com"}, Kept: "only psm delete --crds deletes a CRD"},
+		{Ref: desired.Ref{Kind: "CustomResourceDefinition", Name: "things.example.com"}, Kept: "deleting a CRD deletes its custom resources"},
 	}
 	for name, output := range map[string]string{
 		"status":                Status(fleet("olm"), StatusOptions{Width: 80}),

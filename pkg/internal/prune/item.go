@@ -57,7 +57,7 @@ func (i Item) Decide(crds CRDPolicy) (Fate, string) {
 	case isGroup && i.OtherCSVs > 0:
 		return Release, fmt.Sprintf("%d other CSVs need it", i.OtherCSVs)
 	case i.Phase == desired.PhaseCRDs && crds == KeepCRDs:
-		return Retain, "only psm delete --crds deletes a CRD"
+		return Retain, "deleting a CRD deletes its custom resources"
 	}
 	return Delete, ""
 }
