@@ -141,7 +141,8 @@ func (s *stepSink) Info(_ int, message string, keysAndValues ...any) {
 	}
 	// A line with a reason is about a condition, which shows among what is pending.
 	if values["reason"] == "" {
-		s.show(text.Join(": ", message, cmp.Or(values["object"], values["name"], values["csv"], values["component"]), values["cause"]))
+		subject := cmp.Or(values["object"], values["name"], values["csv"], values["component"])
+		s.show(text.Join(": ", cmp.Or(values["did"], message), subject, cmp.Or(values["cause"], values["why"])))
 	}
 }
 

@@ -184,7 +184,10 @@ func (d *differ) compareInstance(ctx context.Context, instance store.Instance, k
 			(err != nil || os.Getenv(imageVariable) != "") {
 			preview, err = d.previewEmbedded(ctx, &s, instance.Controller, key)
 		}
-		if err := d.add(preview, err); err != nil && !d.goOnAfter(key, fmt.Errorf("%w; give its manifests to compare with those", err)) {
+		if err != nil && !errors.Is(err, reconciler.ErrCallerCannotRead) {
+			err = fmt.Errorf("%w; give its manifests to compare with those", err)
+		}
+		if err := d.add(preview, err); err != nil && !d.goOnAfter(key, err) {
 			break
 		}
 	}

@@ -63,6 +63,26 @@ func TestAReaderSeesDriftInABundlesObjects(t *testing.T) {
 	assertFails(t, o.RunAs(reader, "diff"), 1, "changed by kubectl-edit", "-  version: edited", "a dry run is not allowed")
 }
 
+func TestDiffSaysWhatItsCallerCannotRead(t *testing.T) {
+	o := newOperator(t)
+	folder := o.folder("1.0.0")
+	o.MustRun("apply", "--bundle", folder)
+	viewer := o.As("viewer").Kubeconfig
+	grant := func(resources ...string) {
+		o.Grant("viewer", rbacv1.PolicyRule{APIGroups: []string{"*"}, Resources: resources, Verbs: []string{"get", "list"}})
+	}
+	assertUnreadable := func(what string) {
+		result := o.RunAs(viewer, "diff", "--bundle", folder)
+		assertFails(t, result, 2, "with your credentials, this command cannot read "+what, "forbidden")
+		assert.NotContains(t, result.Stderr, "psm writes nothing")
+	}
+	grant("configmaps", "leases")
+	assertUnreadable("CSVs")
+	assert.NotContains(t, o.RunAs(viewer, "diff").Stderr, "give its manifests", "they would not help")
+	grant("clusterserviceversions")
+	assertUnreadable("OperatorGroups")
+}
+
 func TestAComponentsNamespaceFindsItsController(t *testing.T) {
 	w := newWorld(t)
 	team := harness.NewWorld(t, shared)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -101,7 +102,20 @@ func (p *Previewer) Preview(ctx context.Context, key desired.Key) (preview *Prev
 		preview, err = p.preview(ctx, key)
 		return err
 	})
-	return preview, err
+	return preview, asCaller(err)
+}
+
+// ErrCallerCannotRead marks what a Previewer could not read. The controller has credentials of its own, and may well see it.
+var ErrCallerCannotRead = errors.New("with your credentials, this command cannot read")
+
+// asCaller restates the verdict of a controller that cannot read, and passes any other error on.
+func asCaller(err error) error {
+	if stop, ok := errors.AsType[*outOfSyncError](err); ok {
+		if what, found := strings.CutPrefix(stop.Message, "psm writes nothing until it can read "); found {
+			return fmt.Errorf("%w %s", ErrCallerCannotRead, what)
+		}
+	}
+	return err
 }
 
 // observe returns a scope that is held, which has every comparison made by a dry run, and no write decided on.
@@ -190,7 +204,7 @@ func (p *Previewer) choose(ctx context.Context, s *scope, preview *Preview) {
 		}
 	}
 	if err != nil {
-		preview.Unverified = append(preview.Unverified, fmt.Errorf("cannot tell whether psm would refuse %s: %w", s.offer.Key(), err))
+		preview.Unverified = append(preview.Unverified, fmt.Errorf("cannot tell whether psm would refuse %s: %w", s.offer.Key(), asCaller(err)))
 	}
 	installed := s.target()
 	s.facts.Record, s.plan = choice.Switch.Record, choice.Switch.Plan
@@ -210,7 +224,7 @@ func (p *Previewer) Retirements(ctx context.Context) (previews []*Preview, _ err
 		}
 		s, err := p.observe(ctx, record.Key())
 		if err != nil {
-			failures = append(failures, fmt.Errorf("%s: %w", record.Key(), err))
+			failures = append(failures, fmt.Errorf("%s: %w", record.Key(), asCaller(err)))
 		} else if !s.wanted() && s.source() != desired.EmbeddedSource {
 			previews = append(previews, p.retirement(ctx, s))
 		}

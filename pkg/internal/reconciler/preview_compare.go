@@ -167,7 +167,7 @@ func (p *Previewer) compareObjects(ctx context.Context, s *scope, preview *Previ
 	if stop, ok := errors.AsType[*outOfSyncError](err); ok && stop.Reason == health.RolloutHeld {
 		preview.Refusal = cmp.Or(preview.Refusal, stop.Message)
 	} else if err != nil {
-		preview.Uncompared = append(preview.Uncompared, err)
+		preview.Uncompared = append(preview.Uncompared, asCaller(err))
 	}
 	for _, summary := range s.drift {
 		preview.Differences = append(preview.Differences, Difference{Ref: s.revision.OperatorGroup().Ref, Summary: summary})
