@@ -88,7 +88,7 @@ func retainedAdvice(ctx context.Context, c *kube.Client, name string) (string, e
 	if len(crds) == 0 {
 		return "", err
 	}
-	return fmt.Sprintf("CRDs of %s stay, and psm no longer tracks them; to delete them with all their custom resources, run on this cluster: kubectl delete crd %s",
+	return fmt.Sprintf("CRDs of %s stay, and psm no longer tracks them; to delete them and their custom resources, run on this cluster: kubectl delete crd %s",
 		name, strings.Join(crds, " ")), nil
 }
 
