@@ -16,8 +16,9 @@ MIN_COVERAGE ?= 85
 
 # grpcnotrace drops gRPC's debug pages. Their templates call methods by name,
 # which stops the linker from dropping any exported method at all.
-BUILD = CGO_ENABLED=0 go build -trimpath -tags grpcnotrace \
-	-ldflags '-s -w -X github.com/psm-project/psm/pkg/cli.version=$(VERSION)'
+# Inlining in the generated code of k8s.io/api, and the default padding of functions, add 2 MB that is mostly resident.
+BUILD = CGO_ENABLED=0 go build -trimpath -tags grpcnotrace -gcflags 'k8s.io/api/...=-l' \
+	-ldflags '-s -w -funcalign 16 -X github.com/psm-project/psm/pkg/cli.version=$(VERSION)'
 RELEASE = go -C cmd/release run . -root '$(CURDIR)' -out '$(abspath $(DIST))' -version '$(VERSION)'
 WITH_BUILT = PSM_BINARY='$(CURDIR)/bin/psm'
 
