@@ -26,19 +26,24 @@ type Live struct {
 	undecodable bool
 }
 
+// NewLive takes a spec that is decoded already, beside its JSON.
+func NewLive(meta metav1.ObjectMeta, stored json.RawMessage, spec v1alpha1.ClusterServiceVersionSpec) *Live {
+	return &Live{CSV: &v1alpha1.ClusterServiceVersion{ObjectMeta: meta, Spec: spec}, stored: stored}
+}
+
 // Decode makes a Live from what the API server sent.
-func Decode(meta metav1.ObjectMeta, spec json.RawMessage) *Live {
-	live := &Live{CSV: &v1alpha1.ClusterServiceVersion{ObjectMeta: meta}, stored: spec}
-	var err error
-	if live.CSV.Spec, err = decode.Spec(spec); err != nil {
-		live.CSV.Spec, live.undecodable = v1alpha1.ClusterServiceVersionSpec{}, true
-	}
+func Decode(meta metav1.ObjectMeta, stored json.RawMessage) *Live {
+	spec, err := decode.Spec(stored)
+	live := NewLive(meta, stored, spec)
+	live.undecodable = err != nil
 	return live
 }
 
 // With returns the same spec under other metadata.
 func (l *Live) With(meta metav1.ObjectMeta) *Live {
-	return &Live{CSV: &v1alpha1.ClusterServiceVersion{ObjectMeta: meta, Spec: l.CSV.Spec}, stored: l.stored, undecodable: l.undecodable}
+	live := NewLive(meta, l.stored, l.CSV.Spec)
+	live.undecodable = l.undecodable
+	return live
 }
 
 // Decoded reports whether the Go type could hold the spec.

@@ -19,6 +19,8 @@ type CSV struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              json.RawMessage `json:"spec"`
 	Status            CSVStatus       `json:"status"`
+	// Decoded is the read-only spec that Spec was encoded from, if psm has that at hand.
+	Decoded *v1alpha1.ClusterServiceVersionSpec `json:"-"`
 }
 
 // CSVStatus is the part of OLM's status that psm reads.

@@ -162,10 +162,17 @@ func contentOf(stored *kube.CSV, withBody bool) *Content {
 	}
 	c.Neighbour = resolve.Neighbour{Name: stored.Name, Version: spec.Version, Package: c.Version.Package, Owned: resolve.APIsOf(crds, services)}
 	if withBody {
-		live := drift.Decode(stored.ObjectMeta, stored.Spec)
+		live := liveOf(stored)
 		c.spec, c.decoded, c.Wanted = stored.Spec, weak.Make(live), health.WantedBy(live.CSV)
 	}
 	return c
+}
+
+func liveOf(stored *kube.CSV) *drift.Live {
+	if stored.Decoded != nil {
+		return drift.NewLive(stored.ObjectMeta, stored.Spec, *stored.Decoded)
+	}
+	return drift.Decode(stored.ObjectMeta, stored.Spec)
 }
 
 // packageOf reads OLM's record of the bundle that it installed the CSV from.

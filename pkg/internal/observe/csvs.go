@@ -109,7 +109,7 @@ func (c *CSVs) Written(csv *v1alpha1.ClusterServiceVersion) error {
 	if err != nil {
 		return fmt.Errorf("encode CSV %s: %w", csv.Name, err)
 	}
-	c.Observe(&kube.CSV{ObjectMeta: csv.ObjectMeta, Spec: spec, Status: kube.CSVStatus{
+	c.Observe(&kube.CSV{ObjectMeta: csv.ObjectMeta, Spec: spec, Decoded: &csv.Spec, Status: kube.CSVStatus{
 		Phase: csv.Status.Phase, Reason: csv.Status.Reason, Message: csv.Status.Message, RequirementStatus: csv.Status.RequirementStatus,
 	}})
 	return nil

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -110,10 +109,8 @@ var ErrCallerCannotRead = errors.New("with your credentials, this command cannot
 
 // asCaller restates the verdict of a controller that cannot read, and passes any other error on.
 func asCaller(err error) error {
-	if stop, ok := errors.AsType[*outOfSyncError](err); ok {
-		if what, found := strings.CutPrefix(stop.Message, "psm writes nothing until it can read "); found {
-			return fmt.Errorf("%w %s", ErrCallerCannotRead, what)
-		}
+	if stop, ok := errors.AsType[*unreadableError](err); ok {
+		return fmt.Errorf("%w %s", ErrCallerCannotRead, stop.what)
 	}
 	return err
 }

@@ -30,8 +30,17 @@ func outOfSync(reason health.Reason, format string, args ...any) error {
 	return &outOfSyncError{Verdict: health.No(reason, fmt.Sprintf(format, args...))}
 }
 
+// unreadableError is an outOfSyncError for something that cannot be read. what has that with the cause.
+type unreadableError struct{ what string }
+
+func (e *unreadableError) Error() string { return "psm writes nothing until it can read " + e.what }
+
+func (e *unreadableError) Unwrap() error {
+	return &outOfSyncError{Verdict: health.Unknown(health.ClusterUnreadable, e.Error())}
+}
+
 func unreadable(what string, err error) error {
-	return &outOfSyncError{Verdict: health.Unknown(health.ClusterUnreadable, fmt.Sprintf("psm writes nothing until it can read %s: %v", what, err))}
+	return &unreadableError{fmt.Sprintf("%s: %v", what, err)}
 }
 
 // usable returns nil if a mirror's values may be acted on. The mirror retries by itself.

@@ -31,7 +31,7 @@ func (r *Reconciler) retireComponent(ctx context.Context, s *scope) error {
 	}
 	if err := r.observe(ctx, s); err != nil {
 		if stop, ok := errors.AsType[*outOfSyncError](err); ok {
-			stop.Verdict = health.No(health.NotInManifests, notInManifests+stop.Message)
+			return &outOfSyncError{health.No(health.NotInManifests, notInManifests+stop.Message), stop.cause}
 		}
 		return err
 	}

@@ -84,7 +84,8 @@ func (r *Revisions) Reconcile(ctx context.Context, key desired.Key) (reconcile.R
 		return reconcile.Result{}, nil
 	}
 	if r.writes.Defers(next.since, savePatience) {
-		return reconcile.Result{RequeueAfter: time.Second}, nil
+		// A backlog that has lasted is long, and each of its components has a revision waiting.
+		return reconcile.Result{RequeueAfter: max(time.Second, time.Since(next.since))}, nil
 	}
 	return reconcile.Result{}, r.save(ctx, key, next.entry, next.revision)
 }

@@ -67,6 +67,12 @@ func New(cache *watch.Cache, c *kube.Client, owner desired.Owner, writes *kube.A
 			cm.ManagedFields = nil
 			return cm
 		},
+		Index: func(cm *corev1.ConfigMap) []string {
+			if state.IsNewer(cm) {
+				return []string{newerFormat}
+			}
+			return nil
+		},
 	}, watch.OnAnyChange[corev1.ConfigMap](changed))
 	return s
 }
@@ -151,12 +157,13 @@ func (c *configMaps) get(name string) *corev1.ConfigMap {
 	return c.mirror.Get(desired.Key{Namespace: c.owner.Namespace, Name: name})
 }
 
+// newerFormat is the index term of the ConfigMaps that a later psm has written.
+const newerFormat = "newer"
+
 func (c *configMaps) readOnly() error {
-	for _, cm := range c.mirror.In(c.owner.Namespace) {
-		if state.IsNewer(cm) {
-			return fmt.Errorf("a later psm has written ConfigMap %s, so this one stores nothing; run that psm, or delete the ConfigMaps with the label %s=%s",
-				cm.Name, component.LabelInstance, c.owner.Instance)
-		}
+	if newer := c.mirror.Lookup(newerFormat); len(newer) > 0 {
+		return fmt.Errorf("a later psm has written ConfigMap %s, so this one stores nothing; run that psm, or delete the ConfigMaps with the label %s=%s",
+			newer[0].Name, component.LabelInstance, c.owner.Instance)
 	}
 	return nil
 }
