@@ -8,6 +8,7 @@ import (
 
 	"github.com/blang/semver/v4"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // SkipRangeAnnotation has the range of versions that a CSV may follow directly.
@@ -35,26 +36,24 @@ type OwnedCRD struct{ Name, Version string }
 
 // Version describes the revision's CSV.
 func (r *Revision) Version() Version {
-	spec := &r.CSV.Spec
-	v := Version{
-		Name: r.CSV.Name, Package: r.Package, Number: spec.Version.String(),
-		Replaces: spec.Replaces, Skips: spec.Skips, SkipRange: r.CSV.Annotations[SkipRangeAnnotation],
-	}
-	v.Own(spec.CustomResourceDefinitions.Owned, spec.APIServiceDefinitions.Owned)
-	for _, d := range r.Deployments() {
-		v.Deployments = append(v.Deployments, d.Name)
-	}
+	v := VersionOf(&r.CSV.ObjectMeta, &r.CSV.Spec)
+	v.Package = r.Package
 	return v
 }
 
-// Own sets the owned APIs.
-func (v *Version) Own(crds []v1alpha1.CRDDescription, services []v1alpha1.APIServiceDescription) {
-	for _, crd := range crds {
+// VersionOf describes a CSV whose package is not known.
+func VersionOf(meta *metav1.ObjectMeta, spec *v1alpha1.ClusterServiceVersionSpec) Version {
+	v := Version{Name: meta.Name, Number: spec.Version.String(), Replaces: spec.Replaces, Skips: spec.Skips, SkipRange: meta.Annotations[SkipRangeAnnotation]}
+	for _, crd := range spec.CustomResourceDefinitions.Owned {
 		v.CRDs = append(v.CRDs, OwnedCRD{crd.Name, crd.Version})
 	}
-	for _, service := range services {
+	for _, service := range spec.APIServiceDefinitions.Owned {
 		v.APIServices = append(v.APIServices, service.GetName())
 	}
+	for _, d := range spec.InstallStrategy.StrategySpec.DeploymentSpecs {
+		v.Deployments = append(v.Deployments, d.Name)
+	}
+	return v
 }
 
 var versionSuffix = regexp.MustCompile(`(\.v?\d+|-v?\d+\.\d+|-v\d+$).*$`)

@@ -55,8 +55,7 @@ func beforeList(path string) string { return listStep.ReplaceAllString(path, "")
 // values of environment variables are hidden.
 func (r *Report) Summary() (string, error) {
 	var sides [2][]byte
-	before, after := keyedByName(object(r.Before)), keyedByName(object(r.After))
-	dropEqual(before, after)
+	before, after := differing(r.Before, r.After)
 	for i, side := range []any{before, after} {
 		var err error
 		if sides[i], err = json.Marshal(side); err != nil {
@@ -76,41 +75,46 @@ func (r *Report) Summary() (string, error) {
 	return string(data), err
 }
 
-func keyedByName(value any) any {
-	result := object{}
-	switch v := value.(type) {
-	case object:
-		for key, item := range v {
-			result[key] = keyedByName(item)
+// differing returns two objects without what they have in common, which is nearly all. It changes neither.
+func differing(a, b object) (onlyA, onlyB object) {
+	onlyA, onlyB = object{}, object{}
+	for _, key := range keysOf(a, b) {
+		valueA, inA := a[key]
+		valueB, inB := b[key]
+		if reflect.DeepEqual(valueA, valueB) {
+			continue
 		}
-	case list:
-		names, named := namesOf(v)
-		if !named || len(v) == 0 {
-			return v
+		objectA, isObjectA := asObject(valueA)
+		objectB, isObjectB := asObject(valueB)
+		switch {
+		case isObjectA && isObjectB:
+			valueA, valueB = differing(objectA, objectB)
+		case isObjectB:
+			_, valueB = differing(nil, objectB)
 		}
-		for i, item := range v {
-			result[names[i]] = keyedByName(item)
+		if inA {
+			onlyA[key] = valueA
 		}
-	default:
-		return value
+		if inB {
+			onlyB[key] = valueB
+		}
 	}
-	return result
+	return onlyA, onlyB
 }
 
-// dropEqual removes what two objects have in common, which is nearly all, and reports whether that was everything.
-func dropEqual(a, b any) bool {
-	objectA, isObjectA := a.(object)
-	objectB, isObjectB := b.(object)
-	if !isObjectA || !isObjectB {
-		return reflect.DeepEqual(a, b)
+// asObject also takes a list of named items for one.
+func asObject(value any) (object, bool) {
+	items, _ := value.(list)
+	names, named := namesOf(items)
+	if !named || len(items) == 0 {
+		fields, isObject := value.(object)
+		return fields, isObject
 	}
-	for key, value := range objectA {
-		if dropEqual(value, objectB[key]) {
-			delete(objectA, key)
-			delete(objectB, key)
-		}
+	byName := object{}
+	for i, item := range items {
+		byName[names[i]] = item
 	}
-	return len(objectA)+len(objectB) == 0
+	return byName, true
 }
 
 func hideEnv(value any, inEnv bool) {

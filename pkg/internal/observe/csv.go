@@ -39,6 +39,8 @@ type Content struct {
 	Neighbour resolve.Neighbour
 	// Wanted is nil without a body, or if that cannot be decoded.
 	Wanted []*health.Wanted
+	// names has every name that the CSV goes by or refers to.
+	names []string
 	// spec is nil for a CSV that is none of psm's.
 	spec json.RawMessage
 	// decoded spares the repair that follows a change from decoding the spec again. Being weak, it costs no memory at rest.
@@ -57,6 +59,12 @@ func (c *CSV) Live() *drift.Live {
 		return decoded.With(c.ObjectMeta)
 	}
 	return drift.Decode(c.ObjectMeta, c.spec)
+}
+
+// sameButForDetails reports whether two states of a CSV differ in nothing that psm would act on, such as in OLM's message alone.
+func (c *CSV) sameButForDetails(other *CSV) bool {
+	return c.Content == other.Content && maps.Equal(c.Labels, other.Labels) &&
+		c.Status.Phase == other.Status.Phase && c.Status.Reason == other.Status.Reason && c.Status.Terminating == other.Status.Terminating
 }
 
 // Subscribed reports whether the CSV has the label that OLM gives what a Subscription has installed. The label outlives the Subscription.
@@ -141,31 +149,48 @@ type summary struct {
 	}
 }
 
+// summaryOf fills in only what Version and Neighbour need, and succeeds for any spec. The version is as it is written.
+func summaryOf(raw json.RawMessage) (spec v1alpha1.ClusterServiceVersionSpec, version string) {
+	var s summary
+	_ = json.Unmarshal(raw, &s) // the CRD has checked these fields, and the rest is skipped
+	spec.Replaces, spec.Skips = s.Replaces, s.Skips
+	crds, services, strategy := &spec.CustomResourceDefinitions, &spec.APIServiceDefinitions, &spec.InstallStrategy.StrategySpec
+	for _, crd := range s.CustomResourceDefinitions.Owned {
+		crds.Owned = append(crds.Owned, v1alpha1.CRDDescription{Name: crd.Name, Version: crd.Version, Kind: crd.Kind})
+	}
+	for _, service := range s.APIServiceDefinitions.Owned {
+		services.Owned = append(services.Owned, v1alpha1.APIServiceDescription{Group: service.Group, Version: service.Version, Kind: service.Kind})
+	}
+	for _, d := range s.Install.Spec.Deployments {
+		strategy.DeploymentSpecs = append(strategy.DeploymentSpecs, v1alpha1.StrategyDeploymentSpec{Name: d.Name})
+	}
+	return spec, s.Version
+}
+
 func contentOf(stored *kube.CSV, withBody bool) *Content {
-	var spec summary
-	_ = json.Unmarshal(stored.Spec, &spec) // the CRD has checked these fields, and the rest is skipped
-	var crds []v1alpha1.CRDDescription
-	var services []v1alpha1.APIServiceDescription
-	for _, crd := range spec.CustomResourceDefinitions.Owned {
-		crds = append(crds, v1alpha1.CRDDescription{Name: crd.Name, Version: crd.Version, Kind: crd.Kind})
-	}
-	for _, service := range spec.APIServiceDefinitions.Owned {
-		services = append(services, v1alpha1.APIServiceDescription{Group: service.Group, Version: service.Version, Kind: service.Kind})
-	}
-	c := &Content{Version: desired.Version{
-		Name: stored.Name, Package: packageOf(stored), Number: spec.Version,
-		Replaces: spec.Replaces, Skips: spec.Skips, SkipRange: stored.Annotations[desired.SkipRangeAnnotation],
-	}}
-	c.Version.Own(crds, services)
-	for _, d := range spec.Install.Spec.Deployments {
-		c.Version.Deployments = append(c.Version.Deployments, d.Name)
-	}
-	c.Neighbour = resolve.Neighbour{Name: stored.Name, Version: spec.Version, Package: c.Version.Package, Owned: resolve.APIsOf(crds, services)}
+	c := &Content{}
+	var live *drift.Live
 	if withBody {
-		live := liveOf(stored)
+		live = liveOf(stored)
 		c.spec, c.decoded, c.Wanted = stored.Spec, weak.Make(live), health.WantedBy(live.CSV)
 	}
+	if withBody && live.Decoded() {
+		c.describe(stored, &live.CSV.Spec, live.CSV.Spec.Version.String())
+	} else {
+		spec, version := summaryOf(stored.Spec)
+		c.describe(stored, &spec, version)
+	}
 	return c
+}
+
+func (c *Content) describe(stored *kube.CSV, spec *v1alpha1.ClusterServiceVersionSpec, version string) {
+	c.Version = desired.VersionOf(&stored.ObjectMeta, spec)
+	c.Version.Package, c.Version.Number = packageOf(stored), version
+	c.names = namesIn(c.Version)
+	c.Neighbour = resolve.Neighbour{
+		Name: stored.Name, Version: version, Package: c.Version.Package,
+		Owned: resolve.APIsOf(spec.CustomResourceDefinitions.Owned, spec.APIServiceDefinitions.Owned),
+	}
 }
 
 func liveOf(stored *kube.CSV) *drift.Live {

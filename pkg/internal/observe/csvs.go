@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,7 +25,11 @@ import (
 type Queue interface {
 	Add(components ...desired.Key)
 	AddBacklog(components ...desired.Key)
+	AddAfter(delay time.Duration, components ...desired.Key)
 }
+
+// detailsDelay gathers a burst of OLM's status updates into one Reconcile.
+const detailsDelay = 100 * time.Millisecond
 
 // CSVs mirrors the CSVs of the components' namespaces, OLM's labelled copies aside. It is the cache of the client that writes them.
 type CSVs struct {
@@ -45,7 +50,11 @@ func NewCSVs(cache *watch.Cache, owner desired.Owner, enforced func(desired.Key)
 		Index: c.termsOf,
 	}, watch.Handlers[CSV]{
 		Changed: func(before, after *CSV) {
-			queue.Add(c.interest.In(slices.Concat(c.termsOf(before), c.termsOf(after))...)...)
+			if before != nil && after != nil && before.sameButForDetails(after) {
+				queue.AddAfter(detailsDelay, c.interest.In(c.termsOf(after)...)...)
+			} else {
+				queue.Add(c.interest.In(slices.Concat(c.termsOf(before), c.termsOf(after))...)...)
+			}
 			if listener.Changed != nil {
 				listener.Changed(before, after)
 			}
@@ -66,11 +75,10 @@ func (c *CSVs) termsOf(csv *CSV) []string {
 	if csv == nil {
 		return nil
 	}
-	terms := namesIn(csv.Version)
-	if !c.owner.Marks(csv.Labels) {
-		terms = append(terms, csv.Version.Owns()...)
+	if c.owner.Marks(csv.Labels) {
+		return inNamespace(csv.Namespace, csv.names)
 	}
-	return inNamespace(csv.Namespace, terms)
+	return inNamespace(csv.Namespace, slices.Concat(csv.names, csv.Version.Owns()))
 }
 
 func namesIn(v desired.Version) []string {
@@ -105,6 +113,9 @@ func (c *CSVs) Forget(component desired.Key) { c.interest.Set(component) }
 
 // Written takes the server's answer to a write.
 func (c *CSVs) Written(csv *v1alpha1.ClusterServiceVersion) error {
+	if held := c.Get(client.ObjectKeyFromObject(csv)); held != nil && held.HasBody() && held.ResourceVersion == csv.ResourceVersion {
+		return nil // the watch was quicker
+	}
 	spec, err := json.Marshal(&csv.Spec)
 	if err != nil {
 		return fmt.Errorf("encode CSV %s: %w", csv.Name, err)

@@ -2,6 +2,7 @@ package kubetest
 
 import (
 	"sync"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
@@ -58,6 +59,9 @@ func (q *Queue) Add(components ...desired.Key) {
 
 // AddBacklog is part of observe.Queue.
 func (q *Queue) AddBacklog(components ...desired.Key) { q.Add(components...) }
+
+// AddAfter is Add, at once.
+func (q *Queue) AddAfter(_ time.Duration, components ...desired.Key) { q.Add(components...) }
 
 // Take reports whether a component has been woken since it was last taken.
 func (q *Queue) Take(component desired.Key) bool {
