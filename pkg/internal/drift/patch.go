@@ -56,6 +56,9 @@ func beforeList(path string) string { return listStep.ReplaceAllString(path, "")
 func (r *Report) Summary() (string, error) {
 	var sides [2][]byte
 	before, after := differing(r.Before, r.After)
+	if before == nil {
+		return "{}", nil
+	}
 	for i, side := range []any{before, after} {
 		var err error
 		if sides[i], err = json.Marshal(side); err != nil {
@@ -75,22 +78,26 @@ func (r *Report) Summary() (string, error) {
 	return string(data), err
 }
 
-// differing returns two objects without what they have in common, which is nearly all. It changes neither.
+// differing returns two objects without what they have in common, which is nearly all. Both are nil if that is everything.
 func differing(a, b object) (onlyA, onlyB object) {
-	onlyA, onlyB = object{}, object{}
-	for _, key := range keysOf(a, b) {
+	compare := func(key string) {
 		valueA, inA := a[key]
 		valueB, inB := b[key]
-		if reflect.DeepEqual(valueA, valueB) {
-			continue
-		}
 		objectA, isObjectA := asObject(valueA)
 		objectB, isObjectB := asObject(valueB)
 		switch {
 		case isObjectA && isObjectB:
-			valueA, valueB = differing(objectA, objectB)
-		case isObjectB:
+			if objectA, objectB = differing(objectA, objectB); objectA == nil {
+				return
+			}
+			valueA, valueB = objectA, objectB
+		case isObjectB && len(objectB) > 0:
 			_, valueB = differing(nil, objectB)
+		case inA == inB && reflect.DeepEqual(valueA, valueB):
+			return
+		}
+		if onlyA == nil {
+			onlyA, onlyB = object{}, object{}
 		}
 		if inA {
 			onlyA[key] = valueA
@@ -99,16 +106,27 @@ func differing(a, b object) (onlyA, onlyB object) {
 			onlyB[key] = valueB
 		}
 	}
+	for key := range a {
+		compare(key)
+	}
+	for key := range b {
+		if _, compared := a[key]; !compared {
+			compare(key)
+		}
+	}
 	return onlyA, onlyB
 }
 
 // asObject also takes a list of named items for one.
 func asObject(value any) (object, bool) {
 	items, _ := value.(list)
-	names, named := namesOf(items)
-	if !named || len(items) == 0 {
+	if len(items) == 0 {
 		fields, isObject := value.(object)
 		return fields, isObject
+	}
+	names, named := namesOf(items)
+	if !named {
+		return nil, false
 	}
 	byName := object{}
 	for i, item := range items {

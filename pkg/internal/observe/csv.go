@@ -6,6 +6,7 @@ import (
 	"hash/maphash"
 	"maps"
 	"strings"
+	"sync"
 	"weak"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -37,14 +38,14 @@ var specSeed = maphash.MakeSeed()
 type Content struct {
 	Version   desired.Version
 	Neighbour resolve.Neighbour
-	// Wanted is nil without a body, or if that cannot be decoded.
-	Wanted []*health.Wanted
 	// names has every name that the CSV goes by or refers to.
 	names []string
 	// spec is nil for a CSV that is none of psm's.
 	spec json.RawMessage
 	// decoded spares the repair that follows a change from decoding the spec again. Being weak, it costs no memory at rest.
 	decoded weak.Pointer[drift.Live]
+	// wanted is put off, since nobody asks it of a CSV that is repaired at once.
+	wanted func() []*health.Wanted
 }
 
 // Key is where the CSV lives.
@@ -54,11 +55,21 @@ func (c *CSV) Key() desired.Key { return desired.Key{Namespace: c.Namespace, Nam
 func (c *CSV) HasBody() bool { return c.spec != nil }
 
 // Live decodes the CSV for comparing. What its spec points to is read-only.
-func (c *CSV) Live() *drift.Live {
+func (c *CSV) Live() *drift.Live { return c.under(c.ObjectMeta) }
+
+func (c *Content) under(meta metav1.ObjectMeta) *drift.Live {
 	if decoded := c.decoded.Value(); decoded != nil {
-		return decoded.With(c.ObjectMeta)
+		return decoded.With(meta)
 	}
-	return drift.Decode(c.ObjectMeta, c.spec)
+	return drift.Decode(meta, c.spec)
+}
+
+// Wanted is nil without a body, or if that cannot be decoded.
+func (c *Content) Wanted() []*health.Wanted {
+	if c.wanted == nil {
+		return nil
+	}
+	return c.wanted()
 }
 
 // sameButForDetails reports whether two states of a CSV differ in nothing that psm would act on, such as in OLM's message alone.
@@ -172,7 +183,11 @@ func contentOf(stored *kube.CSV, withBody bool) *Content {
 	var live *drift.Live
 	if withBody {
 		live = liveOf(stored)
-		c.spec, c.decoded, c.Wanted = stored.Spec, weak.Make(live), health.WantedBy(live.CSV)
+		annotations := stored.Annotations
+		c.spec, c.decoded = stored.Spec, weak.Make(live)
+		c.wanted = sync.OnceValue(func() []*health.Wanted {
+			return health.WantedBy(c.under(metav1.ObjectMeta{Annotations: annotations}).CSV)
+		})
 	}
 	if withBody && live.Decoded() {
 		c.describe(stored, &live.CSV.Spec, live.CSV.Spec.Version.String())

@@ -157,9 +157,9 @@ func (r *Reconciler) announceCSV(s *scope, w csvWrite, changed *drift.Report) {
 func (r *Reconciler) perhapsInstalled(csv *observe.CSV) []*health.Wanted {
 	waiting := csv.Status.Phase == v1alpha1.CSVPhaseNone || csv.Status.Phase == v1alpha1.CSVPhasePending
 	if !waiting || r.Cluster.Workloads.Deployments(csv.Namespace).Phase != watch.Current {
-		return csv.Wanted
+		return csv.Wanted()
 	}
-	return slices.DeleteFunc(slices.Clone(csv.Wanted), func(w *health.Wanted) bool {
+	return slices.DeleteFunc(slices.Clone(csv.Wanted()), func(w *health.Wanted) bool {
 		return r.Cluster.Workloads.Deployment(desired.Key{Namespace: csv.Namespace, Name: w.Name}) == nil
 	})
 }

@@ -50,7 +50,7 @@ func (r *Reconciler) observeHealth(s *scope, report *store.Report, sync health.V
 	o.Unread.CSVs = r.Cluster.CSVs.State(s.key.Namespace).Fault()
 	var wanted []*health.Wanted
 	if live != nil && !live.Copied {
-		o.CSV, wanted, o.LoadBalancer = &live.Status, live.Wanted, live.Labels[component.LabelLoadBalancer]
+		o.CSV, wanted, o.LoadBalancer = &live.Status, live.Wanted(), live.Labels[component.LabelLoadBalancer]
 		o.Predecessor, o.Successor = s.neighboursOf(live)
 		if s.live(live.Name) != nil {
 			r.Cluster.APIs.Observe(live.Version, o)

@@ -96,7 +96,7 @@ func (r *Reconciler) sendPrompt(ctx context.Context, s *scope, prompt rollout.Pr
 
 func (r *Reconciler) workloadsOf(ctx context.Context, s *scope, csv *observe.CSV) (w rollout.Workloads) {
 	ignored := r.Ignore.For(csv.Key(), s.key)
-	for i, wanted := range csv.Wanted {
+	for i, wanted := range csv.Wanted() {
 		d := r.Cluster.Workloads.Deployment(s.csvKey(wanted.Name))
 		switch {
 		case d == nil || (s.facts.Record.CSV(d.Owner) == nil && d.Owner != s.plan.Predecessor):
