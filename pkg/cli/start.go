@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"runtime/debug"
 	"slices"
 	"time"
 
@@ -118,7 +117,7 @@ func (o *startOptions) run(cmd *cobra.Command) error {
 	}
 
 	logr.FromContextOrDiscard(ctx).Info("Starting psm", "version", currentVersion(), "instance", config.Owner.String(), "manifests", len(loaded.Set.All()))
-	warnOfTightMemoryLimit(ctx)
+	tuneGarbageCollector(ctx)
 	config.Metrics, config.Resolver.Cluster = registry, dependency.NewCluster(c)
 	config.Manifests = followManifests(ctx, loader, loaded, rules)
 	return o.enforce(ctx, c, config)
@@ -174,14 +173,6 @@ func (o *startOptions) config() (wiring.Config, error) {
 	var err error
 	config.Resolver, err = o.catalogs.resolver(o.globalNamespace)
 	return config, err
-}
-
-// warnOfTightMemoryLimit is for the stock Deployment, whose 5MiB keeps the garbage collector running all the time.
-func warnOfTightMemoryLimit(ctx context.Context) {
-	const leastHarmless = 16 << 20
-	if limit := debug.SetMemoryLimit(-1); limit < leastHarmless {
-		logr.FromContextOrDiscard(ctx).Info("GOMEMLIMIT is so low that it costs CPU and slows repairs; raise it to 32MiB", "bytes", limit)
-	}
 }
 
 // followManifests reloads in the background, on a standby too, which then has the last good version of a broken file.
