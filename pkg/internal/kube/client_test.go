@@ -145,20 +145,25 @@ func TestTimeoutEndsARequestButNoWatch(t *testing.T) {
 
 func TestActivityDefers(t *testing.T) {
 	for name, test := range map[string]struct {
-		running int
-		waited  time.Duration
-		want    bool
+		running, ended int
+		waited         time.Duration
+		want           bool
 	}{
-		"nothing runs":             {},
-		"a trickle":                {running: 1, want: true},
-		"a trickle, for too long":  {running: 1, waited: 2 * time.Second},
-		"a backlog":                {running: 3, waited: 2 * time.Second, want: true},
-		"a backlog, past patience": {running: 3, waited: time.Minute},
+		"nothing runs":                  {},
+		"a trickle":                     {running: 1, want: true},
+		"a trickle, for too long":       {running: 1, waited: 2 * time.Second},
+		"a backlog":                     {running: 3, waited: 2 * time.Second, want: true},
+		"a backlog, between two writes": {running: 3, ended: 3, waited: 2 * time.Second, want: true},
+		"a backlog, past patience":      {running: 3, waited: time.Minute},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			var activity kube.Activity
+			var ends []func()
 			for range test.running {
-				activity.Begin()
+				ends = append(ends, activity.Begin())
+			}
+			for _, end := range ends[:test.ended] {
+				end()
 			}
 			assert.Equal(t, test.want, activity.Defers(time.Now().Add(-test.waited), time.Minute), name)
 		})

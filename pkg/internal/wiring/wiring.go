@@ -107,7 +107,7 @@ func (i *instance) connect(ctx context.Context, c *kube.Client) error {
 	}
 	i.cache = watch.NewCache(ctx, c)
 	i.store = store.New(i.cache, c, config.Owner, writes, store.Listener{
-		Components: i.queue.Add, All: i.queueAll, Membership: i.membershipChanged, Reported: i.reported,
+		Components: i.recorded, All: i.queueAll, Membership: i.membershipChanged, Reported: i.reported,
 	})
 	cluster, err := reconciler.NewCluster(i.cache, c, reconciler.ClusterOptions{
 		Owner: config.Owner, Enforced: i.enforces, Queue: &i.queue, QueueAll: i.queueAll, Writes: writes,
@@ -179,6 +179,15 @@ func (i *instance) csvChanged(before, after *observe.CSV) {
 	i.dependencies.CSVChanged(before, after)
 	if before == nil || after == nil || before.UID != after.UID {
 		i.orphans.OwnerChanged(cmp.Or(after, before).Key())
+	}
+}
+
+// recorded queues a batch, as of a first sync, behind the components that have yet to be recorded, and behind every repair.
+func (i *instance) recorded(components ...desired.Key) {
+	if len(components) > 1 {
+		i.queue.AddBacklog(components...)
+	} else {
+		i.queue.Add(components...)
 	}
 }
 
