@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/transport"
 )
 
@@ -61,4 +62,10 @@ func (c *closeNotifier) Close() error {
 func IsUnreachable(err error) bool {
 	_, unanswered := errors.AsType[*url.Error](err)
 	return unanswered
+}
+
+// IsTransient reports whether a request failed for a cause that says nothing of what was asked.
+func IsTransient(err error) bool {
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	return IsUnreachable(err) || apierrors.IsTooManyRequests(err) || (answered && status.ErrStatus.Code >= http.StatusInternalServerError)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/event"
 	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/preflight"
 	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/state"
@@ -26,6 +27,15 @@ type refusal struct {
 	verdict health.Verdict
 	until   time.Time
 	delay   backoff
+}
+
+// obstacle is the last check of a rollback, if that failed.
+type obstacle struct {
+	// digest is that of the revision to go back to, and request the ID of the last request.
+	digest, request string
+	err             error
+	until           time.Time
+	delay           backoff
 }
 
 // checkAdvance returns why the offer may not be put in force, or the zero Verdict once all is ready for that.
@@ -112,6 +122,24 @@ func (r *Reconciler) checkRollback(ctx context.Context, s *scope, to *rollout.Sw
 	if to.Plan.Action == rollout.Hold || to.Plan.Action == rollout.GiveWay {
 		return errors.New(to.Plan.Verdict.Message)
 	}
+	// A crash loop wakes the component often, and a check has a dry run for each object.
+	last := &s.memory.obstacle
+	if digest := to.Record.Target().Digest; last.digest != digest || last.request != to.Record.Request {
+		*last = obstacle{digest: digest, request: to.Record.Request}
+	}
+	if !s.now.Before(last.until) {
+		err := r.preflightRollback(ctx, s, to)
+		if err == nil || undecided(err) {
+			*last = obstacle{}
+			return err
+		}
+		last.err, last.until = err, time.Now().Add(last.delay.next(firstRecheck, longestRecheck))
+	}
+	s.recheckAt(last.until)
+	return last.err
+}
+
+func (r *Reconciler) preflightRollback(ctx context.Context, s *scope, to *rollout.Switch) error {
 	revision, err := r.revisionInForce(ctx, s, to.Record)
 	if err != nil {
 		return err
@@ -122,6 +150,12 @@ func (r *Reconciler) checkRollback(ctx context.Context, s *scope, to *rollout.Sw
 	// What was pruned since may be someone else's by now.
 	rollout.OfferOf(revision).AddObjectsTo(&to.Record)
 	return r.preflight(ctx, s, revision, to)
+}
+
+// isTransient reports whether a check was left unfinished, and so has ruled nothing out.
+func isTransient(err error) bool {
+	_, refused := errors.AsType[*preflight.RefusalError](err)
+	return !refused && kube.IsTransient(err)
 }
 
 func (r *Reconciler) announceRollback(s *scope, record state.Record) {

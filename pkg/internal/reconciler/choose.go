@@ -112,16 +112,25 @@ func (r *Reconciler) admit(ctx context.Context, s *scope) (rollout.Choice, error
 	if choice.Switch == nil {
 		return choice, nil
 	}
+	return r.admitRollback(ctx, s, choice)
+}
+
+func (r *Reconciler) admitRollback(ctx context.Context, s *scope, choice rollout.Choice) (rollout.Choice, error) {
 	switch obstacle := r.checkRollback(ctx, s, choice.Switch); {
-	case undecided(obstacle):
-		return choice, obstacle
 	case obstacle == nil:
 		r.announceRollback(s, choice.Switch.Record)
 		return made(choice), nil
+	case undecided(obstacle) || ctx.Err() != nil:
+		return choice, obstacle
+	case isTransient(obstacle):
+		if choice.Switch.Requested {
+			choice.Record.Request, choice.Record.Refusal = s.facts.Record.Request, s.facts.Record.Refusal // it stays open
+		}
+		s.refusal = health.No(health.Applying, fmt.Sprintf("cannot roll revision %d back yet: %v", s.target().Number, obstacle))
 	case choice.Switch.Requested:
 		choice.Record.Refusal = text.Line(obstacle.Error(), state.MaxMessage)
 	default:
-		s.recheckAt(s.now.Add(unwatchedRecheck))
+		s.recheckAt(s.now.Add(longestRecheck))
 		s.refusal = health.No(health.RolloutHeld, fmt.Sprintf("revision %d is not good, and psm does not roll it back: %v", s.target().Number, obstacle))
 	}
 	return choice, nil

@@ -19,6 +19,7 @@ type memory struct {
 	contents map[string]*desired.Revision
 	saved    string
 	refusal  refusal
+	obstacle obstacle
 
 	csvs    map[string]*csvMemory
 	objects map[desired.Ref]*objectMemory

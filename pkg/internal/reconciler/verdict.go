@@ -29,7 +29,7 @@ func (r *Reconciler) syncVerdict(s *scope, err error) health.Verdict {
 		return stop.Verdict
 	case err != nil:
 		s.subjectReport().WriteErrors++
-		return health.No(health.WriteFailed, err.Error())
+		return health.No(health.WriteFailed, text.Join("; ", err.Error(), s.refusal.Message))
 	}
 	return cmp.Or(driftVerdict(s), offerVerdict(s), r.sourceVerdict(s), health.Yes(health.AsExpected, text.Join("; ", r.remarks(s)...)))
 }
