@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/psm-project/psm/test/harness"
 )
@@ -73,6 +76,86 @@ func TestARolledBackReleaseIsTriedAgainOnlyOnRequest(t *testing.T) {
 	r.awaitStatus(v2, installing)
 	r.awaitRolledBack()
 	assert.Empty(t, gaps.Gaps())
+}
+
+func readsAStoredRevision(request harness.Request) bool {
+	return request.Method == http.MethodGet && strings.Contains(request.Query.Get("labelSelector"), "psm.slot")
+}
+
+func TestARollbackWaitsUntilItPassesItsCheck(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		status          int
+		reason, message string
+	}{
+		"refused":    {http.StatusForbidden, "RolloutHeld", "does not roll it back"},
+		"unanswered": {http.StatusServiceUnavailable, "Applying", "cannot roll revision 2 back yet"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRelease(t, asBundle)
+			psm, gaps := r.startOnV1()
+			r.publishBrokenV2()
+			psm.Stop()
+
+			r.Proxy.Refuse(test.status, readsAStoredRevision)
+			r.start("--rollback", "--rollout-deadline", "1s")
+			r.awaitNotInSync(test.reason, test.message)
+			assert.Contains(t, r.versions(), v2)
+
+			r.Proxy.Inject(nil)
+			r.awaitRolledBack()
+			assert.Empty(t, gaps.Gaps())
+		})
+	}
+}
+
+func TestARequestedRollbackOutlastsAServerError(t *testing.T) {
+	r := newRelease(t, asBundle)
+	psm, gaps := r.startOnV1()
+	r.publishBrokenV2()
+	psm.Stop()
+
+	r.Proxy.Refuse(http.StatusServiceUnavailable, readsAStoredRevision)
+	r.start()
+	r.assertEnforces(v2)
+	harness.Until(t, func() bool {
+		return !strings.Contains(r.Run("rollback", r.app, "--timeout", "1s").Stderr, "is not running")
+	}, "psm does not start")
+	r.awaitNotInSync("Applying", "cannot roll revision 2 back yet")
+
+	r.Proxy.Inject(nil)
+	r.awaitRolledBack()
+	assert.Empty(t, gaps.Gaps())
+}
+
+// A revision that is given up while only partly applied must not be completed under the version that runs.
+func TestOnlyRepairsGoOnWhileTheNextRevisionCannotBeRecorded(t *testing.T) {
+	r := newRelease(t, asBundle)
+	r.startOnV1()
+	writes := func(name string) func(harness.Request) bool {
+		return func(request harness.Request) bool { return request.Writes() && strings.Contains(request.Path, name) }
+	}
+	writesSettings, writesRecords := writes(r.settings().Name), writes(".records-")
+	r.Proxy.Refuse(http.StatusServiceUnavailable, writesSettings)
+	r.publish(v2)
+	r.awaitNotInSync("WriteFailed", r.settings().Name)
+
+	r.Proxy.Refuse(http.StatusServiceUnavailable, func(request harness.Request) bool { return writesSettings(request) || writesRecords(request) })
+	r.publish(v1)
+	r.awaitNotInSync("WriteFailed", "cannot record")
+
+	r.Proxy.Refuse(http.StatusServiceUnavailable, writesRecords)
+	for range 2 { // the second repair shows that the first pass is over
+		role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: r.app + "-reader"}}
+		r.Delete(role)
+		harness.Until(t, func() bool { return r.Exists(role) }, "the role is not repaired")
+	}
+	settings := r.settings()
+	require.True(t, r.Exists(settings))
+	assert.Equal(t, v1, settings.Data["version"])
+
+	r.Proxy.Inject(nil)
+	r.awaitRolledOut(v1)
 }
 
 func TestAFirstInstallIsLeftForInspection(t *testing.T) {

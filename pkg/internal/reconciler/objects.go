@@ -46,8 +46,8 @@ func (r *Reconciler) enforceObjects(ctx context.Context, s *scope) error {
 	if s.revision.Bundle == nil {
 		return nil
 	}
-	var fault error
-	if s.live(s.subject()) == nil && !s.held {
+	fault := s.onlyRepairs()
+	if fault == nil && s.live(s.subject()) == nil && !s.held {
 		fault = r.ensureNamespaces(ctx, s, s.revision)
 	}
 	for phase := desired.PhaseCRDs; phase < desired.PhaseOperatorGroup; phase++ {
@@ -151,15 +151,18 @@ func (r *Reconciler) enforcePhase(ctx context.Context, s *scope, steps []*object
 }
 
 func concurrently(steps []*objectStep, needs func(*objectStep) bool, do func(*objectStep)) {
+	steps = slices.DeleteFunc(slices.Clone(steps), func(step *objectStep) bool { return !needs(step) })
+	if len(steps) == 1 {
+		do(steps[0]) // a repair is spared the growing of a new goroutine's stack
+		return
+	}
 	var group errgroup.Group
 	group.SetLimit(concurrentObjects)
 	for _, step := range steps {
-		if needs(step) {
-			group.Go(func() error {
-				do(step)
-				return nil
-			})
-		}
+		group.Go(func() error {
+			do(step)
+			return nil
+		})
 	}
 	_ = group.Wait() // each step has its error
 }

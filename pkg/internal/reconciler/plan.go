@@ -30,7 +30,7 @@ func (r *Reconciler) carryOut(ctx context.Context, s *scope) error {
 		return r.enforce(ctx, s)
 	case action == rollout.RepairCSV:
 		s.notes = append(s.notes, s.plan.Successor+", which psm did not create, is replacing it")
-		return r.enforceCSV(ctx, s, nil)
+		return r.enforceCSV(ctx, s, s.onlyRepairs())
 	case s.plan.Verdict.Reason == health.Terminating:
 		stop.Message += "; it waits for the finalizers " + strings.Join(s.live(s.subject()).Finalizers, ", ")
 	case s.held && (action == rollout.Unlink || action == rollout.Withdraw):
