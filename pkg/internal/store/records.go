@@ -196,8 +196,12 @@ func (r *Records) Reconcile(ctx context.Context, shard int) (reconcile.Result, e
 // Flush writes every record that is pending, for an instance that is stopping.
 func (r *Records) Flush(ctx context.Context) error {
 	for shard := range r.shards {
-		if _, err := r.Reconcile(ctx, shard); err != nil {
-			return err
+		for again := true; again; {
+			result, err := r.Reconcile(ctx, shard)
+			if err != nil {
+				return err
+			}
+			again = !result.IsZero()
 		}
 	}
 	return nil

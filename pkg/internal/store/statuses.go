@@ -9,9 +9,12 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
@@ -170,17 +173,17 @@ func (s *Statuses) publish(ctx context.Context) (wrote bool, err error) {
 	s.publishing.Lock()
 	defer s.publishing.Unlock()
 	err = s.encode()
-	// The second round removes what the first had to keep.
-	for round := 0; round == 0 || (round == 1 && wrote && err == nil); round++ {
+	// The second round removes what the first had to keep, or finds it outdated.
+	for round := 0; round == 0 || (round == 1 && wrote); round++ {
 		for shard := range s.entries {
-			written, writeErr := s.publishShard(ctx, shard)
+			written, writeErr := s.publishShard(ctx, shard, round == 1)
 			wrote, err = wrote || written, cmp.Or(err, writeErr)
 		}
 	}
 	return wrote, err
 }
 
-func (s *Statuses) publishShard(ctx context.Context, shard int) (wrote bool, _ error) {
+func (s *Statuses) publishShard(ctx context.Context, shard int, outdated bool) (wrote bool, _ error) {
 	live, entries := s.liveShard(shard), s.entries[shard]
 	if (live == nil && len(entries) == 0) || (live != nil && live == s.agreed[shard]) {
 		return false, nil
@@ -191,7 +194,7 @@ func (s *Statuses) publishShard(ctx context.Context, shard int) (wrote bool, _ e
 		s.agreed[shard] = live
 		return false, nil
 	}
-	if s.keepLastStatuses(cm, live, shard); agrees(live, cm) {
+	if s.keepLastStatuses(cm, live, shard, outdated); agrees(live, cm) {
 		return false, nil
 	}
 	return true, s.configMaps.put(ctx, cm, live)
@@ -203,7 +206,7 @@ func (s *Statuses) liveShard(shard int) *corev1.ConfigMap {
 
 // keepLastStatuses leaves a component's old status in cm until another shard has its new one.
 // A status moves with its CSV's name, and a component that had none would escape every wait and command.
-func (s *Statuses) keepLastStatuses(cm, live *corev1.ConfigMap, shard int) {
+func (s *Statuses) keepLastStatuses(cm, live *corev1.ConfigMap, shard int, outdated bool) {
 	if live == nil {
 		return
 	}
@@ -217,8 +220,22 @@ func (s *Statuses) keepLastStatuses(cm, live *corev1.ConfigMap, shard int) {
 			return state.ShardOf(r.Key()) == shard || (holder != nil && holder.Data[r.EntryKey()] != "")
 		}) {
 			cm.Data[status.EntryKey()] = live.Data[status.EntryKey()]
+			if outdated {
+				_, cm.Data[status.EntryKey()], _ = unknown(status).Entry() // it has just been decoded
+			}
 		}
 	}
+}
+
+// unknown keeps a status whose successor cannot be stored from vouching for a version that may be gone.
+func unknown(status state.Status) *state.Status {
+	for _, conditionType := range []string{health.InSync, health.Available, health.Progressing, health.Degraded} {
+		meta.SetStatusCondition(&status.Conditions, metav1.Condition{
+			Type: conditionType, Status: metav1.ConditionUnknown, Reason: string(health.WriteFailed),
+			Message: "psm cannot store the component's current status; see its log",
+		})
+	}
+	return &status
 }
 
 func agrees(live, wanted *corev1.ConfigMap) bool {

@@ -302,7 +302,10 @@ func TestComponentAlwaysHasAStoredStatus(t *testing.T) {
 			w.Statuses.Set(w.key, []store.Report{{Status: moved, Assessed: true}})
 			_, err := w.publisher(state.Controller{}).Reconcile(w.Context(), struct{}{})
 			require.Error(t, err)
-			assert.Equal(t, []state.Status{old}, w.instance(t).Statuses)
+			kept := w.instance(t).Statuses
+			require.Len(t, kept, 1)
+			assert.Equal(t, old.Name, kept[0].Name)
+			assert.Equal(t, metav1.ConditionUnknown, health.VerdictOf(kept[0].Conditions, health.InSync).Status)
 
 			w.Proxy.Inject(nil)
 			w.publish(state.Controller{})

@@ -34,6 +34,8 @@ const (
 	resolveWorkers   = 4
 	// lastWrites is how long a stopping leader spends on its last Events and status, while the standby waits.
 	lastWrites = time.Second
+	// lastWritesOfApply is longer, since psm apply stops as soon as it has its result, and nothing would store that later.
+	lastWritesOfApply = 5 * time.Second
 )
 
 // instance is the controllers of one psm instance, and what they share.
@@ -165,7 +167,11 @@ func (i *instance) run(ctx context.Context) error {
 	i.reconciling.Lock()
 	defer i.reconciling.Unlock()
 	if !i.deposed() {
-		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWrites)
+		timeout := lastWrites
+		if i.config.Only {
+			timeout = lastWritesOfApply
+		}
+		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 		defer cancel()
 		if err := errors.Join(i.store.Records.Flush(last), i.publisher.Finish(last)); err != nil {
 			i.log.Info("Cannot store the last status", "cause", err.Error())
