@@ -35,13 +35,16 @@ type requirementsMemory struct {
 
 // promptOLM gets OLM past a state that it does not leave by itself.
 func (r *Reconciler) promptOLM(ctx context.Context, s *scope) error {
-	live := s.live(s.subject())
-	if live == nil || r.Cluster.CSVs.Get(live.Key()) != live {
-		return nil // psm or OLM has just written it, so another Reconcile follows
+	observed, live := s.live(s.subject()), r.Cluster.CSVs.Get(s.csvKey(s.subject()))
+	if observed == nil || live == nil {
+		return nil
 	}
 	workloads := r.workloadsOf(ctx, s, live)
 	for _, scaled := range workloads.Scaled {
 		s.drift = append(s.drift, scaled.String())
+	}
+	if live != observed {
+		return nil // psm or OLM has just written it, so another Reconcile follows
 	}
 	return r.pacePrompt(ctx, s, workloads)
 }
