@@ -95,7 +95,7 @@ func (o *Observation) blocked() Verdict {
 	case csv.Phase == v1alpha1.CSVPhaseNone && o.LacksOperatorGroup:
 		return No(NoOperatorGroup, "OLM has not touched the CSV, and "+createGroup)
 	case csv.Phase == v1alpha1.CSVPhaseNone:
-		return No(NotSeenByOLM, "OLM has not touched the CSV; check that olm-operator is running")
+		return No(NotSeenByOLM, "OLM has not touched the CSV yet; if that lasts, check that olm-operator is running")
 	case csv.Phase == v1alpha1.CSVPhaseReplacing && o.Successor == nil:
 		return No(NoSuccessor, "OLM has left the CSV in Replacing and no longer repairs it, although its successor is gone")
 	case csv.Phase == v1alpha1.CSVPhaseSucceeded && len(o.MissingCRDs) > 0:

@@ -48,7 +48,7 @@ func (f Facts) lineage(record state.Record) lineage {
 	return l
 }
 
-// neverSucceeded rests on OLM's deleting a CSV as soon as its successor has succeeded once.
+// neverSucceeded goes by the predecessor, which OLM deletes once its successor has succeeded. Where OLM does not, psm prompts it to.
 func neverSucceeded(csv, predecessor *CSV) bool {
 	return predecessor != nil && predecessor != csv && !predecessor.leaving() && csv.Phase != v1alpha1.CSVPhaseSucceeded && !csv.beingReplaced()
 }

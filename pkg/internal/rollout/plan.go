@@ -64,7 +64,7 @@ func (f Facts) decide(record state.Record) Plan {
 		plan.Predecessor = predecessor.Name
 		if predecessor.Replaces == l.target.Name {
 			plan.Action, plan.CSV = Unlink, predecessor.Name
-			plan.Verdict = health.No(health.Applying, "going back from "+predecessor.Name)
+			plan.Verdict = health.No(health.Applying, "preparing "+l.target.Name+" to replace "+predecessor.Name)
 		}
 	}
 	return plan

@@ -79,16 +79,18 @@ func TestNextPrompt(t *testing.T) {
 		workloads rollout.Workloads
 		want      string
 	}{
-		"all is well":                     {options: options{runningV1}},
-		"a missing CSV":                   {options: options{v1}, workloads: lagging},
-		"stranded in Replacing":           {options: options{v1, live(1, replacing)}, want: "Restart widget.v1"},
-		"being replaced":                  {options: options{v1, live(1, replacing), live(2, pending, foreign, replaces(1))}},
-		"behind a failed predecessor":     {options: options{v2, live(1, failed), live(2, pending, replaces(1))}, want: "Unblock widget.v1"},
-		"behind one that has succeeded":   {options: options{v2, live(1, succeeded), live(2, pending, replaces(1))}},
-		"behind a Subscription's":         {options: options{v2, live(1, failed, subscribed), live(2, pending, replaces(1))}},
-		"behind one that forbids it":      {options: options{v2, live(1, failed), live(2, pending, replaces(1), because(notUpgradeable))}},
-		"beside one that is installing":   {options: options{v2, live(1, installing), live(2, succeeded, replaces(1))}, want: "Unblock widget.v1"},
-		"behind two such":                 {options: options{recorded(3, state.RollingOut), live(1, installing), live(2, succeeded, replaces(1))}, want: "Unblock widget.v1"},
+		"all is well":                   {options: options{runningV1}},
+		"a missing CSV":                 {options: options{v1}, workloads: lagging},
+		"stranded in Replacing":         {options: options{v1, live(1, replacing)}, want: "Restart widget.v1"},
+		"being replaced":                {options: options{v1, live(1, replacing), live(2, pending, foreign, replaces(1))}},
+		"behind a failed predecessor":   {options: options{v2, live(1, failed), live(2, pending, replaces(1))}, want: "Unblock widget.v1"},
+		"behind one that has succeeded": {options: options{v2, live(1, succeeded), live(2, pending, replaces(1))}},
+		"behind a Subscription's":       {options: options{v2, live(1, failed, subscribed), live(2, pending, replaces(1))}},
+		"behind one that forbids it":    {options: options{v2, live(1, failed), live(2, pending, replaces(1), because(notUpgradeable))}},
+		"beside one that is installing": {options: options{v2, live(1, installing), live(2, succeeded, replaces(1))}, want: "Unblock widget.v1"},
+		"behind two such": {
+			options: options{recorded(3, state.RollingOut), live(1, installing), live(2, succeeded, replaces(1))}, want: "Unblock widget.v1",
+		},
 		"about to be superseded":          {options: options{v1, live(1, replacing), func(f *rollout.Facts) { f.Superseded = true }}},
 		"requirements are missing":        {options: options{v1, live(1, pending, unmet)}},
 		"requirements are now met":        {options{v1, live(1, pending, unmet)}, rollout.Workloads{RequirementsMet: true}, "Wake widget.v1"},
