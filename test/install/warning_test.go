@@ -12,7 +12,7 @@ import (
 	"github.com/psm-project/psm/test/harness"
 )
 
-// bundleObjects are what two components and OLM write, by field manager.
+// bundleObjects are what three components and OLM write, by field manager.
 var bundleObjects = map[string]string{
 	"psm:olm/gadget": `
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: own, labels: {psm.managed: "true", olm.owner: gadget.v1}},
@@ -23,7 +23,8 @@ var bundleObjects = map[string]string{
 {apiVersion: v1, kind: Service, metadata: {name: metrics, labels: {psm.managed: "true"}}, spec: {selector: {app: gadget}, ports: [{port: 80}]}}
 ---
 ` + sharedSecret,
-	"psm:olm/gizmo": sharedSecret,
+	"psm:olm/gizmo":   sharedSecret,
+	"psm:team/gadget": `{apiVersion: v1, kind: ConfigMap, metadata: {name: teams, labels: {psm.managed: "true"}}, data: {key: a}}`,
 	"olm": `
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: lifted, labels: {psm.managed: "true", olm.owner: gadget.v1}},
  rules: [{apiGroups: [""], resources: [pods], verbs: [get]}]}`,
@@ -67,22 +68,23 @@ func TestEditWarning(t *testing.T) {
 		// pause is what the warning says to pause. Without it there is no warning.
 		pause string
 	}{
-		"a CSV's spec":              {object: "csv/widget.v1", patch: spec, pause: "olm/widget.v1 --namespace olm"},
-		"a bundle's CSV":            {object: "csv/gadget.v1", patch: spec, pause: "olm/gadget --namespace olm"},
-		"another instance's CSV":    {object: "csv/foreign.v1", patch: spec, pause: "olm/foreign.v1 --namespace other"},
-		"a role's rules":            {object: "clusterrole/own", patch: rules, pause: "olm/gadget --namespace olm"},
-		"a removed field":           {object: "service/metrics", patch: `{"spec": {"selector": null}}`, pause: "olm/gadget --namespace olm"},
-		"a removed label of psm's":  {object: "service/metrics", patch: `{"metadata": {"labels": null}}`, pause: "olm/gadget --namespace olm"},
-		"a shared object":           {object: "secret/shared", patch: secret, pause: "olm/(gadget|gizmo) --namespace olm"},
-		"psm's write to a CSV":      {object: "csv/widget.v1", patch: spec, args: []string{"--field-manager", "psm"}},
-		"psm's write to a role":     {object: "clusterrole/own", patch: rules, args: []string{"--field-manager", "psm:olm/gizmo"}},
-		"a CSV's status":            {object: "csv/widget.v1", patch: `{"status": {"phase": "Failed"}}`, args: []string{"--subresource", "status"}},
-		"a CSV's foreign metadata":  {object: "csv/widget.v1", patch: noted},
-		"a role's foreign metadata": {object: "clusterrole/own", patch: noted},
-		"a filled ConfigMap":        {object: "configmap/empty", patch: `{"data": {"key": "value"}}`},
-		"OLM's copy of a CSV":       {object: "csv/copy.v1", patch: spec},
-		"OLM's copy of a role":      {object: "clusterrole/lifted", patch: rules},
-		"a CSV that is not psm's":   {object: "csv/unmanaged.v1", patch: spec},
+		"a CSV's spec":               {object: "csv/widget.v1", patch: spec, pause: "olm/widget.v1 --namespace olm"},
+		"a bundle's CSV":             {object: "csv/gadget.v1", patch: spec, pause: "olm/gadget --namespace olm"},
+		"another instance's CSV":     {object: "csv/foreign.v1", patch: spec, pause: "olm/foreign.v1 --namespace other"},
+		"a role's rules":             {object: "clusterrole/own", patch: rules, pause: "olm/gadget --namespace olm"},
+		"a removed field":            {object: "service/metrics", patch: `{"spec": {"selector": null}}`, pause: "olm/gadget --namespace olm"},
+		"a removed label of psm's":   {object: "service/metrics", patch: `{"metadata": {"labels": null}}`, pause: "olm/gadget --namespace olm"},
+		"another namespace's object": {object: "configmap/teams", patch: `{"data": {"key": "b"}}`, pause: "team/gadget --namespace team"},
+		"a shared object":            {object: "secret/shared", patch: secret, pause: "olm/(gadget|gizmo) --namespace olm"},
+		"psm's write to a CSV":       {object: "csv/widget.v1", patch: spec, args: []string{"--field-manager", "psm"}},
+		"psm's write to a role":      {object: "clusterrole/own", patch: rules, args: []string{"--field-manager", "psm:olm/gizmo"}},
+		"a CSV's status":             {object: "csv/widget.v1", patch: `{"status": {"phase": "Failed"}}`, args: []string{"--subresource", "status"}},
+		"a CSV's foreign metadata":   {object: "csv/widget.v1", patch: noted},
+		"a role's foreign metadata":  {object: "clusterrole/own", patch: noted},
+		"a filled ConfigMap":         {object: "configmap/empty", patch: `{"data": {"key": "value"}}`},
+		"OLM's copy of a CSV":        {object: "csv/copy.v1", patch: spec},
+		"OLM's copy of a role":       {object: "clusterrole/lifted", patch: rules},
+		"a CSV that is not psm's":    {object: "csv/unmanaged.v1", patch: spec},
 	} {
 		want := "^$"
 		if tc.pause != "" {

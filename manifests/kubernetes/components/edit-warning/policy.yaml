@@ -50,7 +50,8 @@ spec:
       message: psm enforces this object and will revert this edit unless it is paused; see psm pause --help
       messageExpression: >-
         'psm enforces this ' + (variables.isCSV ? 'CSV' : request.kind.kind) + ' and will revert this edit unless it is paused. '
-        + 'To keep an edit, first run: psm pause ' + variables.enforced[0] + ' --namespace ' + variables.instanceNamespace
+        + 'To keep an edit, first run: psm pause ' + variables.enforced[0] + ' --namespace '
+        + variables.labels[?'psm.instance-namespace'].orValue(variables.enforced[0].split('/')[0])
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
