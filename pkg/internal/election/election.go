@@ -90,10 +90,16 @@ func (e *Election) campaign(ctx context.Context, lead func(context.Context) erro
 // await reports whether the Lease was won. It gives up, for a new try, when the Lease has been free for a moment.
 func (e *Election) await(ctx context.Context, won <-chan struct{}, lock *patientLock) bool {
 	const moment = 250 * time.Millisecond
+	var leader string
 	for {
 		var again <-chan time.Time
-		if holder, known := e.Holder(); known && (holder == "" || holder == e.Lock.Identity()) {
+		switch holder, known := e.Holder(); {
+		case known && (holder == "" || holder == e.Lock.Identity()):
 			again = time.After(min(moment<<min(e.fruitless, 10), e.Timings.Retry))
+		case known && holder != leader:
+			leader = holder
+			logr.FromContextOrDiscard(ctx).Info("Standing by until the holder releases the Lease, or it expires",
+				"lease", e.Lock.Describe(), "holder", holder, "duration", e.Timings.Lease.String())
 		}
 		select {
 		case <-won:

@@ -28,6 +28,8 @@ type Instance struct {
 	Running bool
 	// Current is set when the replica that is running has judged every component.
 	Current bool
+	// Overdue is the time since its Lease was last renewed, once a renewal has been missed, and zero before.
+	Overdue time.Duration
 }
 
 // Covers reports whether the instance is running for a component.
@@ -92,7 +94,12 @@ func withLiveness(ctx context.Context, c *kube.Client, stored *state.Instance) (
 	}
 	holder, duration := ptr.Deref(lease.Spec.HolderIdentity, ""), time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second
 	running := holder != "" && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) < duration
-	return Instance{Instance: stored, Running: running, Current: running && !stored.Starting && (stored.Holder == "" || stored.Holder == holder)}, nil
+	instance := Instance{Instance: stored, Running: running, Current: running && !stored.Starting && (stored.Holder == "" || stored.Holder == holder)}
+	// Every leader renews more than four times in a Lease's duration.
+	if running && time.Since(lease.Spec.RenewTime.Time) > duration/3 {
+		instance.Overdue = time.Since(lease.Spec.RenewTime.Time)
+	}
+	return instance, nil
 }
 
 // Expected returns the CSVs that running instances, other than except, mean to keep.

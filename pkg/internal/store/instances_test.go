@@ -96,6 +96,20 @@ func TestLivenessAndClaims(t *testing.T) {
 	}
 }
 
+func TestMissedRenewalIsOverdue(t *testing.T) {
+	for age, overdue := range map[time.Duration]bool{0: false, 5 * time.Minute: true} {
+		t.Run(age.String(), func(t *testing.T) {
+			w := newWorld(t)
+			controller := state.Controller{Namespace: w.Namespace, Instance: "one"}
+			withLease("first", age)(w, &controller)
+			cm, err := controller.ConfigMap()
+			require.NoError(t, err)
+			w.Create(cm)
+			assert.Equal(t, overdue, w.instance(t).Overdue > 0)
+		})
+	}
+}
+
 func TestLeaseAloneShowsANewInstance(t *testing.T) {
 	w := newWorld(t)
 	withLease("first", 0)(w, &state.Controller{})
