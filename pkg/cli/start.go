@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 
+	"github.com/psm-project/psm/pkg/internal/apply"
 	"github.com/psm-project/psm/pkg/internal/clusteroperator"
 	"github.com/psm-project/psm/pkg/internal/dependency"
 	"github.com/psm-project/psm/pkg/internal/desired"
@@ -74,6 +75,7 @@ func (o *startOptions) bind(cmd *cobra.Command, g *globals) {
 	o.catalogs.bind(cmd)
 	o.rollout.bind(cmd)
 	flags := cmd.Flags()
+	flags.Lookup("manifests").Usage = "file or folder with CSVs and Bundle documents, or 'embedded' for the package server; repeatable (default embedded)"
 	flags.BoolVar(&o.withoutElection, "disable-leader-election", false, "run without a Lease")
 	flags.BoolVar(&o.observe, "observe", false, "report drift, and write or delete nothing but psm's own status and Events")
 	flags.BoolVar(&o.prune, "prune", false, "delete CSVs whose manifest is gone, and the cluster-scoped objects that CSVs leave behind")
@@ -120,7 +122,21 @@ func (o *startOptions) run(cmd *cobra.Command) error {
 	tuneGarbageCollector(ctx)
 	config.Metrics, config.Resolver.Cluster = registry, dependency.NewCluster(c)
 	config.Manifests = followManifests(ctx, loader, loaded, rules)
+	o.ensureOwnNamespace(ctx, c)
 	return o.enforce(ctx, c, config)
+}
+
+// ensureOwnNamespace creates the one that --bundle installs into, since the Lease and the records must be there before anything else.
+func (o *startOptions) ensureOwnNamespace(ctx context.Context, c *kube.Client) {
+	if len(o.bundles) == 0 || o.observe {
+		return
+	}
+	switch created, err := apply.EnsureNamespace(ctx, c, o.namespace); {
+	case err != nil:
+		logr.FromContextOrDiscard(ctx).Error(err, "Cannot see to psm's own namespace; if it is missing, create it", "name", o.namespace)
+	case created:
+		logr.FromContextOrDiscard(ctx).Info("Created a namespace", "name", o.namespace)
+	}
 }
 
 // checkManifests lets the controller start with none if more may come without anyone changing a source.
