@@ -152,7 +152,7 @@ func adviceFor(err error) string {
 		}
 	}
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-		return "add the registry's CA to SSL_CERT_FILE, or to the pull secret as ca.crt"
+		return "add the registry's CA to SSL_CERT_FILE, or as ca.crt to the pull secret, which every command but psm render reads"
 	}
 	return "check that the registry is up, and any HTTPS_PROXY"
 }

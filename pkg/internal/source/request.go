@@ -36,6 +36,9 @@ func (r request) isImage() bool { return strings.HasPrefix(r.Source, desired.Ima
 
 // explain names the document, if any, before an error about its bundle.
 func (r request) explain(err error) error {
+	if errors.Is(err, bundle.ErrUnreadable) && !r.isImage() && strings.Contains(filepath.Base(r.Source), ":") {
+		err = fmt.Errorf("%w, or write %s before an image", err, desired.ImageScheme)
+	}
 	if r.source == r.Source {
 		return err
 	}
