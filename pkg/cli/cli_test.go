@@ -75,6 +75,7 @@ func TestCommandLine(t *testing.T) {
 		"no grace":                 {command("start --gc-grace 0", image), 1, "above zero"},
 		"OLM's ClusterOperator":    {command("start --cluster-operator operator-lifecycle-manager-packageserver", image), 1, "OLM writes"},
 		"no release version":       {command("start --cluster-operator psm", image), 1, "set RELEASE_VERSION"},
+		"an image without oci://":  {command("render --bundle registry.example/widget:1"), 1, "write oci:// before an image"},
 		"start on stdin":           {command("start --manifests -", withStdin(widget)), 1, "cannot reload standard input"},
 		"no usable manifest":       {command("start --manifests absent.yaml"), 1, "no manifest is usable:\nabsent.yaml"},
 		"render needs no image":    {command("render --manifests - -n there", withStdin(widget)), 0, "namespace: there"},
@@ -202,6 +203,8 @@ func TestRollbackTarget(t *testing.T) {
 		}
 		return record
 	}
+	rolledBack := recordOf(state.Failed, state.Good, state.Good)
+	rolledBack.InForce, rolledBack.Rollback = 2, &state.Rollback{}
 	for name, c := range map[string]struct {
 		record   state.Record
 		to, want int
@@ -209,6 +212,8 @@ func TestRollbackTarget(t *testing.T) {
 	}{
 		"the last good one": {recordOf(state.RollingOut, state.Failed, state.Good), 0, 1, ""},
 		"any that is named": {recordOf(state.RollingOut, state.Failed, state.Good), 2, 2, ""},
+		"after a rollback":  {rolledBack, 0, 0, "rolled back already"},
+		"further back":      {rolledBack, 1, 1, ""},
 		"a first install":   {recordOf(state.RollingOut), 0, 0, "no earlier revision"},
 		"none was good":     {recordOf(state.RollingOut, state.Superseded), 0, 0, "with --to"},
 		"an unknown one":    {recordOf(state.Good, state.Good), 7, 0, "has no revision 7"},

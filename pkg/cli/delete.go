@@ -69,6 +69,11 @@ func (o *deleteOptions) run(cmd *cobra.Command, names []string) error {
 	for _, stored := range records {
 		u.Include(stored.Instance.Owner(), stored.Record)
 	}
+	for _, i := range r.Instances {
+		if i.Observe && !i.Running {
+			u.Owners = append(u.Owners, i.Owner()) // it has a status of the component, and no record
+		}
+	}
 	u.Report = func(object desired.Ref, why string) { say(cmd.OutOrStdout(), "%s", o.lineFor(object, why)) }
 	if err := u.Run(ctx); err != nil || o.dryRun {
 		return err

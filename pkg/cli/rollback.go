@@ -50,8 +50,9 @@ func newRollback(g *globals) *cobra.Command {
 	cmd := q.command(g, &cobra.Command{
 		Use:   "rollback NAME",
 		Short: "Go back to an earlier revision, until the manifests change",
-		Long: `Go back to the last good revision, or to one that 'psm history' lists, with all
-its objects. psm holds it until the manifests change, or until 'psm retry'.
+		Long: `Go back to the last good revision other than the one in force, or to one that
+'psm history' lists, with all its objects. psm holds it until the manifests change,
+or until 'psm retry'. Going further back after a rollback takes --to.
 
 The command returns once the leader has accepted the rollback. CRDs stay as they are.
 A component that is paused must be resumed first.`,
@@ -65,6 +66,9 @@ A component that is paused must be resumed first.`,
 			return fmt.Errorf("psm instance %s is not running, so nothing would roll %s back; start it, or run 'psm apply' with the earlier manifests",
 				q.stored.Instance.Owner(), q.stored.Key())
 		}
+		if target.Outcome == state.Failed {
+			warn(cmd, "revision %d has failed before: %s", target.Number, target.Cause)
+		}
 		if err := q.send(cmd.Context(), target.Number); err != nil {
 			return err
 		}
@@ -77,16 +81,18 @@ A component that is paused must be resumed first.`,
 }
 
 func rollbackTarget(record state.Record, to int, given bool) (*state.Revision, error) {
-	target := record.Revision(to)
+	target, history := record.Revision(to), fmt.Sprintf("'psm history -n %s %s'", record.Namespace, record.Name)
 	switch {
 	case len(record.History) < 2:
 		return nil, fmt.Errorf("%s has no earlier revision to go back to", record.Key())
+	case !given && record.Rollback != nil:
+		return nil, fmt.Errorf("%s is rolled back already, to revision %d; to go further, pick one from %s with --to", record.Key(), record.InForce, history)
 	case !given && record.LastGood() == nil:
-		return nil, fmt.Errorf("no other revision of %s has been good; pick one from 'psm history %s' with --to", record.Key(), record.Name)
+		return nil, fmt.Errorf("no other revision of %s has been good; pick one from %s with --to", record.Key(), history)
 	case !given:
 		return record.LastGood(), nil
 	case target == nil:
-		return nil, fmt.Errorf("%s has no revision %d; see 'psm history %s'", record.Key(), to, record.Name)
+		return nil, fmt.Errorf("%s has no revision %d; see %s", record.Key(), to, history)
 	case to == record.InForce:
 		return nil, fmt.Errorf("revision %d of %s is in force already", to, record.Key())
 	}

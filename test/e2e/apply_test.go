@@ -76,6 +76,26 @@ func TestApplyUpgradesAndLeavesAnotherOperatorAlone(t *testing.T) {
 	}
 }
 
+func TestStartCreatesTheNamespaceOfItsBundle(t *testing.T) {
+	o := newOperator(t)
+	missing := o.Namespace + "-missing"
+	o.StartWith("start", "--namespace", missing, "--bundle", o.folder("1.0.0"))
+	settings := o.settings()
+	settings.Namespace = missing
+	harness.Until(t, func() bool { return o.Exists(settings) }, "the bundle is not installed")
+}
+
+func TestDeleteRemovesTheStatusOfAStoppedObserver(t *testing.T) {
+	o := newOperator(t)
+	folder := o.folder("1.0.0")
+	o.MustRun("apply", "--bundle", folder)
+	observer := o.Start("--bundle", folder, "--observe", "--instance", "observer")
+	harness.Until(t, func() bool { return strings.Contains(o.Run("status", "-o", "wide").Stdout, "observer") }, "the observer does not report")
+	observer.Stop()
+	o.MustRun("delete", o.app)
+	assert.Empty(t, o.Statuses())
+}
+
 func TestApplySaysWhyItFails(t *testing.T) {
 	o := newOperator(t)
 	o.MustRun("apply", "--bundle", o.folder("1.0.0"))

@@ -29,7 +29,7 @@ func (o *Observation) progressing(lagging []string) Verdict {
 	for _, w := range o.Workloads {
 		switch {
 		case slices.Contains(lagging, w.Name):
-			reasons = text.Join("; ", reasons, fmt.Sprintf("Deployment %s does not have the CSV's spec yet", w.Name))
+			reasons = text.Join("; ", reasons, fmt.Sprintf("Deployment %s does not have the CSV's spec yet, which olm-operator is to write", w.Name))
 		case w.Deployment != nil && w.Deployment.Rolling:
 			reasons = text.Join("; ", reasons, fmt.Sprintf("Deployment %s is rolling out", w.Name))
 		}

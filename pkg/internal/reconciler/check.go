@@ -166,6 +166,6 @@ func (r *Reconciler) announceRollback(s *scope, record state.Record) {
 
 func rolledBack(record state.Record) string {
 	target := record.Target()
-	return fmt.Sprintf("rolled back to revision %d (%s) until the manifests change or someone runs psm retry %s, because %s",
-		target.Number, target.CSV, record.Name, record.Rollback.Cause)
+	return fmt.Sprintf("rolled back to revision %d (%s) until the manifests change or someone runs psm retry -n %s %s, because %s",
+		target.Number, target.CSV, record.Namespace, record.Name, record.Rollback.Cause)
 }

@@ -18,6 +18,8 @@ type claim struct {
 	since, readAt time.Time
 	// standing is set while psm gives way. It outlasts the labels and the CSV, so that removing either hands nothing over.
 	standing bool
+	// consulted is set once that instance's record has been read, and continued if this one's goes on from it.
+	consulted, continued bool
 }
 
 // observeClaims finds out which of the CSVs a running instance other than this one enforces.
@@ -58,6 +60,7 @@ func (r *Reconciler) readClaim(ctx context.Context, s *scope, csv string, c *cla
 		c.standing = answer == store.Claimed || (answer == store.Unreported && s.now.Sub(c.since) < 2*unwatchedRecheck)
 	}
 	if c.standing {
+		c.consulted, c.continued = false, false
 		s.recheckAt(c.readAt.Add(unwatchedRecheck))
 	}
 	return nil

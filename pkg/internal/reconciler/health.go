@@ -99,7 +99,7 @@ func rollbackAdvice(s *scope) string {
 	if target := s.target(); target == nil || target.Outcome != state.RollingOut || s.facts.Record.LastGood() == nil || s.facts.Policy.Rollback {
 		return ""
 	}
-	return "to go back, run psm rollback " + s.key.Name
+	return "to go back, run psm rollback -n " + s.key.Namespace + " " + s.key.Name
 }
 
 // measure brings the facts on the health of the revision in force up to date. It returns false while those are still being read.

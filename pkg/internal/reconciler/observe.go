@@ -158,7 +158,8 @@ func (r *Reconciler) gatherFacts(ctx context.Context, s *scope) error {
 			Ours: recorded || s.names(csv.Name), Instance: s.claimant(csv.Name),
 		}
 		if _, other := r.otherOwner(csv); other {
-			fact.Inherited = fact.Instance == ""
+			claim := s.memory.claims[csv.Name]
+			fact.Inherited = claim == nil || (!claim.standing && !claim.continued)
 		}
 		if csv.Subscribed() {
 			fact.Subscription = r.Cluster.Subscriptions.Owner(csv)

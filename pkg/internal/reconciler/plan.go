@@ -88,6 +88,9 @@ func (r *Reconciler) repairPredecessor(ctx context.Context, s *scope) error {
 	if entry == nil || !serves(live) || !live.HasBody() || s.held {
 		return nil
 	}
+	if _, other := r.otherOwner(live); other {
+		return nil // its labels would pass for drift
+	}
 	revision, err := r.content(ctx, s, *entry)
 	if err != nil {
 		s.log.V(1).Info("Cannot keep the predecessor as it was", "csv", live.Key().String(), "cause", err.Error())

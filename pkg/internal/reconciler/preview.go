@@ -162,7 +162,7 @@ func (p *Previewer) preview(ctx context.Context, key desired.Key) (*Preview, err
 	if err := p.compareCSV(ctx, s, preview); err != nil {
 		return nil, err
 	}
-	if s.offer != nil {
+	if s.offer != nil && preview.Refusal == "" {
 		preview.Removals = p.obsoleteObjects(ctx, s, preview, prune.Retiree{Doubt: s.inventoryDoubt()})
 	}
 	if preview.Replaces != "" {

@@ -57,6 +57,9 @@ func (r *Reconciler) reconcile(ctx context.Context, s *scope) error {
 		s.memory.health = rollout.Health{} // time unseen counts neither for a revision nor against it
 		return err
 	}
+	if err := r.takeOver(ctx, s); err != nil {
+		return err
+	}
 	if err := r.chooseRevision(ctx, s); err != nil {
 		return err
 	}

@@ -109,7 +109,9 @@ func (r *Reconciler) retireVersions(ctx context.Context, s *scope) (fault error)
 		return fault
 	}
 	record = record.Clone()
-	s.notes = append(s.notes, r.pruneInventory(ctx, s, &record).Message)
+	if left := r.pruneInventory(ctx, s, &record); s.plan.Predecessor == "" { // until then they are that one's
+		s.notes = append(s.notes, left.Message)
+	}
 	r.Store.Records.Put(record)
 	return fault
 }

@@ -31,7 +31,11 @@ func (r *Reconciler) syncVerdict(s *scope, err error) health.Verdict {
 		s.subjectReport().WriteErrors++
 		return health.No(health.WriteFailed, text.Join("; ", err.Error(), s.refusal.Message))
 	}
-	return cmp.Or(driftVerdict(s), offerVerdict(s), r.sourceVerdict(s), health.Yes(health.AsExpected, text.Join("; ", r.remarks(s)...)))
+	offer, source := offerVerdict(s), r.sourceVerdict(s)
+	if offer != (health.Verdict{}) && source.Reason == health.ManifestInvalid {
+		offer.Message = text.Join("; ", source.Message, offer.Message) // it may be the fix that cannot be read
+	}
+	return cmp.Or(driftVerdict(s), offer, source, health.Yes(health.AsExpected, text.Join("; ", r.remarks(s)...)))
 }
 
 // driftVerdict is on what differs from the revision in force.

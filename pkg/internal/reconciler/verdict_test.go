@@ -26,7 +26,9 @@ func newTestScope(t *testing.T, options ...scopeOption) *scope {
 	s := &scope{key: desired.Key{Namespace: "operators", Name: "widget"}, now: time.Now(), memory: &memory{}}
 	s.manifests = desired.Gather(desired.NewSet([]*desired.Revision{revision}, desired.Sources{}), nil)
 	s.component, s.offer, s.revision, s.facts.Offer = s.manifests.Component(s.key), revision, revision, rollout.OfferOf(revision)
-	s.facts.Record = state.Record{Name: s.key.Name, InForce: 1, History: []state.Revision{{Number: 1, CSV: fixture.Name, Digest: revision.Digest()}}}
+	s.facts.Record = state.Record{
+		Namespace: s.key.Namespace, Name: s.key.Name, InForce: 1, History: []state.Revision{{Number: 1, CSV: fixture.Name, Digest: revision.Digest()}},
+	}
 	for _, option := range options {
 		option(s)
 	}
@@ -77,10 +79,16 @@ func TestSyncVerdict(t *testing.T) {
 		"a fight outranks drift":           {options: []scopeOption{withDrift("a"), withRival("argocd")}, want: "False/Fighting", says: "argocd"},
 		"a refusal":                        {options: []scopeOption{withRefusal(health.RolloutHeld)}, want: "False/RolloutHeld"},
 		"a replaced offer leaves it ours":  {options: []scopeOption{withRefusal(health.Replaced)}, want: "False/RolloutHeld"},
-		"a rollback":                       {options: []scopeOption{withRollback}, want: "False/RolledBack", says: "psm retry widget, because it crashed"},
+		"a rollback":                       {options: []scopeOption{withRollback}, want: "False/RolledBack", says: "retry -n operators widget, because it crashed"},
 		"a rollback outranks its own step": {options: []scopeOption{withRollback}, err: applying, want: "False/RolledBack", says: "withdrawing"},
 		"a step":                           {err: applying, want: "False/Applying"},
 		"an unreadable source":             {options: []scopeOption{withUnreadableSource}, want: "False/ManifestInvalid", says: "last good version is in force"},
+		"a rollback, and a fix that cannot be read": {
+			options: []scopeOption{withRollback, withUnreadableSource}, want: "False/RolledBack", says: "widget.yaml:3: broken; rolled back",
+		},
+		"a failed write, and a rollback that is held": {
+			options: []scopeOption{withRefusal(health.RolloutHeld)}, err: errors.New("denied"), want: "False/WriteFailed", says: "denied; refused",
+		},
 		"a Subscription is no fault": {
 			options: []scopeOption{withLiveCSV(rollout.CSV{Version: desired.Version{Name: fixture.Name}, Subscription: "theirs"})},
 			want:    "True/AsExpected", says: "Subscription theirs",

@@ -71,7 +71,7 @@ func (r *Report) RecordOf(e Entry) state.Record {
 	return state.Record{}
 }
 
-// Records returns each instance's record of the component that a name means, that of the one which enforces it first.
+// Records returns each instance's record of the component that a name means, that of the one which enforces it, or did last, first.
 func (r *Report) Records(name string) ([]Stored, error) {
 	all := r.records()
 	if len(all) == 0 && len(r.Entries) == 0 {
@@ -98,7 +98,7 @@ func (r *Report) Records(name string) ([]Stored, error) {
 	}
 	all = slices.DeleteFunc(all, func(stored Stored) bool { return stored.Key() != matches[0] })
 	rank := func(s Stored) int { return countTrue(s.Enforced(), s.Instance.Covers(s.Key()), len(s.History) > 0) }
-	slices.SortStableFunc(all, func(a, b Stored) int { return rank(b) - rank(a) })
+	slices.SortStableFunc(all, func(a, b Stored) int { return cmp.Or(rank(b)-rank(a), b.Takeovers-a.Takeovers) })
 	return all, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/health"
@@ -69,7 +70,27 @@ func (r *Report) add(instances []store.Instance) {
 		}
 	}
 	r.Entries = slices.DeleteFunc(r.Entries, func(e Entry) bool { return e.Stale && (csvs[e.Key()] || bundles[e.ComponentKey()]) })
+	r.dropTakenOver()
 	slices.SortStableFunc(r.Entries, func(a, b Entry) int { return desired.CompareKeys(a.Key(), b.Key()) })
+}
+
+// dropTakenOver removes what a stopped instance says of a component that another has taken over from it, running or not.
+func (r *Report) dropTakenOver() {
+	type holding struct {
+		desired.Owner
+		component desired.Key
+	}
+	takeovers, most := map[holding]int{}, map[desired.Key]int{}
+	for _, i := range r.Instances {
+		for _, record := range i.Records {
+			takeovers[holding{i.Owner(), record.Key()}] = record.Takeovers
+		}
+	}
+	of := func(e Entry) int { return takeovers[holding{e.Owner, e.ComponentKey()}] }
+	for _, e := range r.Entries {
+		most[e.ComponentKey()] = max(most[e.ComponentKey()], of(e))
+	}
+	r.Entries = slices.DeleteFunc(r.Entries, func(e Entry) bool { return e.Stale && of(e) < most[e.ComponentKey()] })
 }
 
 // Nothing says that no controller was found, and where it was looked for.
@@ -95,6 +116,12 @@ func (r *Report) Notices() []string {
 		}
 		if e.Stale && !slices.Contains(notices, notice) {
 			notices = append(notices, notice)
+		}
+	}
+	for _, i := range r.Instances {
+		if i.Running && i.Overdue > 0 {
+			notices = append(notices, fmt.Sprintf("psm instance %s last renewed its Lease %s ago; if it has crashed, its report is stale, "+
+				"and nothing is enforced until the Lease expires", r.InstanceName(i.Owner()), i.Overdue.Round(time.Second)))
 		}
 	}
 	return notices

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -107,6 +108,21 @@ func TestAwait(t *testing.T) {
 		"only what apply left":         {reportOf(stopped(running(desired.ApplyInstance, status(other)))), "stale"},
 	} {
 		t.Run(name, func(t *testing.T) { assertLines(t, c.pending, c.report.Await().Pending) })
+	}
+}
+
+func overdue(i store.Instance) store.Instance {
+	i.Overdue = 2 * time.Minute
+	return i
+}
+
+func TestNotices(t *testing.T) {
+	for want, instance := range map[string]store.Instance{
+		"":                                running("a", status(v1)),
+		"a is not running":                stopped(running("a", status(v1))),
+		"last renewed its Lease 2m0s ago": overdue(running("a", status(v1))),
+	} {
+		assertLines(t, want, reportOf(instance).Notices())
 	}
 }
 

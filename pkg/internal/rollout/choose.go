@@ -233,7 +233,7 @@ func (f Facts) rollBack(current state.Record, to int, rollback state.Rollback) *
 	record := current.Clone()
 	rollback.Cause = text.Line(rollback.Cause, state.MaxMessage)
 	from := record.Target()
-	if from.Outcome == state.Good {
+	if from.Outcome == state.Good || !f.Health.RolledOutSince.IsZero() {
 		from.Outcome = state.RolledBack
 	} else {
 		from.Outcome = state.Failed

@@ -98,6 +98,10 @@ func TestChoose(t *testing.T) {
 		"and psm retry": {
 			options: options{stuckV2, rolledBackTo(1), requesting(0)}, history: "*v2:RollingOut v2:Failed v1:Good", replaces: "widget.v1",
 		},
+		"psm rollback from one that is healthy, and not yet good": {
+			options: options{recorded(1, state.Good), recorded(2, state.RollingOut), rolledOutFor(time.Second), live(2, succeeded), requesting(1)},
+			history: "v2:RolledBack *v1:Good", replaces: "widget.v2", held: true, recheck: rollout.GoodAfter - time.Second,
+		},
 		"psm rollback from a good revision": {
 			options: options{recorded(1, state.Good), recorded(2, state.Good), live(2, succeeded), requesting(1)},
 			history: "v2:RolledBack *v1:Good", replaces: "widget.v2", held: true,

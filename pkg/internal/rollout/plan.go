@@ -121,6 +121,9 @@ func (f Facts) clearTheWay(record state.Record, l lineage) Plan {
 	for _, installed := range l.installed {
 		// OLM deletes a CSV only while its direct successor is Succeeded, which a further one would end.
 		next := f.successorOf(installed.Name)
+		if next != nil && next.Name != installed.Replaces && next.Instance+next.Subscription == "" && neverSucceeded(next, installed) {
+			return f.withdraw(record, next)
+		}
 		if installed.leaving() || (next != nil && next.Name != installed.Replaces) {
 			return stop(Wait, health.Applying, "waiting for OLM to delete %s", installed.Name)
 		}

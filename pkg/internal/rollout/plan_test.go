@@ -37,7 +37,8 @@ func TestDecide(t *testing.T) {
 			rollout.Plan{Action: rollout.GiveWay, Successor: "widget.v2"}, "psm retry",
 		},
 		"a revert to the version that the live one names": {
-			options{v2, v1, live(2, succeeded, replaces(1))}, rollout.Plan{Action: rollout.Unlink, CSV: "widget.v2", Predecessor: "widget.v2"}, "going back",
+			options{v2, v1, live(2, succeeded, replaces(1))},
+			rollout.Plan{Action: rollout.Unlink, CSV: "widget.v2", Predecessor: "widget.v2"}, "widget.v1 to replace widget.v2",
 		},
 		"a revert before OLM has deleted the old CSV": {
 			options{v2, v1, live(1, replacing), live(2, succeeded, replaces(1))}, rollout.Plan{Action: rollout.Wait}, "widget.v2 has taken over",
@@ -53,6 +54,10 @@ func TestDecide(t *testing.T) {
 		},
 		"one that psm did not create": {
 			options{stuckV2, v3, func(f *rollout.Facts) { f.Record.CSV("widget.v2").Created = false }},
+			rollout.Plan{Action: rollout.Hold}, "kubectl delete csv widget.v2 --cascade=orphan",
+		},
+		"an older one of someone else's": {
+			options{v1, v3, live(1, replacing), live(2, failed, foreign, replaces(1))},
 			rollout.Plan{Action: rollout.Hold}, "kubectl delete csv widget.v2 --cascade=orphan",
 		},
 		"one that OLM is about to install": {

@@ -1,45 +1,53 @@
-package rollout
+package rollout_test
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/state"
 )
 
-func TestARecordFollowsWhatHappenedWithoutIt(t *testing.T) {
-	version := func(name string) desired.Version { return desired.Version{Name: name, Deployments: []string{"widget"}} }
-	inherited := func(name string) func(*Facts) {
-		return func(f *Facts) { f.CSVs = append(f.CSVs, CSV{Version: version(name), Inherited: true}) }
-	}
-	replacing := func(f *Facts) { f.Record.CSVs[0].Replaces = new("widget.v0") }
-	moved := func(f *Facts) { f.Offer.Entry.Source = "team/widget.yaml" }
-	for name, tc := range map[string]struct {
-		options []func(*Facts)
-		inForce int
-		source  string
+func takenOver(times int) option { return func(f *rollout.Facts) { f.Record.Takeovers = times } }
+
+func TestTakeOver(t *testing.T) {
+	from := func(options ...option) rollout.Takeover { return rollout.Takeover{Record: facts(options...).Record} }
+	applied := rollout.Takeover{Record: facts(recorded(1, state.RollingOut)).Record, RolledOut: true}
+	contested := rollout.Takeover{Record: facts(stuckV2).Record, Contested: true}
+	v1, stuck := live(1, succeeded), all(live(1, replacing), live(2, installing, replaces(1)))
+	for name, test := range map[string]struct {
+		options options
+		other   rollout.Takeover
+		// want is the outcome of the revision in force. It is empty if the instance keeps its own record.
+		want   state.Outcome
+		behind bool
 	}{
-		"a deleted CSV is still in force":     {inForce: 1},
-		"another instance has upgraded it":    {options: []func(*Facts){inherited("widget.v2")}},
-		"another has changed it in place":     {options: []func(*Facts){inherited("widget.v1")}},
-		"it is taking over from another's":    {options: []func(*Facts){inherited("widget.v0"), replacing}, inForce: 1},
-		"its file has moved with a held edit": {options: []func(*Facts){moved}, inForce: 1, source: "team/widget.yaml"},
+		"the same revision":            {options: options{v1, offering(1)}, other: applied, want: state.RollingOut, behind: true},
+		"healthy when the next comes":  {options: options{v1, offering(2)}, other: applied, want: state.Good, behind: true},
+		"ill when the next comes":      {options: options{live(1, failed), offering(2)}, other: applied, want: state.RollingOut, behind: true},
+		"never seen rolled out":        {options: options{v1, offering(2)}, other: from(recorded(1, state.RollingOut)), want: state.RollingOut, behind: true},
+		"a fix for a failed successor": {options: options{stuck, offering(3)}, other: from(stuckV2), want: state.RollingOut, behind: true},
+		"a revert of that successor":   {options: options{stuck, offering(1)}, other: from(stuckV2), want: state.RollingOut, behind: true},
+		"back from its own heir": {
+			options: options{recorded(1, state.Good), stuck, offering(3)}, other: from(stuckV2, takenOver(1)), want: state.RollingOut, behind: true,
+		},
+		"outdated manifests":  {options: options{live(2, succeeded), offering(1)}, other: from(recorded(1, state.Good), recorded(2, state.Good))},
+		"already taken over":  {options: options{stuckV2, takenOver(1)}, other: from(runningV1), behind: true},
+		"an unrelated record": {options: options{recorded(3, state.Good), takenOver(1), v1}, other: from(runningV1)},
+		"both have a CSV":     {options: options{stuck, offering(3)}, other: contested},
+		"no record":           {options: options{v1, offering(1)}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			f := Facts{Refused: true, Offer: &Offer{Version: version("widget.v3"), Entry: state.Revision{Digest: "3", CSV: "widget.v3", Source: "widget.yaml"}}}
-			f.Record = state.Record{
-				InForce: 1, History: []state.Revision{{Number: 1, Digest: "1", CSV: "widget.v1", Source: "widget.yaml", Outcome: state.Good}},
-				CSVs: []state.CSV{{Name: "widget.v1"}},
+			f := facts(test.options...)
+			record, taken := rollout.TakeOver(f, test.other)
+			assert.Equal(t, test.behind, test.other.IsBehind(record))
+			if assert.Equal(t, test.want != "", taken) && taken {
+				assert.Equal(t, test.want, record.Target().Outcome)
+				assert.Equal(t, test.other.Record.CSVs, record.CSVs)
+			} else {
+				assert.Equal(t, f.Record, record)
 			}
-			for _, option := range tc.options {
-				option(&f)
-			}
-			record := Choose(f, time.Now()).Record
-			assert.Equal(t, tc.inForce, record.InForce)
-			assert.Equal(t, tc.source, record.Source)
 		})
 	}
 }

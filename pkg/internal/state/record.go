@@ -30,6 +30,8 @@ type Record struct {
 	// Request is the ID of the last one that has been handled, and Refusal why it was not carried out.
 	Request string `json:"request,omitempty"`
 	Refusal string `json:"refusal,omitempty"`
+	// Takeovers counts how often the record has gone from one instance to another. Of two, the higher is the later.
+	Takeovers int `json:"takeovers,omitempty"`
 	// CSVs has those that psm has created or enforced, or is about to, and that may still exist.
 	CSVs []CSV `json:"csvs,omitempty"`
 	// Inventory has likewise the other objects.
@@ -43,7 +45,7 @@ type Outcome string
 const (
 	RollingOut Outcome = "RollingOut"
 	Good       Outcome = "Good"
-	// Failed is a revision that was rolled back before it was good, and RolledBack one that was good until then.
+	// Failed is a revision that was rolled back before it had rolled out, and RolledBack one that was good or healthy until then.
 	Failed     Outcome = "Failed"
 	RolledBack Outcome = "RolledBack"
 	// Superseded is one that was not yet good when the next came.

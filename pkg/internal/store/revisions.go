@@ -167,9 +167,28 @@ func (r *Revisions) list(ctx context.Context, kind schema.GroupVersionKind, labe
 	return list.Items, err
 }
 
+// Copy stores what another instance has of a history's content. It leaves out what that one has lost, or this one may not read.
+func (r *Revisions) Copy(ctx context.Context, from desired.Owner, key desired.Key, history []state.Revision) error {
+	for _, entry := range history {
+		revision, err := r.load(ctx, from, key, entry)
+		if err == nil {
+			err = r.Save(ctx, key, entry, revision)
+		} else if !kube.IsTransient(err) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Load reads a revision live.
 func (r *Revisions) Load(ctx context.Context, key desired.Key, entry state.Revision) (*desired.Revision, error) {
-	owner := r.configMaps.owner
+	return r.load(ctx, r.configMaps.owner, key, entry)
+}
+
+func (r *Revisions) load(ctx context.Context, owner desired.Owner, key desired.Key, entry state.Revision) (*desired.Revision, error) {
 	selection := []client.ListOption{client.InNamespace(owner.Namespace), client.MatchingLabels(state.SlotLabels(owner.Instance, key, entry.Slot))}
 	var configMaps corev1.ConfigMapList
 	var secrets corev1.SecretList

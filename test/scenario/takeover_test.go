@@ -1,0 +1,92 @@
+package scenario
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/psm-project/psm/test/harness"
+)
+
+func (r *release) apply(args ...string) harness.Result {
+	source := []string{"--bundle", r.bundlePath()}
+	if r.source == asLoneCSV {
+		source = []string{"--manifests", r.Folder}
+	}
+	return r.Run(append(append([]string{"apply"}, source...), args...)...)
+}
+
+// applyV1 returns once psm apply has rolled it out and ended.
+func (r *release) applyV1() *harness.GapWatch {
+	r.Helper()
+	r.publish(v1)
+	result := r.apply()
+	require.Zero(r, result.Code, result.Stderr)
+	return r.WatchForGaps(r.app)
+}
+
+func TestAControllerRollsBackToWhatApplyInstalled(t *testing.T) {
+	forEachSource(t, func(t *testing.T, r *release) {
+		gaps := r.applyV1()
+		r.publish(v2, broken)
+		r.start(autoRollback...)
+		r.awaitStatus(v2, installing)
+		r.awaitRolledBack()
+		assert.Empty(t, gaps.Gaps())
+	})
+}
+
+func TestAnotherInstanceGoesPastAFailedSuccessor(t *testing.T) {
+	t.Parallel()
+	for name, version := range map[string]string{"with a fix": v3, "with a revert": v1} {
+		t.Run(name, func(t *testing.T) {
+			r := newRelease(t, asBundle)
+			psm, gaps := r.startOnV1()
+			r.publishBrokenV2()
+			psm.Stop()
+
+			r.publish(version)
+			result := r.apply()
+			require.Zero(t, result.Code, result.Stderr)
+			r.awaitRunning(version)
+			assert.Empty(t, gaps.Gaps())
+		})
+	}
+}
+
+func TestCommandsGoByTheInstanceThatCameLast(t *testing.T) {
+	r := newRelease(t, asBundle)
+	r.applyV1()
+	psm := r.start()
+	r.awaitRolledOut(v1)
+	r.publish(v2)
+	r.awaitRolledOut(v2)
+	psm.Stop()
+
+	assert.Len(t, r.history(), 2)
+	require.Len(t, r.Statuses(), 1)
+	assert.Equal(t, r.name(v2), r.Statuses()[0].Name)
+	r.MustRun("diff", "--bundle", r.bundlePath())
+
+	r.publish(v3)
+	result := r.apply()
+	require.Zero(t, result.Code, result.Stderr)
+	assert.Len(t, r.history(), 3)
+}
+
+func TestOutdatedManifestsDoNotUndoAnotherInstancesUpgrade(t *testing.T) {
+	r := newRelease(t, asBundle)
+	psm, gaps := r.startOnV1()
+	psm.Stop()
+	r.publish(v2)
+	result := r.apply()
+	require.Zero(t, result.Code, result.Stderr)
+	r.awaitRunning(v2)
+
+	r.publish(v1)
+	r.start()
+	r.awaitNotInSync("Replaced")
+	assert.Equal(t, map[string]string{v2: "Succeeded"}, r.versions())
+	assert.Empty(t, gaps.Gaps())
+}
