@@ -109,8 +109,8 @@ func TestARollbackWaitsUntilItPassesItsCheck(t *testing.T) {
 	}
 }
 
-func TestARequestedRollbackOutlastsAServerError(t *testing.T) {
-	r := newRelease(t, asBundle)
+// requestRollbackThatWaits leaves the proxy failing its check.
+func (r *release) requestRollbackThatWaits() *harness.GapWatch {
 	psm, gaps := r.startOnV1()
 	r.publishBrokenV2()
 	psm.Stop()
@@ -118,13 +118,26 @@ func TestARequestedRollbackOutlastsAServerError(t *testing.T) {
 	r.Proxy.Refuse(http.StatusServiceUnavailable, readsAStoredRevision)
 	r.start()
 	r.assertEnforces(v2)
-	harness.Until(t, func() bool {
+	harness.Until(r, func() bool {
 		return !strings.Contains(r.Run("rollback", r.app, "--timeout", "1s").Stderr, "is not running")
 	}, "psm does not start")
 	r.awaitNotInSync("Applying", "cannot roll revision 2 back yet")
+	return gaps
+}
 
+func TestARequestedRollbackOutlastsAServerError(t *testing.T) {
+	r := newRelease(t, asBundle)
+	gaps := r.requestRollbackThatWaits()
 	r.Proxy.Inject(nil)
 	r.awaitRolledBack()
+	assert.Empty(t, gaps.Gaps())
+}
+
+func TestAFixOutranksARollbackThatWaits(t *testing.T) {
+	r := newRelease(t, asBundle)
+	gaps := r.requestRollbackThatWaits()
+	r.publish(v3)
+	r.awaitRolledOut(v3)
 	assert.Empty(t, gaps.Gaps())
 }
 

@@ -1,6 +1,8 @@
 package scenario
 
 import (
+	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -88,5 +90,29 @@ func TestOutdatedManifestsDoNotUndoAnotherInstancesUpgrade(t *testing.T) {
 	r.start()
 	r.awaitNotInSync("Replaced")
 	assert.Equal(t, map[string]string{v2: "Succeeded"}, r.versions())
+	assert.Empty(t, gaps.Gaps())
+}
+
+func TestATakeoverThatCannotBeRecordedUndoesNothing(t *testing.T) {
+	r := newRelease(t, asBundle)
+	psm, gaps := r.startOnV1()
+	psm.Stop()
+	for _, version := range []string{v2, v3} {
+		r.publish(version)
+		result := r.apply()
+		require.Zero(t, result.Code, result.Stderr)
+		r.awaitRunning(version)
+	}
+
+	writes := r.Proxy.CSVWrites()
+	r.Proxy.Refuse(http.StatusServiceUnavailable, func(request harness.Request) bool {
+		return request.Writes() && strings.Contains(request.Path, ".records-")
+	})
+	r.start()
+	r.awaitNotInSync("WriteFailed", "cannot record")
+	assert.Equal(t, writes, r.Proxy.CSVWrites())
+
+	r.Proxy.Inject(nil)
+	r.awaitRolledOut(v3)
 	assert.Empty(t, gaps.Gaps())
 }

@@ -31,11 +31,11 @@ type refusal struct {
 
 // obstacle is the last check of a rollback, if that failed.
 type obstacle struct {
-	// digest is that of the revision to go back to, and request the ID of the last request.
-	digest, request string
-	err             error
-	until           time.Time
-	delay           backoff
+	// digest is that of the revision to go back to, offered that of the manifests, and request the ID of the last request.
+	digest, offered, request string
+	err                      error
+	until                    time.Time
+	delay                    backoff
 }
 
 // checkAdvance returns why the offer may not be put in force, or the zero Verdict once all is ready for that.
@@ -125,7 +125,7 @@ func (r *Reconciler) checkRollback(ctx context.Context, s *scope, to *rollout.Sw
 	// A crash loop wakes the component often, and a check has a dry run for each object.
 	last := &s.memory.obstacle
 	if digest := to.Record.Target().Digest; last.digest != digest || last.request != to.Record.Request {
-		*last = obstacle{digest: digest, request: to.Record.Request}
+		*last = obstacle{digest: digest, offered: to.Record.Rollback.Offered, request: to.Record.Request}
 	}
 	if !s.now.Before(last.until) {
 		err := r.preflightRollback(ctx, s, to)

@@ -116,6 +116,10 @@ func (r *Reconciler) admit(ctx context.Context, s *scope) (rollout.Choice, error
 }
 
 func (r *Reconciler) admitRollback(ctx context.Context, s *scope, choice rollout.Choice) (rollout.Choice, error) {
+	if last := s.memory.obstacle; choice.Switch.Requested && last.request == choice.Record.Request && last.offered != choice.Switch.Record.Rollback.Offered {
+		choice.Record.Refusal = "the manifests have changed since the request was made"
+		return choice, nil
+	}
 	switch obstacle := r.checkRollback(ctx, s, choice.Switch); {
 	case obstacle == nil:
 		r.announceRollback(s, choice.Switch.Record)
@@ -155,6 +159,9 @@ func recordWhileHeld(s *scope, choice rollout.Choice) state.Record {
 func (r *Reconciler) useStored(s *scope, entry store.Entry) {
 	if s.facts.Record = entry.Latest; !entry.Pending {
 		return
+	}
+	if entry.Latest.Takeovers != entry.Stored.Takeovers {
+		entry.Stored = state.Record{Namespace: s.key.Namespace, Name: s.key.Name} // to repair by it would undo what the other instance did
 	}
 	if entry.Latest.InForce != entry.Stored.InForce && (entry.Latest.InForce == 0 || r.mayGoUnrecorded(s, entry)) {
 		s.facts.Policy.Withdraw = false

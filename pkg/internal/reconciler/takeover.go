@@ -15,10 +15,10 @@ import (
 // takeOver goes on from the record of the instance that had the component before, so that its history and its failed successor are this one's.
 func (r *Reconciler) takeOver(ctx context.Context, s *scope) error {
 	for _, c := range s.memory.claims {
-		if c.standing || c.consulted || s.held || s.offer == nil {
+		if c.standing || c.consulted || s.held || s.offer == nil || s.offer.Permanent {
 			continue
 		}
-		if err := r.takeOverFrom(ctx, s, c); kube.IsTransient(err) {
+		if err := r.takeOverFrom(ctx, s, c); s.bundle && kube.IsTransient(err) { // a lone CSV is enforced without stored state
 			return &outOfSyncError{health.Unknown(health.ClusterUnreadable, "cannot take over from psm instance "+c.by.String()+": "+err.Error()), err}
 		} else if err != nil {
 			s.log.Error(err, "Going on without the history of the last instance", "component", s.key.String(), "instance", c.by.String())
@@ -40,7 +40,8 @@ func (r *Reconciler) takeOverFrom(ctx context.Context, s *scope, c *claim) error
 	}
 	t := takeoverOf(instances[0].Instance, s)
 	t.Contested = slices.ContainsFunc(s.csvs, func(csv *observe.CSV) bool { return !csv.Copied && isLabelledBy(csv, r.Owner) })
-	record, taken := rollout.TakeOver(s.facts, t)
+	s.facts.Request = r.Store.Request(s.key)
+	record, taken := rollout.TakeOver(s.facts, t, s.now)
 	if taken {
 		if err := r.Store.Revisions.Copy(ctx, c.by, s.key, record.History); err != nil {
 			return err
@@ -49,7 +50,7 @@ func (r *Reconciler) takeOverFrom(ctx context.Context, s *scope, c *claim) error
 		s.memory.saved = ""
 		s.log.Info("Took over the history of another instance", "component", s.key.String(), "instance", c.by.String())
 	}
-	c.continued = t.IsBehind(record)
+	c.continued = record.Continues(t.Record)
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/health"
@@ -98,7 +99,9 @@ func (r *Report) Records(name string) ([]Stored, error) {
 	}
 	all = slices.DeleteFunc(all, func(stored Stored) bool { return stored.Key() != matches[0] })
 	rank := func(s Stored) int { return countTrue(s.Enforced(), s.Instance.Covers(s.Key()), len(s.History) > 0) }
-	slices.SortStableFunc(all, func(a, b Stored) int { return cmp.Or(rank(b)-rank(a), b.Takeovers-a.Takeovers) })
+	slices.SortStableFunc(all, func(a, b Stored) int {
+		return cmp.Or(rank(b)-rank(a), countTrue(b.Continues(a.Record))-countTrue(a.Continues(b.Record)), b.lastChange().Compare(a.lastChange()))
+	})
 	return all, nil
 }
 
@@ -117,6 +120,13 @@ func (r *Report) records() []Stored {
 		}
 	}
 	return all
+}
+
+func (s Stored) lastChange() time.Time {
+	if len(s.History) == 0 {
+		return time.Time{}
+	}
+	return s.History[0].Time.Time
 }
 
 func (s Stored) isNamed(name string) bool {

@@ -76,21 +76,23 @@ func (r *Report) add(instances []store.Instance) {
 
 // dropTakenOver removes what a stopped instance says of a component that another has taken over from it, running or not.
 func (r *Report) dropTakenOver() {
-	type holding struct {
-		desired.Owner
-		component desired.Key
-	}
-	takeovers, most := map[holding]int{}, map[desired.Key]int{}
+	records := map[desired.Key]map[desired.Owner]state.Record{}
 	for _, i := range r.Instances {
 		for _, record := range i.Records {
-			takeovers[holding{i.Owner(), record.Key()}] = record.Takeovers
+			if records[record.Key()] == nil {
+				records[record.Key()] = map[desired.Owner]state.Record{}
+			}
+			records[record.Key()][i.Owner()] = record
 		}
 	}
-	of := func(e Entry) int { return takeovers[holding{e.Owner, e.ComponentKey()}] }
+	speakers := map[desired.Key][]desired.Owner{}
 	for _, e := range r.Entries {
-		most[e.ComponentKey()] = max(most[e.ComponentKey()], of(e))
+		speakers[e.ComponentKey()] = append(speakers[e.ComponentKey()], e.Owner)
 	}
-	r.Entries = slices.DeleteFunc(r.Entries, func(e Entry) bool { return e.Stale && of(e) < most[e.ComponentKey()] })
+	r.Entries = slices.DeleteFunc(r.Entries, func(e Entry) bool {
+		of := records[e.ComponentKey()]
+		return e.Stale && slices.ContainsFunc(speakers[e.ComponentKey()], func(other desired.Owner) bool { return of[other].Continues(of[e.Owner]) })
+	})
 }
 
 // Nothing says that no controller was found, and where it was looked for.

@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"slices"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
@@ -17,17 +18,10 @@ type Takeover struct {
 	Contested bool
 }
 
-// IsBehind reports whether own has already gone on from the other's record.
-func (t Takeover) IsBehind(own state.Record) bool {
-	return own.Takeovers > t.Record.Takeovers && slices.ContainsFunc(t.Record.History, func(entry state.Revision) bool {
-		return digestOf(own.Revision(entry.Number)) == entry.Digest
-	})
-}
-
 // TakeOver returns the other's record as this instance's, or false if that is to go on with its own. The facts must have an offer.
-func TakeOver(f Facts, t Takeover) (state.Record, bool) {
+func TakeOver(f Facts, t Takeover, now time.Time) (state.Record, bool) {
 	own := f.Record
-	isLater := t.Record.Takeovers > own.Takeovers || (t.Record.Takeovers == own.Takeovers && !t.Contested)
+	isLater := t.Record.Continues(own) || (!own.Continues(t.Record) && !t.Contested)
 	// Outdated manifests must not undo an upgrade that someone else has made.
 	isOutdated := slices.ContainsFunc(f.CSVs, func(c CSV) bool {
 		return !c.Copied && c.Name != f.Offer.Name && c.Newer(f.Offer.Version) && !neverSucceeded(&c, f.live(c.Replaces))
@@ -36,17 +30,32 @@ func TakeOver(f Facts, t Takeover) (state.Record, bool) {
 		return own, false
 	}
 	record := t.Record.Clone()
-	record.Takeovers, record.Request, record.Refusal = record.Takeovers+1, own.Request, own.Refusal
+	record.Takeovers = max(record.Takeovers, own.Takeovers) + 1
+	// A rollback held against the other's manifests, and this instance's last request was made of another record.
+	record.Rollback, record.Request, record.Refusal = nil, "", ""
+	if f.Request != nil {
+		record.Request = f.Request.ID
+	}
 	for _, item := range own.Inventory {
 		if record.Item(item.Ref) == nil {
 			record.Inventory = append(record.Inventory, item)
 		}
 	}
-	// psm apply ends before a revision is good, and this instance has no status by which to judge one that it has not applied.
 	target := record.Target()
-	live := f.live(target.CSV)
-	if target.Outcome == state.RollingOut && target.Digest != f.Offer.Entry.Digest && t.RolledOut && live != nil && live.Phase == v1alpha1.CSVPhaseSucceeded {
+	if target.Digest == f.Offer.Entry.Digest {
+		target.Source = f.Offer.Entry.Source // a source is in doubt only by this instance's name for it
+	}
+	if target.Outcome == state.RollingOut && t.RolledOut && f.hasProvedItself(*target, now) {
 		target.Outcome = state.Good
 	}
 	return record, true
+}
+
+// hasProvedItself is for a revision that was last seen healthy, as by psm apply, which ends before one is good.
+func (f Facts) hasProvedItself(entry state.Revision, now time.Time) bool {
+	if entry.Digest == f.Offer.Entry.Digest {
+		return now.Sub(entry.Time.Time) > GoodAfter // whatever ails it now has come later
+	}
+	live := f.live(entry.CSV)
+	return live != nil && live.Phase == v1alpha1.CSVPhaseSucceeded
 }

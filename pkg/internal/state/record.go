@@ -30,7 +30,7 @@ type Record struct {
 	// Request is the ID of the last one that has been handled, and Refusal why it was not carried out.
 	Request string `json:"request,omitempty"`
 	Refusal string `json:"refusal,omitempty"`
-	// Takeovers counts how often the record has gone from one instance to another. Of two, the higher is the later.
+	// Takeovers counts how often the record has gone from one instance to another.
 	Takeovers int `json:"takeovers,omitempty"`
 	// CSVs has those that psm has created or enforced, or is about to, and that may still exist.
 	CSVs []CSV `json:"csvs,omitempty"`
@@ -129,6 +129,18 @@ func (r Record) LastGood() *Revision {
 	return find(r.History, func(entry Revision) bool {
 		return entry.Outcome == Good && (target == nil || entry.Digest != target.Digest)
 	})
+}
+
+// Continues reports whether the record has gone on from another instance's, which has not changed since.
+func (r Record) Continues(earlier Record) bool {
+	if r.Takeovers <= earlier.Takeovers || len(r.History) == 0 || len(earlier.History) == 0 {
+		return false
+	}
+	last := earlier.History[0]
+	if entry := r.Revision(last.Number); entry != nil {
+		return entry.Digest == last.Digest
+	}
+	return last.Time.Before(&r.History[0].Time) // it may have left the history
 }
 
 // CSV returns the entry with a name, or nil.
