@@ -45,6 +45,8 @@ type Remover struct {
 	Client *kube.Client
 	Record state.Record
 	CRDs   prune.CRDPolicy
+	// NeededCRDs maps a CRD's name to a CSV that it must stay for.
+	NeededCRDs map[string]string
 }
 
 // Plan changes nothing.
@@ -60,6 +62,9 @@ func (r Remover) Plan(ctx context.Context, item state.Item) (Removal, error) {
 	facts := prune.Item{
 		Phase: item.Phase, Managers: drift.Components(live.ManagedFields), Manager: drift.ManagerOf(r.Record.Key().String()),
 		Owned: live.Labels[component.LabelManaged] == Owned && !item.Found,
+	}
+	if item.Phase == desired.PhaseCRDs {
+		facts.NeededBy = r.NeededCRDs[item.Name]
 	}
 	if item.Phase == desired.PhaseOperatorGroup {
 		if facts.OtherCSVs, err = OtherCSVs(ctx, r.Client, r.Record); err != nil {

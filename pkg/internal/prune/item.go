@@ -17,6 +17,8 @@ type Item struct {
 	Owned bool
 	// OtherCSVs counts the CSVs that need it, if it is an OperatorGroup.
 	OtherCSVs int
+	// NeededBy names another CSV that owns or requires it, if it is a CRD.
+	NeededBy string
 }
 
 // Fate is what becomes of an Item.
@@ -56,6 +58,8 @@ func (i Item) Decide(crds CRDPolicy) (Fate, string) {
 		return Release, "psm did not create it"
 	case isGroup && i.OtherCSVs > 0:
 		return Release, fmt.Sprintf("%d other CSVs need it", i.OtherCSVs)
+	case i.NeededBy != "":
+		return Release, "CSV " + i.NeededBy + " needs it"
 	case i.Phase == desired.PhaseCRDs && crds == KeepCRDs:
 		return Retain, "deleting a CRD deletes its custom resources"
 	}

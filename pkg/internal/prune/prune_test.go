@@ -136,6 +136,7 @@ func TestItem(t *testing.T) {
 		"a CRD":                      {options: options{crd}, want: Retain},
 		"a CRD, with --crds":         {options: options{crd}, crds: DeleteCRDs, want: Delete},
 		"a shared CRD, with --crds":  {options: options{crd, appliedBy("other", "own")}, crds: DeleteCRDs, want: Release},
+		"a CRD that a CSV needs":     {options: options{crd, func(i *Item) { i.NeededBy = "team/gadget" }}, crds: DeleteCRDs, want: Release},
 		"a group that a CSV needs":   {options: options{group, func(i *Item) { i.OtherCSVs = 1 }}, want: Release},
 		"a group that a bundle left": {options: options{group, appliedBy()}, want: Delete},
 		"someone else's group":       {options: options{group, appliedBy(), found}, want: Leave},

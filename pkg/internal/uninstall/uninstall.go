@@ -175,8 +175,13 @@ func (u *Uninstaller) deleteCSVs(ctx context.Context, csvs []desired.Ref) error 
 }
 
 // remove goes on past an object that it cannot remove, and returns those that it has deleted.
-func (u *Uninstaller) remove(ctx context.Context, items []state.Item) (deleted []desired.Ref, _ error) {
+func (u *Uninstaller) remove(ctx context.Context, items []state.Item) (deleted []desired.Ref, err error) {
 	remover := apply.Remover{Client: u.Client, Record: u.Record, CRDs: u.CRDs}
+	if u.CRDs == prune.DeleteCRDs && slices.ContainsFunc(items, func(item state.Item) bool { return item.Phase == desired.PhaseCRDs }) {
+		if remover.NeededCRDs, err = u.neededCRDs(ctx); err != nil {
+			return nil, err
+		}
+	}
 	var failures []error
 	for _, item := range items {
 		var removal apply.Removal

@@ -6,9 +6,11 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/psm-project/psm/pkg/internal/dependency"
 	"github.com/psm-project/psm/pkg/internal/desired"
@@ -60,8 +62,25 @@ func succeededByAStranger(w *kubetest.World, u *uninstall.Uninstaller) {
 	w.CreateCSV(fixture.WithName("stranger.v2"), fixture.WithReplaces(u.Record.CSVs[0].Name))
 }
 
+// describedBy has a CSV that is not psm's list the bundle's CRD.
+func describedBy(describe func(*fixture.CSV, []v1alpha1.CRDDescription), options ...fixture.Option) option {
+	return func(w *kubetest.World, _ *uninstall.Uninstaller) {
+		crds := fixture.NewBundle(w.Namespace).CSV.Spec.CustomResourceDefinitions.Owned
+		w.CreateCSV(append([]fixture.Option{fixture.WithName("stranger-of-" + w.Namespace), func(csv *fixture.CSV) { describe(csv, crds) }}, options...)...)
+	}
+}
+
+func owning(csv *fixture.CSV, crds []v1alpha1.CRDDescription) {
+	csv.Spec.CustomResourceDefinitions.Owned = crds
+}
+
+func requiring(csv *fixture.CSV, crds []v1alpha1.CRDDescription) {
+	csv.Spec.CustomResourceDefinitions.Required = crds
+}
+
 func TestRun(t *testing.T) {
 	const crd, csv = "CustomResourceDefinition", "ClusterServiceVersion"
+	elsewhere, copied := fixture.WithNamespace(metav1.NamespaceDefault), fixture.WithLabel(v1alpha1.CopiedLabelKey, "elsewhere")
 	for name, tc := range map[string]struct {
 		options []option
 		// first is the kind that goes first, and left has those that stay, unless all do.
@@ -71,6 +90,9 @@ func TestRun(t *testing.T) {
 	}{
 		"the CSV goes first, and the CRD stays": {first: csv, left: []string{crd}},
 		"the CRDs go before their operator":     {options: []option{withCRDs}, first: crd},
+		"a CRD that another CSV owns":           {options: []option{withCRDs, describedBy(owning, elsewhere)}, first: crd, left: []string{crd}},
+		"a CRD that another CSV requires":       {options: []option{withCRDs, describedBy(requiring, elsewhere)}, first: crd, left: []string{crd}},
+		"a CRD that only a copy owns":           {options: []option{withCRDs, describedBy(owning, copied)}, first: crd},
 		"a dry run":                             {options: []option{dryRun}, first: csv, allLeft: true},
 		"a stranger's successor":                {options: []option{succeededByAStranger}, fails: "may need its objects", allLeft: true},
 		"another instance's CSV":                {options: []option{takenOver}, fails: "belongs to psm instance", allLeft: true},

@@ -1,0 +1,42 @@
+package uninstall
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/watch"
+)
+
+// neededCRDs maps each CRD that another CSV owns or requires to that CSV. Such an operator leaves no mark
+// on a CRD that was there before it, and would lose its custom resources along with the CRD.
+func (u *Uninstaller) neededCRDs(ctx context.Context) (map[string]string, error) {
+	var list kube.CSVList
+	originals := client.MatchingLabelsSelector{Selector: watch.Selector(kube.OriginalCSVs)}
+	if err := u.Client.List(ctx, &list, originals); client.IgnoreNotFound(err) != nil {
+		return nil, fmt.Errorf("--crds must list the CSVs of all namespaces, to see which need a CRD: %w", err)
+	}
+	needed := map[string]string{}
+	for i := range list.Items {
+		csv := &list.Items[i]
+		if v1alpha1.IsCopied(csv) || (csv.Namespace == u.Record.Namespace && u.Record.CSV(csv.Name) != nil) {
+			continue
+		}
+		var spec struct {
+			CRDs struct{ Owned, Required []struct{ Name string } } `json:"customresourcedefinitions"`
+		}
+		key := client.ObjectKeyFromObject(csv).String()
+		if err := json.Unmarshal(csv.Spec, &spec); err != nil {
+			return nil, fmt.Errorf("read which CRDs CSV %s needs: %w", key, err)
+		}
+		for _, crd := range slices.Concat(spec.CRDs.Owned, spec.CRDs.Required) {
+			needed[crd.Name] = key
+		}
+	}
+	return needed, nil
+}
