@@ -40,13 +40,12 @@ deletes them. The namespace always stays.`,
 	}
 	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "list what would be deleted and kept, and change nothing")
 	cmd.Flags().BoolVar(&o.crds, "crds", false, "delete its CRDs too, and with them all their custom resources")
-	periodFlag(cmd, &o.timeout, "timeout", 5*time.Minute, "how long to wait for finalizers")
+	periodFlag(cmd, &o.timeout, "timeout", 5*time.Minute, "how long to wait for the finalizers of the CRDs, and again for those of the CSVs")
 	return cmd
 }
 
 func (o *deleteOptions) run(cmd *cobra.Command, names []string) error {
-	ctx, cancel := context.WithTimeout(cmd.Context(), o.timeout)
-	defer cancel()
+	ctx := cmd.Context()
 	c, r, err := o.read(ctx, names...)
 	if err != nil {
 		return err
@@ -65,7 +64,7 @@ func (o *deleteOptions) run(cmd *cobra.Command, names []string) error {
 	if err := o.refuseEnforced(ctx, c, records); err != nil {
 		return err
 	}
-	u := &uninstall.Uninstaller{Client: c, CRDs: prune.CRDPolicy(o.crds), DryRun: o.dryRun}
+	u := &uninstall.Uninstaller{Client: c, CRDs: prune.CRDPolicy(o.crds), DryRun: o.dryRun, Timeout: o.timeout}
 	for _, stored := range records {
 		u.Include(stored.Instance.Owner(), stored.Record)
 	}

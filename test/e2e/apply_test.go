@@ -120,8 +120,11 @@ func TestDeleteRemovesCRDsWhileTheOperatorStillRuns(t *testing.T) {
 	thing.SetName("precious")
 	thing.SetFinalizers([]string{"example.com/backup"})
 	o.Create(thing)
-	assertFails(t, o.Run("delete", o.app, "--crds", "--timeout", "3s"), 1, "is still there")
-	assert.True(t, o.Exists(csv) && o.Exists(o.settings()), "the operator is kept until its finalizers have run")
+	// The first limit is shorter than any request, none of which it may cut short.
+	for _, timeout := range []string{"1ns", "3s"} {
+		assertFails(t, o.Run("delete", o.app, "--crds", "--timeout", timeout), 1, "is still there")
+		assert.True(t, o.Exists(csv) && o.Exists(o.settings()), "the operator is kept until its finalizers have run")
+	}
 
 	require.NoError(t, o.Cluster.Patch(t.Context(), thing, harness.Patch(`[{"op":"remove","path":"/metadata/finalizers"}]`)))
 	assert.NotContains(t, o.MustRun("delete", o.app, "--crds"), "kubectl")

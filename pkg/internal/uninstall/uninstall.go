@@ -36,6 +36,8 @@ type Uninstaller struct {
 	Record state.Record
 	CRDs   prune.CRDPolicy
 	DryRun bool
+	// Timeout bounds the wait for the CRDs to go, and that for the CSVs.
+	Timeout time.Duration
 	// Report gets each object once its fate is settled. why is empty for one that is deleted.
 	Report func(object desired.Ref, why string)
 }
@@ -206,13 +208,16 @@ func (u *Uninstaller) remove(ctx context.Context, items []state.Item) (deleted [
 	return deleted, errors.Join(failures...)
 }
 
+// awaitGone keeps its reads out of the Timeout, so that it can name what holds an object however slow the API server is.
 func (u *Uninstaller) awaitGone(ctx context.Context, objects []desired.Ref) error {
 	if u.DryRun {
 		return nil
 	}
+	waiting, cancel := context.WithTimeout(ctx, u.Timeout)
+	defer cancel()
 	for _, object := range objects {
 		var finalizers []string
-		err := wait.PollUntilContextCancel(ctx, pollPeriod, true, func(ctx context.Context) (bool, error) {
+		err := wait.PollUntilContextCancel(waiting, pollPeriod, true, func(context.Context) (bool, error) {
 			live := kube.Metadata(object.GroupVersionKind(), object.Key())
 			found, err := u.Client.Find(ctx, object.Key(), live)
 			if found {

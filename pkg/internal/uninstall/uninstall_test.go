@@ -103,7 +103,8 @@ func TestRun(t *testing.T) {
 			owner := desired.Owner{Namespace: w.Namespace, Instance: desired.ApplyInstance}
 			install(w, owner, w.Bundle())
 			var reported []string
-			u := &uninstall.Uninstaller{Client: w.Client, Report: func(object desired.Ref, _ string) { reported = append(reported, object.Kind) }}
+			u := &uninstall.Uninstaller{Client: w.Client, Timeout: harness.Patience}
+			u.Report = func(object desired.Ref, _ string) { reported = append(reported, object.Kind) }
 			u.Include(owner, records(w, owner)[0])
 			for _, option := range tc.options {
 				option(w, u)
@@ -133,7 +134,7 @@ func TestRun(t *testing.T) {
 func installed(w *kubetest.World) *uninstall.Uninstaller {
 	owner := desired.Owner{Namespace: w.Namespace, Instance: desired.ApplyInstance}
 	install(w, owner, w.Bundle())
-	u := &uninstall.Uninstaller{Client: w.Client, Report: func(desired.Ref, string) {}}
+	u := &uninstall.Uninstaller{Client: w.Client, Timeout: harness.Patience, Report: func(desired.Ref, string) {}}
 	u.Include(owner, records(w, owner)[0])
 	return u
 }
