@@ -102,7 +102,9 @@ func TestApplySaysWhyItFails(t *testing.T) {
 	assertFails(t, o.Run("apply", "--bundle", o.folder("2.0.0", fixture.WithCRDVersions("v2"))), 1, "RolloutHeld", "things."+o.app)
 
 	broken := o.folder("3.0.0", unpullable())
-	assertFails(t, o.Run("apply", "--bundle", broken, "--timeout", "8s"), 1, "within 8s", o.app+".v3.0.0: ")
+	beforeThePull := func(stderr string) bool { return !strings.Contains(stderr, "ImagePullBackOff") }
+	timedOut, limit := o.RunUntilTimeout(beforeThePull, "apply", "--bundle", broken, "--timeout")
+	assertFails(t, timedOut, 1, "within "+limit.String(), o.app+".v3.0.0: ")
 	assertFails(t, o.Run("apply", "--bundle", broken, "--rollback", "--rollout-deadline", "2s"), 1, "RolledBack", "ImagePullBackOff")
 	assert.Equal(t, v1alpha1.CSVPhaseSucceeded, o.CSV(o.app+".v1.0.0").Status.Phase, "it does not leave a rollback half done")
 	assertFails(t, o.Run("rollback", o.app, "--to", "2"), 1, "is not running")

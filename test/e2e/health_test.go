@@ -40,7 +40,7 @@ func TestFromCreatedToAvailable(t *testing.T) {
 	w.SetStatus(w.Ref(widget), harness.Patch(`{"status": {"phase": "Pending", "reason": "RequirementsNotMet", "requirementStatus": [
 		{"group": "", "version": "v1", "kind": "ServiceAccount", "name": "robot", "status": "NotPresent", "message": ""}]}}`))
 	w.Await(widget, "Degraded=True/RequirementsNotMet", "ServiceAccount robot")
-	assert.Equal(t, 1, w.Run("status", "--wait", "1s").Code)
+	assert.Contains(t, w.FailedWait(), "RequirementsNotMet")
 	assert.Empty(t, w.Events("AvailableChanged"), "a first value is no transition")
 
 	watcher := harness.Spawn(t, nil, harness.Binary(t), "status", widget, "--watch", "-n", w.Namespace, "--kubeconfig", w.Cluster.Kubeconfig)
@@ -55,7 +55,7 @@ func TestFromCreatedToAvailable(t *testing.T) {
 	available := w.Await(widget, "Available=True/AsExpected")
 	psm.Stop()
 	assert.Contains(t, w.MustRun("status"), "stale")
-	assert.Equal(t, 1, w.Run("status", widget, "--wait", "1s").Code)
+	assert.Contains(t, w.FailedWait(widget), "stale")
 
 	w.WriteManifest(fixture.WithImage("next"))
 	w.Enforce()

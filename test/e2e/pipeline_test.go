@@ -36,7 +36,7 @@ func TestAChangeFromItsDiffToItsRollout(t *testing.T) {
 	assert.Regexp(t, `(?m)^\+ +- secrets$`, plan.Stdout)
 	assert.NotRegexp(t, `(?m)^\+ +- (nodes|pods)$`, plan.Stdout, "the rights that it has already are no change")
 	assert.NotContains(t, plan.Stdout, "REFUSED")
-	assertFails(t, o.Run("status", "--wait", "2s", "--bundle", checkout), 1, "has not read revision")
+	assert.Contains(t, o.FailedWait("--bundle", checkout), "has not read revision")
 	next.Write(t, delivered)
 	o.MustRun("status", "--wait", patience, "--bundle", checkout)
 

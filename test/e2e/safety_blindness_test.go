@@ -36,7 +36,7 @@ func TestSaysWhenItIsBlind(t *testing.T) {
 	for _, c := range cases {
 		c.world.Await(widget, c.want, "injected fault")
 		awaitMetric(c.world, c.psm, `psm_blind_watches{kind=%q} 1`, c.kind)
-		assert.Equal(t, 1, c.world.Run("status", "--wait", "1s").Code)
+		assert.Contains(t, c.world.FailedWait(), widget)
 
 		c.world.Proxy.Inject(nil)
 		c.world.MustRun("status", "--wait", harness.Patience.String())

@@ -46,9 +46,7 @@ func losePods(w *harness.World) {
 
 func assertWaitFails(w *harness.World, cause string) {
 	w.Helper()
-	result := w.Run("status", "--wait", "3s")
-	assert.Equal(w, 1, result.Code)
-	assert.Contains(w, result.Stderr, cause)
+	assert.Contains(w, w.FailedWait(), cause)
 }
 
 func TestReleaseCountsOnlyOnceItsSpecRuns(t *testing.T) {

@@ -84,7 +84,7 @@ func TestStateOfANewerFormatIsNeverOverwritten(t *testing.T) {
 	}
 	psm := w.Enforce()
 	w.Probe(widget)
-	assert.Contains(t, w.Run("status", "--wait", "3s").Stderr, `format "99"`)
+	assert.Contains(t, w.FailedWait(), `format "99"`)
 	psm.Stop()
 	for _, kind := range kinds {
 		assert.Equal(t, before[kind], storedState(w, kind))

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -223,6 +224,28 @@ func (w *World) MustRun(args ...string) string {
 	result := w.Run(args...)
 	require.Zero(w, result.Code, "psm %s\n%s%s", strings.Join(args, " "), result.Stdout, result.Stderr)
 	return result.Stdout
+}
+
+// RunUntilTimeout runs a command that has to fail, with a short limit as the value of its last argument.
+// While cutShort finds that the limit ended it before it got to the point, as on a busy machine, it gets twice as long.
+func (w *World) RunUntilTimeout(cutShort func(stderr string) bool, args ...string) (Result, time.Duration) {
+	w.Helper()
+	for limit := 3 * time.Second; ; limit *= 2 {
+		result := w.Run(append(slices.Clone(args), limit.String())...)
+		require.Equal(w, 1, result.Code, result.Stderr)
+		if !cutShort(result.Stderr) {
+			return result, limit
+		}
+		require.Less(w, 2*limit, Patience, result.Stderr)
+	}
+}
+
+// FailedWait returns the error output of a `psm status --wait` that has to fail although it could read the status.
+func (w *World) FailedWait(args ...string) string {
+	w.Helper()
+	unread := regexp.MustCompile(`the API server has not answered|context deadline exceeded`).MatchString
+	result, _ := w.RunUntilTimeout(unread, slices.Concat([]string{"status"}, args, []string{"--wait"})...)
+	return result.Stderr
 }
 
 // Status is a component as `psm status -o json` gives it.

@@ -39,7 +39,7 @@ func TestABadReleaseRollsItselfBack(t *testing.T) {
 		r.publishBrokenV2()
 		r.awaitRunning(v1)
 		r.awaitNotInSync("RolledBack", "ImagePullBackOff")
-		assert.NotZero(t, r.Run("status", "--wait", "1s").Code)
+		assert.Contains(t, r.FailedWait(), "RolledBack")
 
 		r.publish(v3)
 		r.awaitRolledOut(v3)
