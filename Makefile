@@ -74,6 +74,8 @@ olm-ready:
 test-olm: olm-ready
 	$(WITH_OLM) bin/scenario.test -test.v -test.parallel 4 -test.timeout 30m -test.run '$(RUN)'
 
+# golangci-lint caches findings with absolute paths. Those of another checkout escape nolint comments and the exclusion of generated files.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
 lint:
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go vet ./...
