@@ -22,7 +22,6 @@ import (
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/prune"
-	"github.com/psm-project/psm/pkg/internal/report"
 	"github.com/psm-project/psm/pkg/internal/store"
 	"github.com/psm-project/psm/pkg/internal/wiring"
 )
@@ -169,7 +168,7 @@ func (o *applyOptions) apply(ctx context.Context, cmd *cobra.Command, c *kube.Cl
 		return err
 	}
 	for _, revision := range revisions {
-		say(cmd.OutOrStdout(), "%s is rolled out at revision %s", revision.Key(), report.Short(revision.Digest()))
+		say(cmd.OutOrStdout(), "%s is rolled out at revision %s", revision.Key(), desired.ShortDigest(revision.Digest()))
 	}
 	return nil
 }

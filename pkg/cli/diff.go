@@ -214,7 +214,7 @@ func (d *differ) previewer(ctx context.Context, s *shape, controller state.Contr
 	return reconciler.NewPreviewer(ctx, d.client, reconciler.Options{
 		Owner: s.owner(), Topology: s.fixedTopology(), Ignore: rules, Adopt: s.adopts,
 		Prune:   prune.Policy{Prune: controller.Settings.Prune, Observe: controller.Observe},
-		Rollout: rollout.Policy{Withdraw: true, AllowDowntime: s.allowDowntime},
+		Rollout: rollout.Policy{Withdraw: true, AllowDowntime: s.allowDowntime, AllowDataLoss: s.allowDataLoss},
 	}, set)
 }
 

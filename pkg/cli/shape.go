@@ -35,6 +35,7 @@ type shape struct {
 	flags *pflag.FlagSet
 
 	manifests, bundles, ignore, tolerate []string
+	allowDataLoss                        []string
 	keepVersion, adopts, allowDowntime   bool
 	priorityClassText                    string
 	instance, topology                   string
@@ -61,6 +62,7 @@ func (s *shape) bind(cmd *cobra.Command, g *globals) {
 	s.bindSources(cmd, g)
 	s.flags.BoolVar(&s.adopts, "adopt", false, "take over a bundle's objects that exist with other content")
 	s.flags.BoolVar(&s.allowDowntime, "allow-downtime", false, "go on with a rollout that cannot keep a pod serving")
+	s.flags.StringArrayVar(&s.allowDataLoss, "allow-data-loss", nil, "let the revision with this digest erase values of custom resources; repeatable")
 	s.flags.StringVar(&s.instance, "instance", "",
 		"name of this psm among several (default 'packageserver' with the embedded CSV, else 'default')")
 	choiceFlag(cmd, &s.topology, "topology", "", "control plane topology",
@@ -135,6 +137,7 @@ func (s *shape) allIgnored() []string {
 func (s *shape) settings() state.Settings {
 	settings := state.Settings{
 		Topology: string(s.fixedTopology()), Ignore: s.allIgnored(), GlobalNamespace: s.globalNamespace, Adopt: s.adopts, AllowDowntime: s.allowDowntime,
+		AllowDataLoss: s.allowDataLoss,
 	}
 	if s.embedded() {
 		settings.Embedded = &state.Embedded{
@@ -153,6 +156,7 @@ func (s *shape) adopt(controller state.Controller) {
 	unlessGiven(s.flags, "ignore", &s.ignore, stored.Ignore)
 	unlessGiven(s.flags, "adopt", &s.adopts, stored.Adopt)
 	unlessGiven(s.flags, "allow-downtime", &s.allowDowntime, stored.AllowDowntime)
+	unlessGiven(s.flags, "allow-data-loss", &s.allowDataLoss, stored.AllowDataLoss)
 	if embedded := stored.Embedded; embedded != nil {
 		unlessGiven(s.flags, "name", &s.name, cmp.Or(embedded.Name, s.name))
 		unlessGiven(s.flags, "interval", &s.interval, embedded.Interval)
@@ -176,6 +180,11 @@ func (s *shape) loader(stdin io.Reader) (*source.Loader, error) {
 	}
 	if reasons := validation.IsDNS1123Label(s.globalNamespace); len(reasons) > 0 {
 		return nil, fmt.Errorf("--global-namespace is %q: %s", s.globalNamespace, reasons[0])
+	}
+	for _, digest := range s.allowDataLoss {
+		if err := desired.ValidateDigest(digest); err != nil {
+			return nil, fmt.Errorf("--allow-data-loss: %w", err)
+		}
 	}
 	if slices.Contains(s.manifests, "") {
 		return nil, errors.New("--manifests is empty; give a file or a folder")

@@ -103,10 +103,25 @@ func (r Remover) describeCRD(ctx context.Context, name string) string {
 			description = fmt.Sprintf("; custom resources left: %d", count)
 		}
 	}
-	if c := crd.Spec.Conversion; c != nil && c.Strategy == apiextensionsv1.WebhookConverter {
-		description += "; it has a conversion webhook, which will not answer without the operator: if OLM does not reset that, set spec.conversion.strategy to None"
-	}
 	return description
+}
+
+// RetainCRDs prepares those of the items that are CRDs of this component alone to outlive its operator.
+// It must precede the deletion of the CSV, upon which OLM turns conversion off.
+func (r Remover) RetainCRDs(ctx context.Context, items []state.Item, webhook Webhook) error {
+	for _, item := range items {
+		if item.Phase != desired.PhaseCRDs {
+			continue
+		}
+		removal, err := r.Plan(ctx, item)
+		if err == nil && removal.Fate == prune.Retain {
+			err = RetainCRD(ctx, r.Client, item.Ref, r.Record.Namespace, webhook)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Carry carries a plan out, on the condition that the object has not changed since.
@@ -116,8 +131,15 @@ func (r Remover) Carry(ctx context.Context, removal Removal) error {
 	case prune.Leave:
 	case prune.Delete:
 		err = r.Client.DeleteUnchanged(ctx, removal.GroupVersionKind(), removal.live)
-	case prune.Release, prune.Retain:
+	case prune.Release:
 		err = wrap("release", removal.Ref, r.release(ctx, removal))
+	case prune.Retain:
+		if err = RetainCRD(ctx, r.Client, removal.Ref, r.Record.Namespace, RemoveWebhook); err == nil {
+			err = wrap("read", removal.Ref, r.Client.Get(ctx, removal.Key(), removal.live))
+		}
+		if err == nil {
+			err = wrap("release", removal.Ref, r.release(ctx, removal))
+		}
 	}
 	if kube.IsStale(err) {
 		return errors.Join(ErrStale, err)

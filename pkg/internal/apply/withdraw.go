@@ -4,13 +4,15 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
-	"strings"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/psm-project/psm/pkg/internal/crd"
 	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/observe"
 )
@@ -28,7 +30,7 @@ func OwnerReference(csv metav1.Object) *metav1.OwnerReference {
 func Withdraw(ctx context.Context, c *kube.Client, successor, predecessor *observe.CSV) error {
 	var services []string
 	for _, deployment := range predecessor.Version.Deployments {
-		services = append(services, strings.ReplaceAll(deployment, ".", "-")+"-service")
+		services = append(services, crd.ServiceOf(deployment))
 	}
 	if err := handBack(ctx, c, kube.DeploymentKind, predecessor.Version.Deployments, successor, predecessor); err != nil {
 		return explain(err, "list and patch deployments", successor.Namespace)
@@ -36,7 +38,36 @@ func Withdraw(ctx context.Context, c *kube.Client, successor, predecessor *obser
 	if err := handBack(ctx, c, kube.ServiceKind, services, successor, predecessor); err != nil {
 		return explain(err, "list and patch services", successor.Namespace)
 	}
-	return explain(c.DeleteUnchanged(ctx, kube.CSVKind, successor), "delete clusterserviceversions", successor.Namespace)
+	var judged metav1.Object = successor
+	if len(successor.Version.Converts) > 0 {
+		var err error
+		if judged, err = dropConversionWebhooks(ctx, c, successor); err != nil {
+			return explain(err, "update and delete clusterserviceversions", successor.Namespace)
+		}
+	}
+	return explain(c.DeleteUnchanged(ctx, kube.CSVKind, judged), "delete clusterserviceversions", successor.Namespace)
+}
+
+// dropConversionWebhooks keeps OLM from turning conversion off, which it does for each CRD that a deleted CSV's last spec names.
+func dropConversionWebhooks(ctx context.Context, c *kube.Client, judged *observe.CSV) (metav1.Object, error) {
+	// A CSV that psm may not delete must keep its webhooks.
+	if err := c.Delete(ctx, kube.Metadata(kube.CSVKind, judged.Key()), client.DryRunAll); err != nil {
+		return nil, err
+	}
+	csv := kube.Unstructured(kube.CSVKind, judged.Key())
+	if err := c.Get(ctx, judged.Key(), csv); err != nil {
+		return nil, err
+	}
+	webhooks, _, _ := unstructured.NestedSlice(csv.Object, "spec", "webhookdefinitions")
+	webhooks = slices.DeleteFunc(webhooks, func(item any) bool {
+		webhook, _ := item.(map[string]any)
+		return webhook["type"] == string(v1alpha1.ConversionWebhook)
+	})
+	if err := unstructured.SetNestedSlice(csv.Object, webhooks, "spec", "webhookdefinitions"); err != nil {
+		return nil, err
+	}
+	csv.SetResourceVersion(judged.ResourceVersion)
+	return csv, c.Update(ctx, csv)
 }
 
 func handBack(ctx context.Context, c *kube.Client, kind schema.GroupVersionKind, names []string, from, to *observe.CSV) error {

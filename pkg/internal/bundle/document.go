@@ -45,8 +45,9 @@ type documentFields struct {
 		PullSecret       string                       `json:"pullSecret"`
 		Adopt            *bool                        `json:"adopt"`
 		Rollout          struct {
-			Rollback      *bool `json:"rollback"`
-			AllowDowntime *bool `json:"allowDowntime"`
+			Rollback      *bool  `json:"rollback"`
+			AllowDowntime *bool  `json:"allowDowntime"`
+			AllowDataLoss string `json:"allowDataLoss"`
 		} `json:"rollout"`
 	} `json:"spec"`
 }
@@ -88,7 +89,9 @@ func parseDocument(o decode.Object, defaultNamespace string) (Document, error) {
 	d := Document{Source: spec.Source, PullSecret: spec.PullSecret, Options: Options{
 		Name: fields.Metadata.Name, Namespace: cmp.Or(fields.Metadata.Namespace, defaultNamespace),
 		TargetNamespaces: spec.TargetNamespaces, Config: spec.Config, Patches: spec.Patches,
-		Policy: desired.Policy{Adopt: spec.Adopt, Rollback: spec.Rollout.Rollback, AllowDowntime: spec.Rollout.AllowDowntime},
+		Policy: desired.Policy{
+			Adopt: spec.Adopt, Rollback: spec.Rollout.Rollback, AllowDowntime: spec.Rollout.AllowDowntime, AllowDataLoss: spec.Rollout.AllowDataLoss,
+		},
 	}}
 	if problem := cmp.Or(d.validateOwn(), d.validate()); problem != nil {
 		return Document{}, o.Errorf(problem.field, "%s", problem.message)
@@ -107,6 +110,9 @@ func (d Document) validateOwn() *optionError {
 		return &optionError{"spec.source", "has a scheme that psm does not read; write a folder, relative to this file, or oci://REFERENCE"}
 	case d.PullSecret != "" && !isImage:
 		return &optionError{"spec.pullSecret", "is for images, and the source is a folder; remove it, or start the source with oci://"}
+	}
+	if err := desired.ValidateDigest(d.Policy.AllowDataLoss); d.Policy.AllowDataLoss != "" && err != nil {
+		return &optionError{"spec.rollout.allowDataLoss", err.Error()}
 	}
 	if reasons := validation.IsDNS1123Subdomain(d.PullSecret); d.PullSecret != "" && len(reasons) > 0 {
 		return &optionError{"spec.pullSecret", reasons[0]}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/psm-project/psm/pkg/internal/crd"
 	"github.com/psm-project/psm/pkg/internal/desired"
 )
 
@@ -163,7 +164,7 @@ func (m *manifest) prepareService(csv *v1alpha1.ClusterServiceVersion) {
 func portsOfOLM(csv *v1alpha1.ClusterServiceVersion, service string) map[int64]intstr.IntOrString {
 	ports := map[int64]intstr.IntOrString{}
 	add := func(deployment string, port int32, target *intstr.IntOrString) {
-		if strings.ReplaceAll(deployment, ".", "-")+"-service" == service {
+		if crd.ServiceOf(deployment) == service {
 			port = cmp.Or(port, 443)
 			ports[int64(port)] = *cmp.Or(target, new(intstr.FromInt32(port)))
 		}

@@ -22,4 +22,6 @@ type Policy struct {
 	Adopt         *bool `json:"adopt,omitempty"`
 	Rollback      *bool `json:"rollback,omitempty"`
 	AllowDowntime *bool `json:"allowDowntime,omitempty"`
+	// AllowDataLoss is the digest of the one revision that may erase values of custom resources.
+	AllowDataLoss string `json:"allowDataLoss,omitempty"`
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/psm-project/psm/pkg/internal/text"
 )
@@ -61,11 +62,14 @@ type Components struct {
 	byKey   map[Key]*Component
 	ofCSV   map[Key]Key
 	movedTo map[Key]Key
+	// wantedBy has the components that want each object, by its reference without a version. Few need it, so it is made on demand.
+	wantedBy func() map[Ref][]Key
 }
 
 // Gather gives each component the key that it is known by, whatever its manifests are called now.
 func Gather(set *Set, known []Known) *Components {
 	c := &Components{Set: set, byKey: map[Key]*Component{}, ofCSV: map[Key]Key{}, movedTo: map[Key]Key{}}
+	c.wantedBy = sync.OnceValue(c.indexObjects)
 	recorded := map[Key]string{}
 	for _, k := range known {
 		for _, csv := range k.CSVs {

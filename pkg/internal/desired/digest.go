@@ -3,6 +3,7 @@ package desired
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 )
@@ -68,24 +69,17 @@ func Unpack(packed []byte) (*Revision, error) {
 	return r, json.Unmarshal(data, r)
 }
 
-// WithCRDsOf returns the revision with a newer one's CRDs in place of its own, which is how a rollback leaves them.
-func (r *Revision) WithCRDsOf(newer *Revision) *Revision {
-	if r.Bundle == nil {
-		return r
+// Object returns the bundle's manifest of an object, or nil. The revision may be nil.
+func (r *Revision) Object(ref Ref) *Object {
+	if r == nil {
+		return nil
 	}
-	bundle := *r.Bundle
-	bundle.Objects = nil
 	for _, object := range r.Objects() {
-		for _, other := range newer.Objects() {
-			if object.Phase == PhaseCRDs && other.Same(object.Ref) {
-				object = other
-			}
+		if object.Same(ref) {
+			return object
 		}
-		bundle.Objects = append(bundle.Objects, object)
 	}
-	result := &Revision{Source: r.Source, CSV: r.CSV, FollowsTopology: r.FollowsTopology, Package: r.Package, Dependencies: r.Dependencies, Bundle: &bundle}
-	result.digest.Store(new(r.Digest()))
-	return result
+	return nil
 }
 
 // OperatorGroup returns the one that a bundle creates where there is none, or nil for a lone CSV.
@@ -94,6 +88,19 @@ func (r *Revision) OperatorGroup() *Object {
 		if object.Phase == PhaseOperatorGroup {
 			return object
 		}
+	}
+	return nil
+}
+
+// ShortDigest cuts a digest to the length that people compare and type.
+func ShortDigest(digest string) string { return digest[:min(len(digest), shortDigest)] }
+
+const shortDigest = 12
+
+// ValidateDigest checks a revision's digest that someone has typed.
+func ValidateDigest(typed string) error {
+	if len(typed) < shortDigest || strings.Trim(typed, "0123456789abcdef") != "" {
+		return fmt.Errorf("%.40q is no revision's digest; write the %d characters that psm status or psm diff gives for the held revision", typed, shortDigest)
 	}
 	return nil
 }

@@ -53,15 +53,6 @@ func TestPackKeepsAllOfARevision(t *testing.T) {
 	assert.Error(t, err)
 }
 
-func TestRollbackKeepsOnlyTheNewerCRDs(t *testing.T) {
-	old := bundled("a", manifest("a.v1"), object(t, PhaseCRDs, "old"), object(t, PhaseOthers, "old"))
-	newer := bundled("a", manifest("a.v2"), object(t, PhaseCRDs, "new"), object(t, PhaseOthers, "new"))
-	mixed := old.WithCRDsOf(newer)
-	assert.Equal(t, []*Object{newer.Objects()[0], old.Objects()[1]}, mixed.Objects())
-	assert.Equal(t, old.Digest(), mixed.Digest())
-	assert.NotEqual(t, newer.Objects()[0], old.Objects()[0])
-}
-
 func TestIgnoreRulesForObjects(t *testing.T) {
 	rules, err := ParseIgnoreRules([]string{"a:configmap/c:/data/x", "a:ClusterRole/system:a:/rules", "a:/metadata/annotations/a:~1b"})
 	require.NoError(t, err)

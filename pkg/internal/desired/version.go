@@ -29,6 +29,8 @@ type Version struct {
 	CRDs        []OwnedCRD
 	APIServices []string
 	Deployments []string
+	// Converts has the CRDs whose conversion webhook the CSV serves.
+	Converts []string
 }
 
 // OwnedCRD is a CRD at the version that a CSV owns.
@@ -52,6 +54,11 @@ func VersionOf(meta *metav1.ObjectMeta, spec *v1alpha1.ClusterServiceVersionSpec
 	}
 	for _, d := range spec.InstallStrategy.StrategySpec.DeploymentSpecs {
 		v.Deployments = append(v.Deployments, d.Name)
+	}
+	for _, webhook := range spec.WebhookDefinitions {
+		if webhook.Type == v1alpha1.ConversionWebhook {
+			v.Converts = append(v.Converts, webhook.ConversionCRDs...)
+		}
 	}
 	return v
 }

@@ -59,6 +59,11 @@ func (r *Report) Paths() []string {
 	return paths
 }
 
+// ContentChanges leaves out the changes to labels, annotations and owners.
+func (r *Report) ContentChanges() []Change {
+	return slices.DeleteFunc(slices.Clone(r.Changes), func(c Change) bool { return strings.HasPrefix(c.Path, "metadata.") })
+}
+
 // Writers lists the known writers, each once, or else UnknownWriter.
 func (r *Report) Writers() []string {
 	var writers []string

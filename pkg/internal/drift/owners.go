@@ -2,6 +2,7 @@ package drift
 
 import (
 	"bytes"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,6 +28,25 @@ func Components(entries []metav1.ManagedFieldsEntry) []string {
 	var managers []string
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Manager, componentPrefix) && entry.Operation == metav1.ManagedFieldsOperationApply {
+			managers = append(managers, entry.Manager)
+		}
+	}
+	return managers
+}
+
+// OtherComponents is Components without one manager.
+func OtherComponents(entries []metav1.ManagedFieldsEntry, manager string) []string {
+	return slices.DeleteFunc(Components(entries), func(other string) bool { return other == manager })
+}
+
+// Owners lists every manager of a field.
+func Owners(entries []metav1.ManagedFieldsEntry, fields ...string) (managers []string) {
+	var at fieldpath.Path
+	for _, field := range fields {
+		at = append(at, fieldpath.PathElement{FieldName: &field})
+	}
+	for _, entry := range entries {
+		if entry.FieldsV1 != nil && parseFields(entry.FieldsV1.GetRawBytes()).Has(at) {
 			managers = append(managers, entry.Manager)
 		}
 	}

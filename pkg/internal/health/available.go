@@ -35,6 +35,8 @@ func (o *Observation) available() Verdict {
 		return No(APIUnavailable, text.Join("; ", append(slices.Clone(o.UnavailableAPIs), csv.story())...))
 	case csv.Phase == v1alpha1.CSVPhaseFailed || (len(o.Workloads) == 0 && csv.Phase != v1alpha1.CSVPhaseSucceeded):
 		return csv.phaseVerdict()
+	case len(o.BrokenConversions) > 0:
+		return No(ConversionFailed, text.Join("; ", slices.Compact(o.BrokenConversions)...))
 	case apierrors.IsForbidden(o.Unread.APIs):
 		return Yes(AsExpected, "its CRDs and APIServices are not checked; let psm list and watch those kinds")
 	case o.Unread.APIs != nil:

@@ -49,6 +49,8 @@ type Observation struct {
 	Predecessor, Successor *CSV
 	// MissingCRDs has the owned ones that do not exist.
 	MissingCRDs []string
+	// BrokenConversions says, for each owned CRD whose conversion webhook does not work, what is wrong.
+	BrokenConversions []string
 	// UnavailableAPIs has, for each owned APIService that exists and is unavailable, its name and the cause.
 	UnavailableAPIs []string
 	// Advice is what to do about a rollout that is stuck.

@@ -59,6 +59,7 @@ const (
 	DeploymentUnavailable Reason = "DeploymentUnavailable"
 	Installing            Reason = "Installing"
 	APIUnavailable        Reason = "APIUnavailable"
+	ConversionFailed      Reason = "ConversionFailed"
 	CRDMissing            Reason = "CRDMissing"
 	ScaledToZero          Reason = "ScaledToZero"
 	NoSuccessor           Reason = "NoSuccessor"

@@ -153,3 +153,8 @@ func (c *Client) EachCustomResource(ctx context.Context, resource schema.GroupVe
 	_, err = Each(ctx, list, visit)
 	return err
 }
+
+// ListOne reads one custom resource at most, to see whether a version can be read at all.
+func (c *Client) ListOne(ctx context.Context, resource schema.GroupVersionResource) error {
+	return c.discovery.RESTClient().Get().AbsPath("/apis", resource.Group, resource.Version, resource.Resource).Param("limit", "1").Do(ctx).Error()
+}

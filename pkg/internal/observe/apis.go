@@ -1,6 +1,7 @@
 package observe
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 
@@ -16,6 +17,7 @@ import (
 
 // APIs follows which CRDs exist and which APIServices are unavailable, while some component owns one.
 type APIs struct {
+	Conversions    *Conversions
 	crds, services *byName
 }
 
@@ -25,14 +27,29 @@ type byName struct {
 	interest watch.Interest
 }
 
-type apiState struct{ name, fault string }
+type apiState struct {
+	name, fault string
+	// hasWebhook is set for a CRD with a conversion webhook. Only such a CRD has its generation here.
+	hasWebhook bool
+	generation int64
+}
+
+// crdStateOf tells a conversion webhook from the managed fields, where no other field of a CRD has that name.
+func crdStateOf(object *metav1.PartialObjectMetadata, _ *apiState) *apiState {
+	for _, entry := range object.ManagedFields {
+		if entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:webhook"`)) {
+			return &apiState{name: object.Name, hasWebhook: true, generation: object.Generation}
+		}
+	}
+	return &apiState{name: object.Name}
+}
 
 // NewAPIs watches nothing until a component is tracked.
-func NewAPIs(cache *watch.Cache, queue Queue) *APIs {
+func NewAPIs(cache *watch.Cache, c *kube.Client, queue Queue) *APIs {
 	a := &APIs{crds: &byName{}, services: &byName{}}
+	a.Conversions = &Conversions{client: c, crds: a.crds, queue: queue, probes: map[string]probe{}}
 	a.crds.mirror = watch.New(cache, watch.Kind[*metav1.PartialObjectMetadata, apiState]{
-		Name: kube.CRDKind.Kind, List: kube.MetadataList(kube.CRDKind), Optional: true,
-		Keep: func(crd *metav1.PartialObjectMetadata, _ *apiState) *apiState { return &apiState{name: crd.Name} },
+		Name: kube.CRDKind.Kind, List: kube.MetadataList(kube.CRDKind), Optional: true, Keep: crdStateOf,
 	}, a.crds.handlers(queue))
 	a.services.mirror = watch.New(cache, watch.Kind[*unstructured.Unstructured, apiState]{
 		Name: kube.APIServiceKind.Kind, List: kube.UnstructuredList(kube.APIServiceKind), Optional: true, Keep: unavailableAPIService,
@@ -78,7 +95,7 @@ func conditionOf(u *unstructured.Unstructured, conditionType string, status meta
 
 func unavailableAPIService(service *unstructured.Unstructured, _ *apiState) *apiState {
 	if cause, unavailable := conditionOf(service, "Available", metav1.ConditionFalse); unavailable {
-		return &apiState{service.GetName(), fmt.Sprintf("APIService %s is unavailable: %s", service.GetName(), cause)}
+		return &apiState{name: service.GetName(), fault: fmt.Sprintf("APIService %s is unavailable: %s", service.GetName(), cause)}
 	}
 	return nil
 }
@@ -94,8 +111,12 @@ func (a *APIs) Observe(owned desired.Version, o *health.Observation) {
 	crds, services := watch.State{Phase: watch.Current}, watch.State{Phase: watch.Current}
 	for _, crd := range owned.CRDs {
 		crds = a.crds.mirror.State("")
-		if crds.Usable() && a.crds.mirror.Get(desired.Key{Name: crd.Name}) == nil {
+		switch live := a.crds.mirror.Get(desired.Key{Name: crd.Name}); {
+		case !crds.Usable():
+		case live == nil:
 			o.MissingCRDs = append(o.MissingCRDs, crd.Name)
+		case live.hasWebhook:
+			a.Conversions.observe(live, o)
 		}
 	}
 	for _, name := range owned.APIServices {
@@ -104,7 +125,7 @@ func (a *APIs) Observe(owned desired.Version, o *health.Observation) {
 			o.UnavailableAPIs = append(o.UnavailableAPIs, service.fault)
 		}
 	}
-	o.Unread.APIs = cmp.Or(crds.Fault(), services.Fault())
+	o.Unread.APIs = cmp.Or(crds.Fault(), services.Fault(), o.Unread.APIs)
 	o.Unread.WorkloadsPending = o.Unread.WorkloadsPending || crds.Phase == watch.Pending || services.Phase == watch.Pending
 }
 

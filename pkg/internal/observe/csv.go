@@ -155,6 +155,10 @@ type summary struct {
 	APIServiceDefinitions struct {
 		Owned []struct{ Group, Version, Kind string }
 	}
+	WebhookDefinitions []struct {
+		Type           v1alpha1.WebhookAdmissionType
+		ConversionCRDs []string
+	}
 	Install struct {
 		Spec struct{ Deployments []struct{ Name string } }
 	}
@@ -171,6 +175,9 @@ func summaryOf(raw json.RawMessage) (spec v1alpha1.ClusterServiceVersionSpec, ve
 	}
 	for _, service := range s.APIServiceDefinitions.Owned {
 		services.Owned = append(services.Owned, v1alpha1.APIServiceDescription{Group: service.Group, Version: service.Version, Kind: service.Kind})
+	}
+	for _, webhook := range s.WebhookDefinitions {
+		spec.WebhookDefinitions = append(spec.WebhookDefinitions, v1alpha1.WebhookDescription{Type: webhook.Type, ConversionCRDs: webhook.ConversionCRDs})
 	}
 	for _, d := range s.Install.Spec.Deployments {
 		strategy.DeploymentSpecs = append(strategy.DeploymentSpecs, v1alpha1.StrategyDeploymentSpec{Name: d.Name})

@@ -156,7 +156,7 @@ func TestOperatorGroupTargets(t *testing.T) {
 func TestOwnedAPIs(t *testing.T) {
 	w := newWorld(t)
 	crd, service := fixture.NewBundle(w.Namespace).CRD, "v1."+w.Namespace+".example.org"
-	apis := observe.NewAPIs(w.cache, &w.queue)
+	apis := observe.NewAPIs(w.cache, w.Client, &w.queue)
 	look := func() (o health.Observation) {
 		apis.Observe(desired.Version{CRDs: []desired.OwnedCRD{{Name: crd.Name}}, APIServices: []string{service}}, &o)
 		return o

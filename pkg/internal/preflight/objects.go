@@ -3,7 +3,6 @@ package preflight
 import (
 	"cmp"
 	"context"
-	"slices"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
@@ -18,6 +17,9 @@ import (
 
 // concurrentChecks bounds the dry runs in flight. Each may hold a CRD of a megabyte several times over.
 const concurrentChecks = 4
+
+// maxCRDBytes is etcd's limit on a request. A dry run never reaches etcd, so the server would not say.
+const maxCRDBytes = 1536 << 10
 
 // objects returns the fault of the first object that has one, so that the message does not change from one check to the next.
 func (c *Checker) objects(ctx context.Context, candidate *Candidate) error {
@@ -43,15 +45,21 @@ func (c *Checker) objects(ctx context.Context, candidate *Candidate) error {
 }
 
 func (c *Checker) object(ctx context.Context, candidate *Candidate, object *desired.Object, item *state.Item) error {
+	// Whatever others have made of an object since, a revision that asks for nothing new is in no conflict with them.
+	installed := candidate.Installed.Object(object.Ref)
+	asksNothingNew := installed != nil && installed.Digest == object.Digest && !candidate.Adopt
 	target := apply.ObjectTarget{Object: object, Manager: drift.ManagerOf(candidate.Record.Key().String()), Label: apply.Owned}
 	if object.Phase == desired.PhaseCRDs {
-		// The server would refuse some of the same, but not say what to do.
-		if err := c.crd(ctx, object); err != nil {
-			return err
+		target.CRD = candidate.CRD(object)
+		if data, err := object.JSON(); err == nil && len(data) > maxCRDBytes {
+			return refuse("%s has %d kB, and etcd stores at most %d kB; drop descriptions or versions with spec.patches", object.Ref, len(data)>>10, maxCRDBytes>>10)
 		}
 	}
 	d, err := c.Objects.Compare(ctx, target, &apply.ObjectMemory{})
 	if err == nil && d != nil && d.Live == nil {
+		if rival := candidate.Rival(object); rival != "" {
+			return refuseShared(object.Ref, rival)
+		}
 		err = unlessNamespaceMissing(c.Objects.Try(ctx, target))
 	}
 	switch {
@@ -59,6 +67,13 @@ func (c *Checker) object(ctx context.Context, candidate *Candidate, object *desi
 		return nil
 	case err != nil || d == nil || d.Live == nil:
 		return err
+	case d.IsDataLoss && d.Hold != "":
+		return refuse(`%s; or accept the loss for this revision only, with --allow-data-loss %s or spec.rollout.allowDataLoss: "%[2]s"`,
+			d.Hold, desired.ShortDigest(candidate.Revision.Digest()))
+	case d.Hold != "":
+		return refuse("%s", d.Hold)
+	case asksNothingNew:
+		return nil
 	}
 	item.Found, err = judgeExisting(d, target, candidate)
 	return err
@@ -67,21 +82,23 @@ func (c *Checker) object(ctx context.Context, candidate *Candidate, object *desi
 // judgeExisting decides whether a bundle may have an object that exists, and whether that stays someone else's.
 func judgeExisting(d *apply.ObjectDifference, target apply.ObjectTarget, candidate *Candidate) (found bool, _ error) {
 	labels, managers := d.Live.GetLabels(), drift.Components(d.Live.GetManagedFields())
-	others := slices.DeleteFunc(slices.Clone(managers), func(manager string) bool { return manager == target.Manager })
-	same := !slices.ContainsFunc(d.Report.Paths(), func(path string) bool { return !strings.HasPrefix(path, "metadata.") })
+	others := drift.OtherComponents(d.Live.GetManagedFields(), target.Manager)
 	foreign := labels[component.LabelManaged] == apply.Shared || (len(managers) == 0 && labels[apply.LabelRetained] != candidate.Record.Name)
 	switch {
 	case candidate.Adopt:
 		return false, nil
-	case same:
+	case len(d.Report.ContentChanges()) == 0 && !d.Provisional():
 		return foreign, nil
 	case foreign:
 		return false, refuseForeign(target.String())
 	case len(others) > 0:
-		return false, refuse("%s is needed with other content by %s; give both bundles the same with spec.patches, "+
-			"or upgrade both with --adopt or spec.adopt", target.Ref, others[0])
+		return false, refuseShared(target.Ref, others[0])
 	}
 	return false, nil
+}
+
+func refuseShared(object desired.Ref, rival string) error {
+	return refuse("%s is needed with other content by %s; give both bundles the same with spec.patches, or upgrade both with --adopt or spec.adopt", object, rival)
 }
 
 func refuseForeign(object string) error {

@@ -53,6 +53,12 @@ type Candidate struct {
 	// Live is the CSV of that name, and Predecessor the one that it would replace. Either may be nil.
 	Live, Predecessor    *observe.CSV
 	Adopt, AllowDowntime bool
+	// Installed is the revision in force, or nil.
+	Installed *desired.Revision
+	// CRD says how one of the revision's CRDs would be written.
+	CRD func(*desired.Object) apply.CRDTarget
+	// Rival names the component that has the better right to an object which both want with other content, if any.
+	Rival func(*desired.Object) string
 }
 
 // Check returns a *RefusalError, or the error that kept it from checking. A lone CSV that replaces nothing costs no request.

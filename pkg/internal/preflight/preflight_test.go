@@ -61,6 +61,8 @@ func (w *world) check() error {
 	}
 	c.CSV, c.Live, c.Predecessor = c.Revision.CSV, csvs.Get(c.Revision.Key()), csvs.Get(w.Key(w.predecessor))
 	c.Record = state.Record{Namespace: w.Namespace, Name: "widget", Inventory: rollout.OfferOf(c.Revision).Objects}
+	c.CRD = func(*desired.Object) apply.CRDTarget { return apply.CRDTarget{Revision: c.Revision, Offered: true} }
+	c.Rival = func(*desired.Object) string { return "" }
 	return checker.Check(w.Context(), c)
 }
 
@@ -224,10 +226,4 @@ func TestObjectWithTheSameContentStaysSomeoneElses(t *testing.T) {
 	for _, item := range w.candidate.Record.Inventory {
 		assert.Equal(t, item.Kind == "ConfigMap", item.Found, item.Ref)
 	}
-}
-
-func TestRunsOn(t *testing.T) {
-	w := kubetest.New(t)
-	require.NoError(t, preflight.RunsOn(w.Bundle().WithCRDsOf(w.Bundle(fixture.WithCRDVersions("v1", "v2")))))
-	assert.ErrorContains(t, preflight.RunsOn(w.Bundle().WithCRDsOf(w.Bundle(fixture.WithCRDVersions("v2")))), "needs version v1")
 }

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"strconv"
 
-	"github.com/psm-project/psm/pkg/internal/report"
+	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/state"
 )
 
@@ -22,7 +22,7 @@ func (p *page) history(indent string, record state.Record) {
 		if r.Number == record.InForce {
 			outcome += ",InForce"
 		}
-		rows = append(rows, []string{strconv.Itoa(r.Number), r.Version, report.Short(r.Digest), timestamp(r.Time.Time), outcome, cmp.Or(r.Image, r.Source)})
+		rows = append(rows, []string{strconv.Itoa(r.Number), r.Version, desired.ShortDigest(r.Digest), timestamp(r.Time.Time), outcome, cmp.Or(r.Image, r.Source)})
 	}
 	p.table(indent, rows)
 	for _, r := range record.History {

@@ -7,6 +7,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/report"
 	"github.com/psm-project/psm/pkg/internal/state"
@@ -76,7 +77,7 @@ func statusRows(r *report.Report, wide bool) [][]string {
 			row = append(row, text.Line(string(health.VerdictOf(e.Conditions, conditionType).Status), len(metav1.ConditionUnknown)))
 		}
 		if wide {
-			row = append(row, e.Phase, e.ComponentKey().Name, report.Short(e.Revision), r.InstanceName(e.Owner), cmp.Or(e.Image, e.Source))
+			row = append(row, e.Phase, e.ComponentKey().Name, desired.ShortDigest(e.Revision), r.InstanceName(e.Owner), cmp.Or(e.Image, e.Source))
 		}
 		rows = append(rows, row)
 	}

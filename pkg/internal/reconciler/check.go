@@ -9,6 +9,7 @@ import (
 
 	"github.com/psm-project/psm/pkg/internal/apply"
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/drift"
 	"github.com/psm-project/psm/pkg/internal/event"
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/kube"
@@ -85,6 +86,22 @@ func (r *Reconciler) preflight(ctx context.Context, s *scope, revision *desired.
 		Revision: revision, CSV: revision.CSV, Record: to.Record, AllowDowntime: s.facts.Policy.AllowDowntime,
 		Live: s.live(revision.CSV.Name), Predecessor: s.live(to.Predecessor),
 	}
+	if target := s.target(); target != nil && target.Bundle {
+		candidate.Installed, _ = r.content(ctx, s, *target) // without it, the check is only stricter
+	}
+	candidate.CRD = func(object *desired.Object) apply.CRDTarget {
+		t := s.crdTarget(revision, to.Record, object)
+		t.Offered, t.Installed = true, candidate.Installed
+		return t
+	}
+	candidate.Rival = func(object *desired.Object) string {
+		for _, rival := range s.manifests.Rivals(s.key, object) {
+			if r.Store.Records.Get(rival).Latest.Item(object.Ref) != nil || (s.facts.Record.Item(object.Ref) == nil && desired.CompareKeys(rival, s.key) < 0) {
+				return drift.ManagerOf(rival.String())
+			}
+		}
+		return ""
+	}
 	_, candidate.Adopt = r.policyFor(cmp.Or(s.offer, revision))
 	if revision.Bundle != nil || candidate.Predecessor != nil {
 		if r.Cluster.Workloads.Groups.State(s.key.Namespace).Phase == watch.Pending {
@@ -142,9 +159,6 @@ func (r *Reconciler) checkRollback(ctx context.Context, s *scope, to *rollout.Sw
 func (r *Reconciler) preflightRollback(ctx context.Context, s *scope, to *rollout.Switch) error {
 	revision, err := r.revisionInForce(ctx, s, to.Record)
 	if err != nil {
-		return err
-	}
-	if err := preflight.RunsOn(revision); err != nil {
 		return err
 	}
 	// What was pruned since may be someone else's by now.

@@ -5,26 +5,35 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/psm-project/psm/pkg/internal/apply"
+	"github.com/psm-project/psm/pkg/internal/crd"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/state"
 )
 
-// revisionInForce returns the content of a record's target, with the CRDs that a rollback has left.
+// revisionInForce returns the content of a record's target.
 func (r *Reconciler) revisionInForce(ctx context.Context, s *scope, record state.Record) (*desired.Revision, error) {
-	target, newer := record.Target(), record.Revision(record.CRDsFrom)
-	revision, err := r.content(ctx, s, *target)
-	if err != nil || newer == nil {
-		return revision, err
+	if newer := record.Revision(record.CRDsFrom); newer != nil {
+		_, _ = r.content(ctx, s, *newer) // without it, the live CRDs still have its fields
 	}
-	combined := target.Digest + "+" + newer.Digest
-	if s.memory.contents[combined] == nil {
-		crds, err := r.content(ctx, s, *newer)
-		if err != nil {
-			return nil, err
+	return r.content(ctx, s, *record.Target())
+}
+
+// crdTarget says how far the rollout of a record's target has come for one of its CRDs.
+func (s *scope) crdTarget(revision *desired.Revision, record state.Record, object *desired.Object) apply.CRDTarget {
+	t := apply.CRDTarget{Revision: revision, Rollout: crd.Rollout{
+		Good: record.Target().Outcome == state.Good, Back: record.CRDsFrom != 0, HasPrevious: len(record.History) > 1,
+		AllowDataLoss: s.facts.Policy.AllowsDataLoss(revision.Digest()),
+	}}
+	if newer := record.Revision(record.CRDsFrom); newer != nil {
+		t.Newer = s.atHand(*newer)
+	}
+	for _, csv := range s.csvs {
+		if csv.Name != revision.CSV.Name && !csv.Copied {
+			t.HasPrevious, t.OtherCSVConverts = true, t.OtherCSVConverts || slices.Contains(csv.Version.Converts, object.Name)
 		}
-		s.memory.contents[combined] = revision.WithCRDsOf(crds)
 	}
-	return s.memory.contents[combined], nil
+	return t
 }
 
 // content reads the cluster only for a revision that is not at hand.

@@ -3,12 +3,12 @@ package reconciler
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/psm-project/psm/pkg/component"
@@ -84,7 +84,7 @@ func (r *Reconciler) trackObjects(s *scope, record state.Record) {
 	r.Cluster.Objects.Track(s.key, refs)
 }
 
-// stepsOf leaves out the objects that cannot be looked at, and those whose time has not come.
+// stepsOf leaves out the objects that cannot be looked at.
 func (r *Reconciler) stepsOf(s *scope, phase desired.Phase) (steps []*objectStep, fault error) {
 	for _, object := range s.revision.Objects() {
 		if object.Phase != phase {
@@ -95,8 +95,6 @@ func (r *Reconciler) stepsOf(s *scope, phase desired.Phase) (steps []*objectStep
 			s.notes = append(s.notes, object.String()+" waits for its API")
 		case !known.Usable():
 			fault = cmp.Or(fault, usable(object.Kind+"s", known))
-		case s.wouldFailPredecessor(object):
-			s.deferred = object.String()
 		default:
 			step := &objectStep{target: r.objectTarget(s, object), memory: entryOf(&s.memory.objects, object.Ref)}
 			step.difference, step.settled = r.Cluster.ObjectWriter.Glance(step.target, &step.memory.ObjectMemory)
@@ -106,15 +104,6 @@ func (r *Reconciler) stepsOf(s *scope, phase desired.Phase) (steps []*objectStep
 	return steps, fault
 }
 
-// wouldFailPredecessor holds for a CRD that stops serving what the predecessor owns, until OLM no longer checks that one.
-func (s *scope) wouldFailPredecessor(object *desired.Object) bool {
-	predecessor := s.live(s.plan.Predecessor)
-	return object.Phase == desired.PhaseCRDs && serves(predecessor) && predecessor.Status.Phase != v1alpha1.CSVPhaseReplacing &&
-		slices.ContainsFunc(predecessor.Version.CRDs, func(owned desired.OwnedCRD) bool {
-			return owned.Name == object.Name && !slices.Contains(object.Served, owned.Version)
-		})
-}
-
 func (r *Reconciler) objectTarget(s *scope, object *desired.Object) apply.ObjectTarget {
 	t := apply.ObjectTarget{
 		Object: object, Manager: drift.ManagerOf(s.key.String()), Label: apply.Owned, Exact: s.held,
@@ -122,6 +111,9 @@ func (r *Reconciler) objectTarget(s *scope, object *desired.Object) apply.Object
 	}
 	if item := s.facts.Record.Item(object.Ref); item != nil && item.Found {
 		t.Label = apply.Shared
+	}
+	if object.Phase == desired.PhaseCRDs {
+		t.CRD = s.crdTarget(s.revision, s.facts.Record, object)
 	}
 	// OLM copies a role to the target namespaces only if the CSV owns it.
 	if csv := s.live(s.revision.CSV.Name); csv != nil && object.Phase == desired.PhasePermissions && object.Namespace != "" {
@@ -145,6 +137,7 @@ func (r *Reconciler) enforcePhase(ctx context.Context, s *scope, steps []*object
 		if fault = cmp.Or(fault, step.err); step.err == nil && step.write != "" {
 			r.announceObject(s, step.write, &step.memory.fightMemory, objectChange(step))
 		}
+		s.notes = append(s.notes, step.memory.Warning)
 		s.noteFight(&step.memory.fightMemory, step.target.String())
 	}
 	return fault
@@ -179,6 +172,12 @@ func (r *Reconciler) decideObject(s *scope, step *objectStep, onlyRepair bool) {
 	case d.Live != nil && d.Live.GetDeletionTimestamp() != nil:
 		step.err = outOfSync(health.Terminating, "%s is being deleted, and psm creates it again once it is gone", step.target.Ref)
 		return
+	case d.KeptBy != "" && !r.takesOver(s, d):
+		message := fmt.Sprintf("%s has other content from %s, which psm does not revert; give both the same content", step.target.Ref, d.KeptBy)
+		if s.drift = append(s.drift, message); s.live(s.subject()) == nil && !s.wasWhole() {
+			step.err = outOfSync(health.RolloutHeld, "%s", message)
+		}
+		return
 	case r.Prune.Observe && d.Live != nil && len(drift.Components(d.Live.GetManagedFields())) == 0:
 		s.recheckAt(s.now.Add(time.Minute)) // without psm's label, no watch tells of it
 		if !slices.ContainsFunc(d.Report.Paths(), func(path string) bool { return !strings.Contains(path, component.LabelManaged) }) {
@@ -193,6 +192,11 @@ func (r *Reconciler) decideObject(s *scope, step *objectStep, onlyRepair bool) {
 	if write == rollout.Repair || (write != rollout.Report && write != rollout.BackOff && !onlyRepair) {
 		step.write = write
 	}
+}
+
+func (r *Reconciler) takesOver(s *scope, d *apply.ObjectDifference) bool {
+	_, adopt := r.policyFor(s.offer)
+	return adopt && !d.Known && !s.wasWhole()
 }
 
 // wasWhole reports whether the revision in force has been in the cluster with all its objects, perhaps before a restart.

@@ -1,6 +1,7 @@
 package reconciler
 
 import (
+	"slices"
 	"time"
 
 	"k8s.io/utils/ptr"
@@ -43,6 +44,7 @@ func (o Options) policyFor(revision *desired.Revision) (policy rollout.Policy, a
 	if revision != nil && revision.Bundle != nil {
 		own := revision.Bundle.Policy
 		policy.Rollback, policy.AllowDowntime = ptr.Deref(own.Rollback, policy.Rollback), ptr.Deref(own.AllowDowntime, policy.AllowDowntime)
+		policy.AllowDataLoss = append(slices.Clone(policy.AllowDataLoss), own.AllowDataLoss)
 		adopt = ptr.Deref(own.Adopt, adopt)
 	}
 	return policy, adopt

@@ -177,6 +177,7 @@ func (p *Previewer) compareObjects(ctx context.Context, s *scope, preview *Previ
 
 func (p *Previewer) compareObject(ctx context.Context, s *scope, object *desired.Object, preview *Preview) (*Difference, error) {
 	target := p.r.objectTarget(s, object)
+	target.CRD.Good = true
 	d, err := p.r.Cluster.ObjectWriter.Compare(ctx, target, &apply.ObjectMemory{})
 	if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) {
 		refusal := err

@@ -75,7 +75,7 @@ func (r *Reconciler) enforce(ctx context.Context, s *scope) error {
 	if err := r.enforceCSV(ctx, s, cmp.Or(objectsErr, s.onlyRepairs())); err != nil {
 		return err
 	}
-	if objectsErr == nil && s.drift == nil && s.deferred == "" {
+	if objectsErr == nil && s.drift == nil {
 		s.subjectReport().Revision = s.revision.Digest()
 	}
 	return cmp.Or(objectsErr, r.promptOLM(ctx, s), r.repairPredecessor(ctx, s))

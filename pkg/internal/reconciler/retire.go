@@ -130,8 +130,12 @@ func (r *Reconciler) retireCSV(ctx context.Context, s *scope, csv *observe.CSV) 
 	if !due {
 		return nil
 	}
-	switch err := r.Cluster.Client.DeleteUnchanged(ctx, kube.CSVKind, csv); {
-	case kube.IsStale(err) || apierrors.IsNotFound(err):
+	err := apply.Remover{Client: r.Cluster.Client, Record: s.facts.Record}.RetainCRDs(ctx, s.obsolete(s.facts.Record), apply.KeepWebhook)
+	if err == nil {
+		err = r.Cluster.Client.DeleteUnchanged(ctx, kube.CSVKind, csv)
+	}
+	switch {
+	case errors.Is(err, apply.ErrStale) || kube.IsStale(err) || apierrors.IsNotFound(err):
 		return apply.ErrStale
 	case err != nil:
 		s.others[csv.Name] = health.No(health.NotInManifests, notInManifests+err.Error())

@@ -65,9 +65,8 @@ type decision struct {
 
 // findings is what came of it.
 type findings struct {
-	// drift has the differences that psm has left, and deferred the object that must wait for OLM.
-	drift    []string
-	deferred string
+	// drift has the differences that psm has left.
+	drift []string
 	// notes has what is worth saying of a component that is in sync.
 	notes []string
 	// rival is the writer that psm is backing off from, and contested what that keeps changing.

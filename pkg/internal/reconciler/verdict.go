@@ -49,8 +49,6 @@ func driftVerdict(s *scope) health.Verdict {
 		return health.No(health.Fighting, fmt.Sprintf("%s keeps changing %s, and psm is backing off; last repaired: %s", s.rival, s.contested, paths))
 	case len(s.drift) > 0:
 		return health.No(health.Drifted, strings.Join(s.drift, "; "))
-	case s.deferred != "" && offerVerdict(s) == (health.Verdict{}):
-		return health.No(health.Applying, s.deferred+" waits until OLM is replacing "+s.plan.Predecessor)
 	}
 	return health.Verdict{}
 }

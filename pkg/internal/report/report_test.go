@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/klog/v2"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/health"
@@ -132,7 +133,7 @@ func TestAwaitRevisions(t *testing.T) {
 		pending, failed string
 	}{
 		"rolled out":           {reportOf(running("a", status(v2))), "", ""},
-		"not delivered":        {reportOf(running("a", status(v1))), "has not read revision " + Short(v2.Digest()), ""},
+		"not delivered":        {reportOf(running("a", status(v1))), "has not read revision " + desired.ShortDigest(v2.Digest()), ""},
 		"only read":            {reportOf(running("a", status(v1, offered(v2)))), "has not put it in force", ""},
 		"applying":             {reportOf(running("a", status(v1, offered(v2), outOfSync(health.Applying)))), "Applying", ""},
 		"rolling out":          {reportOf(running("a", status(v2, rollingOut()))), "Progressing=True", ""},

@@ -93,7 +93,7 @@ func (r *Report) judge(revision *desired.Revision) (lacks string, failed bool) {
 	if lacks := r.lacks(best); lacks != "" || best.Revision == digest {
 		return lacks, false
 	}
-	return fmt.Sprintf("psm has read revision %s, and has not put it in force yet", Short(digest)), false
+	return fmt.Sprintf("psm has read revision %s, and has not put it in force yet", desired.ShortDigest(digest)), false
 }
 
 // refuses reports whether the instance has read a revision, and will not put it in force as things are.
@@ -114,10 +114,10 @@ func (r *Report) undelivered(revision *desired.Revision) string {
 	if len(r.Instances) == 0 && len(r.Searched) > 0 {
 		return "no psm has reported yet in " + strings.Join(r.Searched, ", ")
 	}
-	lacks := fmt.Sprintf("psm has not read revision %s yet", Short(revision.Digest()))
+	lacks := fmt.Sprintf("psm has not read revision %s yet", desired.ShortDigest(revision.Digest()))
 	for _, e := range r.Entries {
 		if e.Key() == revision.Key() && e.Offered != "" {
-			lacks += "; its manifests have " + Short(e.Offered)
+			lacks += "; its manifests have " + desired.ShortDigest(e.Offered)
 			break
 		}
 	}
@@ -128,6 +128,3 @@ func (r *Report) undelivered(revision *desired.Revision) string {
 	}
 	return lacks
 }
-
-// Short cuts a digest to the length that people compare.
-func Short(digest string) string { return digest[:min(len(digest), 12)] }

@@ -178,6 +178,7 @@ func (f Facts) advance(current *state.Record, now time.Time) (*Switch, health.Ve
 	f.Offer.AddObjectsTo(&record)
 	s := f.switchTo(record)
 	predecessor := f.lineage(s.Record).predecessor()
+	s.Record.CRDsFrom = f.crdsFrom(*current, predecessor)
 	switch {
 	case s.Plan.Action == GiveWay && s.Plan.Successor != "":
 		entryFor(current, f.Offer.Name).ReplacedBy = s.Plan.Successor
@@ -188,6 +189,22 @@ func (f Facts) advance(current *state.Record, now time.Time) (*Switch, health.Ve
 		return nil, health.No(health.RolloutHeld, "psm does not go back to an older version while "+f.Doubt)
 	}
 	return s, health.Verdict{}
+}
+
+// crdsFrom returns the revision whose fields the offer's CRDs must keep: the one in force if the offer is a revert, and otherwise none.
+func (f Facts) crdsFrom(current state.Record, predecessor *CSV) int {
+	target := current.Target()
+	if target == nil || !f.Offer.Entry.Bundle {
+		return 0
+	}
+	inPlace := target.CSV == f.Offer.Name
+	wasInForce := slices.ContainsFunc(current.History, func(entry state.Revision) bool {
+		return entry.Digest == f.Offer.Entry.Digest && entry.Number < target.Number
+	})
+	if f.goesBack(current, predecessor) || (inPlace && (wasInForce || current.CRDsFrom != 0)) {
+		return cmp.Or(current.CRDsFrom, target.Number)
+	}
+	return 0
 }
 
 func (f Facts) goesBack(record state.Record, predecessor *CSV) bool {
@@ -239,11 +256,8 @@ func (f Facts) rollBack(current state.Record, to int, rollback state.Rollback) *
 		from.Outcome = state.Failed
 	}
 	from.Cause = rollback.Cause
-	// An older schema would prune the fields that the newer version has written.
-	if newest := max(record.CRDsFrom, from.Number); from.Bundle && newest > to {
-		record.CRDsFrom = newest
-	} else {
-		record.CRDsFrom = 0
+	if from.Bundle {
+		record.CRDsFrom = from.Number
 	}
 	record.InForce, record.Rollback = to, &rollback
 	s := f.switchTo(record)

@@ -7,6 +7,7 @@ package rollout
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -87,6 +88,13 @@ type Policy struct {
 	// Withdraw lets psm delete a successor that it created and that never succeeded.
 	Withdraw      bool
 	AllowDowntime bool
+	// AllowDataLoss has the digests, perhaps shortened, of the revisions that may erase values of custom resources.
+	AllowDataLoss []string
+}
+
+// AllowsDataLoss reports whether the user has consented for this very revision.
+func (p Policy) AllowsDataLoss(digest string) bool {
+	return slices.ContainsFunc(p.AllowDataLoss, func(allowed string) bool { return allowed != "" && strings.HasPrefix(digest, allowed) })
 }
 
 // Health is how far the revision in force has come.

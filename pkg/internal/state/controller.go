@@ -54,6 +54,8 @@ type Settings struct {
 	Prune           bool     `json:"prune,omitempty"`
 	Adopt           bool     `json:"adopt,omitempty"`
 	AllowDowntime   bool     `json:"allowDowntime,omitempty"`
+	// AllowDataLoss has the digests of the revisions that may erase values of custom resources.
+	AllowDataLoss []string `json:"allowDataLoss,omitempty"`
 	// Embedded is nil unless the instance enforces the embedded CSV.
 	Embedded *Embedded `json:"embedded,omitempty"`
 }

@@ -23,7 +23,7 @@ type Record struct {
 	History []Revision `json:"history,omitempty"`
 	// InForce is the number of the revision that psm enforces, or 0.
 	InForce int `json:"inForce,omitempty"`
-	// CRDsFrom is the number of a newer revision whose CRDs a rollback has left in place, or 0.
+	// CRDsFrom is the number of the revision that a rollback or a revert has gone back from, or 0. The CRDs keep the fields of both.
 	CRDsFrom int `json:"crdsFrom,omitempty"`
 	// Rollback is set while the manifests' revision is not to be tried.
 	Rollback *Rollback `json:"rollback,omitempty"`

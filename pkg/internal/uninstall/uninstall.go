@@ -85,6 +85,11 @@ func (u *Uninstaller) Run(ctx context.Context) error {
 	if err == nil {
 		err = u.awaitGone(ctx, deleted)
 	}
+	if err == nil && !u.DryRun {
+		err = untilCurrent(ctx, func() error {
+			return apply.Remover{Client: u.Client, Record: u.Record}.RetainCRDs(ctx, late, apply.KeepWebhook)
+		})
+	}
 	if err == nil {
 		err = u.deleteCSVs(ctx, csvs)
 	}

@@ -88,6 +88,7 @@ func add(mgr manager.Manager, c *kube.Client, config Config, log logr.Logger, de
 		addController(mgr, i, "psm-history", 1, &i.store.Revisions.Unsaved, i.store.Revisions),
 		addController(mgr, i, "psm-pauses", 1, &i.store.Pauses.Changed, i.store.Pauses),
 		addController(mgr, i, "psm-warnings", 1, &i.reconciler.Cluster.Warnings.Unread, i.reconciler.Cluster.Warnings),
+		addController(mgr, i, "psm-conversions", 2, &i.reconciler.Cluster.APIs.Conversions.Due, i.reconciler.Cluster.APIs.Conversions),
 		mgr.Add(manager.RunnableFunc(i.run)),
 	)
 	if config.ClusterOperator != "" {
@@ -151,6 +152,7 @@ func (c Config) reconcilerOptions() (reconciler.Options, error) {
 		Prune: prune.Policy{Prune: c.Settings.Prune, Observe: c.Observe, Grace: c.PruneGrace}, Adopt: c.Settings.Adopt, DegradedAfter: c.DegradedAfter,
 		Rollout: rollout.Policy{
 			Rollback: c.Rollback, Deadline: cmp.Or(c.RolloutDeadline, rollout.DefaultDeadline), Withdraw: c.Withdraw, AllowDowntime: c.Settings.AllowDowntime,
+			AllowDataLoss: c.Settings.AllowDataLoss,
 		},
 	}, err
 }
