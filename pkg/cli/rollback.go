@@ -54,7 +54,7 @@ func newRollback(g *globals) *cobra.Command {
 'psm history' lists, with all its objects. psm holds it until the manifests change,
 or until 'psm retry'. Going further back after a rollback takes --to.
 
-The command returns once the leader has accepted the rollback. CRDs stay as they are.
+The command returns once the leader has accepted the rollback. CRDs keep the fields of both releases.
 A component that is paused must be resumed first.`,
 		Example: "  psm rollback widget\n  psm rollback -n operators widget --to 3",
 	}, func(cmd *cobra.Command) error {

@@ -2,6 +2,7 @@ package crd
 
 import (
 	"cmp"
+	"maps"
 	"reflect"
 	"slices"
 
@@ -78,7 +79,9 @@ func keepObjectFields(from, into *schema) (changed bool) {
 	if preservesUnknown(from) || from.AdditionalProperties != nil {
 		changed = keepUndeclaredFields(from, into)
 	}
-	for name, property := range from.Properties {
+	// Several properties may go into one map's values, where their order matters.
+	for _, name := range slices.Sorted(maps.Keys(from.Properties)) {
+		property := from.Properties[name]
 		switch own, declared := into.Properties[name]; {
 		case into.XEmbeddedResource && isObjectMeta(name):
 		case declared:
