@@ -33,7 +33,7 @@ var applyTimings = election.Timings{Lease: 15 * time.Second, Renew: 10 * time.Se
 const afterDeadline = 5 * time.Minute
 
 type applyOptions struct {
-	shape
+	manifestFlags
 	rollout  rolloutOptions
 	catalogs catalogOptions
 	timeout  time.Duration

@@ -100,7 +100,7 @@ func (t *tracker) showPending() (stop func()) {
 // rollbackLacks says what a component that is rolled back needs to run on the earlier revision. It is empty if nothing.
 func rollbackLacks(statuses []state.Status) string {
 	isRolledBack := func(s state.Status) bool {
-		return health.VerdictOf(s.Conditions, health.InSync).Reason == health.RolledBack
+		return health.ConditionOf(s.Conditions, health.InSync).Reason == health.RolledBack
 	}
 	if !slices.ContainsFunc(statuses, isRolledBack) {
 		return ""

@@ -48,7 +48,7 @@ Nothing is changed. Exits 0 when nothing differs, 1 when something does and 2 on
 }
 
 type differ struct {
-	shape
+	manifestFlags
 	format string
 
 	cmd      *cobra.Command
@@ -102,7 +102,7 @@ func (d *differ) compareManifests(ctx context.Context, r *report.Report, names [
 	if owner := instanceOf(r, picked.components); owner != nil && !d.flags.Changed("instance") {
 		controller = d.adoptInstance(*owner)
 	}
-	previewer, err := d.previewer(ctx, &d.shape, controller.Controller, picked.set)
+	previewer, err := d.previewer(ctx, &d.manifestFlags, controller.Controller, picked.set)
 	if err != nil {
 		return err
 	}
@@ -158,7 +158,7 @@ func (d *differ) compareStored(ctx context.Context, r *report.Report, names []st
 			case health.Enforces(e.Status):
 				keys = append(keys, e.ComponentKey())
 			default:
-				warn(d.cmd, "skipping %s: %s", e.Key(), health.VerdictOf(e.Conditions, health.InSync).Message)
+				warn(d.cmd, "skipping %s: %s", e.Key(), health.ConditionOf(e.Conditions, health.InSync).Message)
 			}
 		}
 		if len(keys) > 0 {
@@ -171,7 +171,7 @@ func (d *differ) compareStored(ctx context.Context, r *report.Report, names []st
 }
 
 func (d *differ) compareInstance(ctx context.Context, instance store.Instance, keys []desired.Key) error {
-	s := d.shape // each instance has its own settings
+	s := d.manifestFlags // each instance has its own settings
 	s.adoptInstance(instance)
 	previewer, err := d.previewer(ctx, &s, instance.Controller, desired.NewSet(nil, desired.Sources{}))
 	if err != nil {
@@ -194,7 +194,7 @@ func (d *differ) compareInstance(ctx context.Context, instance store.Instance, k
 	return nil
 }
 
-func (d *differ) previewEmbedded(ctx context.Context, s *shape, controller state.Controller, key desired.Key) (*reconciler.Preview, error) {
+func (d *differ) previewEmbedded(ctx context.Context, s *manifestFlags, controller state.Controller, key desired.Key) (*reconciler.Preview, error) {
 	revision, err := s.packageServer()
 	if err != nil {
 		return nil, err
@@ -206,7 +206,7 @@ func (d *differ) previewEmbedded(ctx context.Context, s *shape, controller state
 	return previewer.Preview(ctx, key)
 }
 
-func (d *differ) previewer(ctx context.Context, s *shape, controller state.Controller, set *desired.Set) (*reconciler.Previewer, error) {
+func (d *differ) previewer(ctx context.Context, s *manifestFlags, controller state.Controller, set *desired.Set) (*reconciler.Previewer, error) {
 	rules, err := s.ignoreRules()
 	if err != nil {
 		return nil, err

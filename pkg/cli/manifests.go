@@ -29,7 +29,7 @@ type selection struct {
 }
 
 // load reads the manifests once, and picks the named ones, or all. c is nil for a command that asks no cluster.
-func (s *shape) load(ctx context.Context, cmd *cobra.Command, c *kube.Client, names []string) (*selection, error) {
+func (s *manifestFlags) load(ctx context.Context, cmd *cobra.Command, c *kube.Client, names []string) (*selection, error) {
 	loader, err := s.loader(cmd.InOrStdin())
 	if err != nil {
 		return nil, err
@@ -145,7 +145,7 @@ func requireUsable(set *desired.Set) error {
 
 // findController connects, and takes the settings of the controller that these flags would start.
 // A caller who may not read its state gets an empty report, and goes on with the flags alone.
-func (s *shape) findController(cmd *cobra.Command, names []string) (*kube.Client, *report.Report, error) {
+func (s *manifestFlags) findController(cmd *cobra.Command, names []string) (*kube.Client, *report.Report, error) {
 	c, r, err := s.read(cmd.Context(), names...)
 	if err != nil && (c == nil || kube.IsUnreachable(err)) {
 		return nil, nil, err
@@ -158,7 +158,7 @@ func (s *shape) findController(cmd *cobra.Command, names []string) (*kube.Client
 }
 
 // adoptController takes the settings of the controller that these flags would start, and returns what it has stored, if anything.
-func (s *shape) adoptController(r *report.Report) *state.Instance {
+func (s *manifestFlags) adoptController(r *report.Report) *state.Instance {
 	candidates := slices.DeleteFunc(slices.Clone(r.Instances), func(i store.Instance) bool {
 		name := i.Owner().Instance
 		return cmp.Or(s.instance, name) != name || (s.instance == "" && s.embedded() && i.Settings.Embedded == nil)
@@ -179,7 +179,7 @@ func (s *shape) adoptController(r *report.Report) *state.Instance {
 	return s.adoptInstance(candidates[at])
 }
 
-func (s *shape) adoptInstance(instance store.Instance) *state.Instance {
+func (s *manifestFlags) adoptInstance(instance store.Instance) *state.Instance {
 	if s.home = instance.Namespace; !s.namespaceGiven() {
 		s.namespace = s.home
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 type renderOptions struct {
-	shape
+	manifestFlags
 	format string
 	strict bool
 }

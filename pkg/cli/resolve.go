@@ -41,7 +41,7 @@ func (o *catalogOptions) resolver(globalNamespace string) (*dependency.Resolver,
 }
 
 type resolveOptions struct {
-	shape
+	manifestFlags
 	catalogs catalogOptions
 	format   string
 }

@@ -185,6 +185,6 @@ func (q *requester) send(ctx context.Context, to int) error {
 
 func saysRolledBack(stored report.Stored) bool {
 	return slices.ContainsFunc(stored.Instance.Statuses, func(s state.Status) bool {
-		return s.ComponentKey() == stored.Key() && health.VerdictOf(s.Conditions, health.InSync).Reason == health.RolledBack
+		return s.ComponentKey() == stored.Key() && health.ConditionOf(s.Conditions, health.InSync).Reason == health.RolledBack
 	})
 }

@@ -25,7 +25,7 @@ import (
 )
 
 type startOptions struct {
-	shape
+	manifestFlags
 	serving  servingOptions
 	logging  loggingOptions
 	catalogs catalogOptions
@@ -69,7 +69,7 @@ func newStart(g *globals) *cobra.Command {
 }
 
 func (o *startOptions) bind(cmd *cobra.Command, g *globals) {
-	o.shape.bind(cmd, g)
+	o.manifestFlags.bind(cmd, g)
 	o.serving.bind(cmd)
 	o.logging.bind(cmd)
 	o.catalogs.bind(cmd)

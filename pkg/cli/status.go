@@ -17,7 +17,7 @@ import (
 )
 
 type statusOptions struct {
-	shape
+	manifestFlags
 	format                       string
 	watch, everywhere, noHeaders bool
 	wait                         time.Duration

@@ -62,7 +62,7 @@ type waiter struct {
 	unread, failure error
 }
 
-// over believes a failure only once it has lasted. For a moment after new manifests, a status can pair them with the verdict on the old.
+// over believes a failure only once it has lasted. For a moment after new manifests, a status can pair them with the condition on the old.
 func (w *waiter) over() bool {
 	const lasting = time.Second
 	if len(w.progress.Failed) == 0 {

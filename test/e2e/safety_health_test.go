@@ -175,7 +175,7 @@ func TestOverridesAreNoStuckRollout(t *testing.T) {
 
 	deployment := widgetDeployment(w)
 	require.NoError(t, w.Cluster.Patch(t.Context(), deployment, harness.Patch(`[
-		{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "mirror.example/widget:1"},
+		{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": "informer.example/widget:1"},
 		{"op": "replace", "path": "/spec/template/spec/containers/0/env/0/value", "value": "debug"}]`), client.FieldOwner("olm")))
 	w.Await(widget, "Progressing=True/RollingOut")
 	w.SetStatus(deployment, harness.Patch(`{"status": {"observedGeneration": %d}}`, deployment.Generation))

@@ -116,8 +116,8 @@ func (m *ObjectMemory) remember(t ObjectTarget, c *configuration) {
 // Provisional reports whether a CRD has fields or versions that its release lacks.
 func (m *ObjectMemory) Provisional() bool { return m.provisional != nil }
 
-// Glance compares without a request. It returns false if that does not settle it.
-func (a *Objects) Glance(t ObjectTarget, m *ObjectMemory) (_ *ObjectDifference, settled bool) {
+// CompareCached compares without a request. It returns false if that does not settle it.
+func (a *Objects) CompareCached(t ObjectTarget, m *ObjectMemory) (_ *ObjectDifference, settled bool) {
 	live, known := a.Cache.Get(t.Ref), m.target == t.Identity()
 	switch {
 	case m.provisional != nil && *m.provisional != t.CRD.Rollout:

@@ -54,7 +54,7 @@ func (o *object) difference() *apply.ObjectDifference {
 		}
 		return cached != nil && cached.ResourceVersion == o.stored.GetResourceVersion()
 	}, "the cache does not get %s", o.Ref)
-	d, settled := o.objects.Glance(o.ObjectTarget, &o.memory)
+	d, settled := o.objects.CompareCached(o.ObjectTarget, &o.memory)
 	if !settled {
 		var err error
 		d, err = o.objects.Compare(o.Context(), o.ObjectTarget, &o.memory)

@@ -283,10 +283,10 @@ func TestAPatchOfTheCSVReachesItsRolesAndWarnings(t *testing.T) {
     - target: {kind: ClusterServiceVersion}
       patch:
         - {op: remove, path: /spec/install/spec/clusterPermissions}
-        - {op: add, path: `+fixture.ContainerPointer+`/image, value: mirror/w}`, fixture.WithCSV(fixture.WithImage("")))
+        - {op: add, path: `+fixture.ContainerPointer+`/image, value: informer/w}`, fixture.WithCSV(fixture.WithImage("")))
 	require.NoError(t, err)
 	assert.Empty(t, warnings)
-	assert.Equal(t, "mirror/w", fixture.Container(revision.CSV).Image)
+	assert.Equal(t, "informer/w", fixture.Container(revision.CSV).Image)
 	assert.False(t, slices.ContainsFunc(revision.Bundle.Objects, func(o *desired.Object) bool { return o.Kind == "ClusterRoleBinding" }))
 }
 

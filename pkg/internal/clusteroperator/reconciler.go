@@ -38,8 +38,8 @@ type Reconciler struct {
 	// Queue is the controller's source. The caller adds to it whenever Statuses has changed.
 	Queue watch.Source[struct{}]
 
-	mirror  *watch.Mirror[configv1.ClusterOperator]
-	backoff workqueue.TypedRateLimiter[struct{}]
+	informer *watch.Informer[configv1.ClusterOperator]
+	backoff  workqueue.TypedRateLimiter[struct{}]
 	// The queue has one key, so that calls of Reconcile never overlap and these need no lock.
 	waitingSince, nextWrite time.Time
 }
@@ -47,16 +47,16 @@ type Reconciler struct {
 // Start watches the ClusterOperator. Until it is called, the Reconciler does nothing.
 func (r *Reconciler) Start(cache *watch.Cache) {
 	r.backoff = workqueue.NewTypedItemExponentialFailureRateLimiter[struct{}](writeInterval, longestRetry)
-	r.mirror = watch.New(cache, watch.Kind[*configv1.ClusterOperator, configv1.ClusterOperator]{
+	r.informer = watch.New(cache, watch.Kind[*configv1.ClusterOperator, configv1.ClusterOperator]{
 		Name: "ClusterOperator", List: &configv1.ClusterOperatorList{}, Fields: watch.Named(r.Name),
 		Keep: func(operator, _ *configv1.ClusterOperator) *configv1.ClusterOperator { return operator },
 	}, watch.OnAnyChange[configv1.ClusterOperator](func() { r.Queue.Add(struct{}{}) }))
-	r.mirror.Use(metav1.NamespaceNone)
+	r.informer.Use(metav1.NamespaceNone)
 }
 
-// Reconcile writes nothing until this process has judged every component: an old verdict says nothing of a new release.
+// Reconcile writes nothing until this process has judged every component: an old condition says nothing of a new release.
 func (r *Reconciler) Reconcile(ctx context.Context, key struct{}) (reconcile.Result, error) {
-	if r.mirror == nil || !r.mirror.State(metav1.NamespaceNone).Usable() || !r.Statuses.Complete() {
+	if r.informer == nil || !r.informer.State(metav1.NamespaceNone).Usable() || !r.Statuses.Complete() {
 		return reconcile.Result{}, nil
 	}
 	if delay := r.delay(); delay > 0 {
@@ -95,7 +95,7 @@ func (r *Reconciler) publish(ctx context.Context) error {
 	if err := CheckName(r.Name, r.Components().Set); err != nil {
 		return err
 	}
-	live := r.mirror.Get(desired.Key{Name: r.Name})
+	live := r.informer.Get(desired.Key{Name: r.Name})
 	operator := &configv1.ClusterOperator{ObjectMeta: metav1.ObjectMeta{Name: r.Name}}
 	if live != nil {
 		operator = live.DeepCopy()
@@ -116,6 +116,6 @@ func (r *Reconciler) publish(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("write ClusterOperator %s: %w", r.Name, err)
 	}
-	r.mirror.Observe(operator)
+	r.informer.Observe(operator)
 	return nil
 }

@@ -41,7 +41,7 @@ func (r *Reconciler) status(previous configv1.ClusterOperatorStatus) configv1.Cl
 }
 
 // condition goes by way of metav1.Condition, for apimachinery to decide the time of the last transition.
-func condition(kind configv1.ClusterStatusConditionType, v health.Verdict, previous configv1.ClusterOperatorStatus) configv1.ClusterOperatorStatusCondition {
+func condition(kind configv1.ClusterStatusConditionType, v health.Condition, previous configv1.ClusterOperatorStatus) configv1.ClusterOperatorStatusCondition {
 	var conditions []metav1.Condition
 	for _, c := range previous.Conditions {
 		conditions = append(conditions, metav1.Condition{Type: string(c.Type), Status: metav1.ConditionStatus(c.Status), LastTransitionTime: c.LastTransitionTime})

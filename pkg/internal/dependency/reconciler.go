@@ -32,7 +32,7 @@ const (
 	firstRetry, longestRetry = 2 * time.Second, 30 * time.Second
 )
 
-// Reconciler keeps a verdict on each component's dependencies, and subscribes to the missing ones if it has an Approval.
+// Reconciler keeps a condition on each component's dependencies, and subscribes to the missing ones if it has an Approval.
 type Reconciler struct {
 	Client     *kube.Client
 	Resolver   *Resolver
@@ -43,7 +43,7 @@ type Reconciler struct {
 	Owner      desired.Owner
 	// Approval is that of the Subscriptions to create. If it is empty, none are.
 	Approval v1alpha1.Approval
-	// Resolved gets a component whose verdict has changed. It must not block.
+	// Resolved gets a component whose condition has changed. It must not block.
 	Resolved func(component desired.Key)
 	// Queue is the controller's source.
 	Queue watch.Source[desired.Key]
@@ -60,7 +60,7 @@ type Reconciler struct {
 }
 
 type outcome struct {
-	verdict health.Verdict
+	condition health.Condition
 	// awaitsSync is set when there are packages to subscribe to once the component is in sync.
 	awaitsSync bool
 }
@@ -69,14 +69,14 @@ func newBackoff() workqueue.TypedRateLimiter[desired.Key] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[desired.Key](firstRetry, longestRetry)
 }
 
-// Verdict is the DependenciesResolved condition of a component that needs anything. It is zero until that is known.
-func (r *Reconciler) Verdict(component desired.Key) health.Verdict {
+// Condition is the DependenciesResolved condition of a component that needs anything. It is zero until that is known.
+func (r *Reconciler) Condition(component desired.Key) health.Condition {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	return r.outcomes[component].verdict
+	return r.outcomes[component].condition
 }
 
-// Reconcile resolves a component's newest manifest. A fault is part of the verdict, and so no error.
+// Reconcile resolves a component's newest manifest. A fault is part of the condition, and so no error.
 func (r *Reconciler) Reconcile(ctx context.Context, key desired.Key) (reconcile.Result, error) {
 	components := r.Components()
 	if !needsAny(components.Component(key)) {
@@ -104,14 +104,14 @@ func (r *Reconciler) judge(ctx context.Context, key desired.Key, components *des
 	revision := components.Component(key).Newest()
 	result, err := r.resolve(ctx, revision, components)
 	if err != nil {
-		return outcome{verdict: health.Unknown(health.ResolutionFailed, err.Error())}, false
+		return outcome{condition: health.Unknown(health.ResolutionFailed, err.Error())}, false
 	}
 	wanted := r.Approval != "" && len(result.Installs) > 0
 	allowed := wanted && r.inSync(key)
 	if allowed {
 		err = r.subscribe(ctx, revision.Key(), result.Installs)
 	}
-	return outcome{verdict: health.Dependencies(result, err), awaitsSync: wanted && !allowed}, err == nil && !result.Passing()
+	return outcome{condition: health.Dependencies(result, err), awaitsSync: wanted && !allowed}, err == nil && !result.Passing()
 }
 
 func (r *Reconciler) resolve(ctx context.Context, revision *desired.Revision, components *desired.Components) (resolve.Result, error) {
@@ -141,7 +141,7 @@ func (r *Reconciler) conclude(component desired.Key, next outcome) {
 		delete(r.outcomes, component)
 	}
 	r.mu.Unlock()
-	if previous.verdict != next.verdict {
+	if previous.condition != next.condition {
 		r.Resolved(component)
 	}
 }
@@ -157,7 +157,7 @@ func (r *Reconciler) inSync(component desired.Key) bool {
 		report = reports[0] // which has the name of the version in force
 	}
 	// An upgrade is held until its required APIs are served.
-	wanted := meta.IsStatusConditionTrue(report.Conditions, health.InSync) || health.VerdictOf(report.Conditions, health.InSync).Reason == health.RolloutHeld
+	wanted := meta.IsStatusConditionTrue(report.Conditions, health.InSync) || health.ConditionOf(report.Conditions, health.InSync).Reason == health.RolloutHeld
 	return report.Assessed && wanted && !meta.IsStatusConditionTrue(report.Conditions, health.Paused)
 }
 

@@ -75,10 +75,10 @@ func (w *wired) use(csvs ...*fixture.CSV) {
 func (w *wired) awaitReason(reason health.Reason, words ...string) {
 	w.Helper()
 	harness.Eventually(w.World, func(c *assert.CollectT) {
-		verdict := w.Verdict(w.key)
-		assert.Equal(c, reason, verdict.Reason, verdict.Message)
+		condition := w.Condition(w.key)
+		assert.Equal(c, reason, condition.Reason, condition.Message)
 		for _, word := range words {
-			assert.Contains(c, verdict.Message, word)
+			assert.Contains(c, condition.Message, word)
 		}
 	})
 }
@@ -117,7 +117,7 @@ func TestReconcilerWatchesOnlyWhileSomethingIsNeeded(t *testing.T) {
 	w.use(fixture.New())
 	w.awaitReason("")
 	harness.Eventually(t, func(c *assert.CollectT) { assert.Equal(c, map[string]int{"ClusterServiceVersion": 0}, w.cache.Blind()) })
-	harness.Until(t, func() bool { return w.resolved.Load() == 2 }, "the verdict has changed twice")
+	harness.Until(t, func() bool { return w.resolved.Load() == 2 }, "the condition has changed twice")
 }
 
 func TestReconcilerFollowsProviders(t *testing.T) {

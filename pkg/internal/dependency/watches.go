@@ -18,13 +18,13 @@ import (
 
 // watches follows what bears on a resolution. Only copies is read: a resolution lists the rest anew.
 type watches struct {
-	copies        *watch.Mirror[observe.CSV]
-	catalogs      *watch.Mirror[resolve.Catalog]
-	groups        *watch.Mirror[observe.OperatorGroup]
+	copies        *watch.Informer[observe.CSV]
+	catalogs      *watch.Informer[resolve.Catalog]
+	groups        *watch.Informer[observe.OperatorGroup]
 	subscriptions *observe.Subscriptions
 }
 
-// Start makes the mirrors. They watch nothing until Use finds a component that needs something.
+// Start makes the informers. They watch nothing until Use finds a component that needs something.
 func (r *Reconciler) Start(cache *watch.Cache) {
 	r.backoff = newBackoff()
 	r.watches = watches{

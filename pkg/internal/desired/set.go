@@ -146,9 +146,9 @@ func (s *Set) Problems() []string {
 	return append(slices.Sorted(maps.Values(s.sources.Errors)), slices.Compact(slices.Sorted(maps.Values(s.clashes)))...)
 }
 
-// Doubt says why the absence of a manifest that used to be in file may be an
+// SourcesIncomplete says why the absence of a manifest that used to be in file may be an
 // accident. It is empty when that absence can be taken for a decision.
-func (s *Set) Doubt(file string) string {
+func (s *Set) SourcesIncomplete(file string) string {
 	if s.doubt == "" && s.sources.WithoutCSV[file] {
 		return file + " is still there and holds no CSV"
 	}

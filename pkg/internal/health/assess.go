@@ -63,12 +63,12 @@ func (a *assessor) assessWorkloads(o *Observation) {
 	if o.Unread.ServicesPending {
 		a.keep(LoadBalancerManaged, LoadBalancerReady)
 	} else {
-		var ready Verdict
+		var ready Condition
 		ready, a.ServiceUID = o.loadBalancerReady()
 		a.set(LoadBalancerManaged, o.loadBalancerManaged())
 		a.set(LoadBalancerReady, ready)
 	}
-	if o.Dependencies == (Verdict{}) {
+	if o.Dependencies == (Condition{}) {
 		a.keep(DependenciesResolved)
 	}
 	a.set(DependenciesResolved, o.Dependencies)
@@ -80,8 +80,8 @@ type assessor struct {
 	now      time.Time
 }
 
-func (a *assessor) set(conditionType string, v Verdict) {
-	if v == (Verdict{}) {
+func (a *assessor) set(conditionType string, v Condition) {
+	if v == (Condition{}) {
 		return
 	}
 	a.keep(conditionType)
@@ -100,13 +100,13 @@ func (a *assessor) keep(conditionTypes ...string) {
 	}
 }
 
-// VerdictOf returns the named condition as a Verdict, which is zero if there is none.
-func VerdictOf(conditions []metav1.Condition, conditionType string) Verdict {
+// ConditionOf returns the named condition as a Condition, which is zero if there is none.
+func ConditionOf(conditions []metav1.Condition, conditionType string) Condition {
 	c := meta.FindStatusCondition(conditions, conditionType)
 	if c == nil {
-		return Verdict{}
+		return Condition{}
 	}
-	return Verdict{c.Status, Reason(c.Reason), c.Message}
+	return Condition{c.Status, Reason(c.Reason), c.Message}
 }
 
 // Troubled reports whether a condition is in the state that calls for attention.
@@ -121,7 +121,7 @@ func Troubled(c metav1.Condition) bool {
 	}
 }
 
-func paused(p *state.Pause) Verdict {
+func paused(p *state.Pause) Condition {
 	switch {
 	case p == nil:
 		return No(NotPaused, "")

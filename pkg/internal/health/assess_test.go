@@ -32,7 +32,7 @@ func run(t *testing.T, conditionType string, examples map[string]example) {
 		t.Run(name, func(t *testing.T) {
 			conditions := Assess(observe(e.given...), start.Add(e.at), DefaultGrace).Conditions
 			require.Empty(t, validation.ValidateConditions(conditions, nil))
-			v := VerdictOf(conditions, conditionType)
+			v := ConditionOf(conditions, conditionType)
 			assert.Equal(t, e.want, strings.TrimPrefix(fmt.Sprintf("%s/%s", v.Status, v.Reason), "/"), v.Message)
 			assert.Contains(t, v.Message, e.mentions)
 		})

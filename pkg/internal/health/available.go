@@ -13,8 +13,8 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-func (o *Observation) available() Verdict {
-	if blocked := o.blocked(); blocked != (Verdict{}) {
+func (o *Observation) available() Condition {
+	if blocked := o.blocked(); blocked != (Condition{}) {
 		return blocked
 	}
 	csv := o.CSV
@@ -24,17 +24,17 @@ func (o *Observation) available() Verdict {
 	down := slices.DeleteFunc(slices.Clone(o.Workloads), Workload.available)
 	switch {
 	case o.Unread.Deployments != nil:
-		return csv.phaseVerdict()
+		return csv.phaseCondition()
 	case len(down) > 0:
 		return o.whyDown(down)
 	case o.Predecessor != nil && csv.Phase != v1alpha1.CSVPhaseSucceeded:
-		verdict := cmp.Or(o.cause(o.unsettled()), csv.phaseVerdict())
-		verdict.Message += "; the pods of " + o.Predecessor.Name + " serve meanwhile"
-		return verdict
+		condition := cmp.Or(o.cause(o.unsettled()), csv.phaseCondition())
+		condition.Message += "; the pods of " + o.Predecessor.Name + " serve meanwhile"
+		return condition
 	case csv.apisNotInstalled() || len(o.UnavailableAPIs) > 0:
 		return No(APIUnavailable, text.Join("; ", append(slices.Clone(o.UnavailableAPIs), csv.story())...))
 	case csv.Phase == v1alpha1.CSVPhaseFailed || (len(o.Workloads) == 0 && csv.Phase != v1alpha1.CSVPhaseSucceeded):
-		return csv.phaseVerdict()
+		return csv.phaseCondition()
 	case len(o.BrokenConversions) > 0:
 		return No(ConversionFailed, text.Join("; ", slices.Compact(o.BrokenConversions)...))
 	case apierrors.IsForbidden(o.Unread.APIs):
@@ -45,23 +45,23 @@ func (o *Observation) available() Verdict {
 	return Yes(AsExpected, "")
 }
 
-func (o *Observation) whyDown(down []Workload) Verdict {
+func (o *Observation) whyDown(down []Workload) Condition {
 	first := down[0]
 	if d := first.Deployment; d != nil && d.WantedPods == 0 && first.Replicas > 0 {
 		return No(ScaledToZero, fmt.Sprintf("Deployment %s has been scaled to zero by %s", first.Name, d.Scaler))
 	}
-	if cause := o.cause(down); cause != (Verdict{}) {
+	if cause := o.cause(down); cause != (Condition{}) {
 		return cause
 	}
 	// Events expire and pods are replaced, but the fault is the same one until it ends.
-	if last := VerdictOf(o.Previous.Conditions, Available); last.Reason == WarningEvent || last.Reason == ContainerWaiting {
+	if last := ConditionOf(o.Previous.Conditions, Available); last.Reason == WarningEvent || last.Reason == ContainerWaiting {
 		return last
 	}
-	verdict := o.CSV.phaseVerdict()
+	condition := o.CSV.phaseCondition()
 	if first.Deployment != nil || o.CSV.Phase == v1alpha1.CSVPhaseSucceeded {
-		verdict = No(DeploymentUnavailable, text.Join("; ", first.shortfall(), o.missingDetail(down), o.CSV.story()))
+		condition = No(DeploymentUnavailable, text.Join("; ", first.shortfall(), o.missingDetail(down), o.CSV.story()))
 	}
-	return verdict
+	return condition
 }
 
 // apisNotInstalled knows OLM's words for an APIService or a webhook that does not work. It has no reason for either.
@@ -83,7 +83,7 @@ func (w Workload) shortfall() string {
 }
 
 // blocked returns what keeps OLM from running the CSV at all, if anything.
-func (o *Observation) blocked() Verdict {
+func (o *Observation) blocked() Condition {
 	const createGroup = "the namespace has no OperatorGroup; create one"
 	switch csv := o.CSV; {
 	case o.Unread.CSVs != nil:
@@ -103,7 +103,7 @@ func (o *Observation) blocked() Verdict {
 	case csv.Phase == v1alpha1.CSVPhaseSucceeded && len(o.MissingCRDs) > 0:
 		return No(CRDMissing, "these CRDs, which the CSV owns, do not exist: "+text.List(o.MissingCRDs, 8))
 	case csv.Phase == v1alpha1.CSVPhaseSucceeded:
-		return Verdict{}
+		return Condition{}
 	case csv.Reason == v1alpha1.CSVReasonNoOperatorGroup:
 		return No(NoOperatorGroup, createGroup)
 	case csv.Reason == v1alpha1.CSVReasonRequirementsNotMet || (csv.Phase == v1alpha1.CSVPhasePending && len(csv.Unmet) > 0):
@@ -112,9 +112,9 @@ func (o *Observation) blocked() Verdict {
 		}
 		return No(RequirementsNotMet, "requirements are not met: "+text.List(csv.Unmet, 8))
 	case csv.Phase == v1alpha1.CSVPhaseFailed && !csv.failedOnWorkload():
-		return csv.phaseVerdict()
+		return csv.phaseCondition()
 	}
-	return Verdict{}
+	return Condition{}
 }
 
 // failedOnWorkload reports whether the pods can tell more about a failure than OLM does.
@@ -131,7 +131,7 @@ func (c *CSV) story() string {
 	return text.Join(": ", "the CSV is "+string(c.Phase), string(c.Reason), c.Message)
 }
 
-func (c *CSV) phaseVerdict() Verdict {
+func (c *CSV) phaseCondition() Condition {
 	if c.Phase == v1alpha1.CSVPhaseFailed {
 		return No(InstallFailed, c.story())
 	}
@@ -139,7 +139,7 @@ func (c *CSV) phaseVerdict() Verdict {
 }
 
 // cause returns the most specific reason that the workloads themselves give, if any.
-func (o *Observation) cause(workloads []Workload) Verdict {
+func (o *Observation) cause(workloads []Workload) Condition {
 	for _, w := range workloads {
 		for _, pod := range w.Pods {
 			if pod.Waiting != "" {
@@ -148,13 +148,13 @@ func (o *Observation) cause(workloads []Workload) Verdict {
 		}
 	}
 	var newest Event
-	var verdict Verdict
+	var condition Condition
 	for _, s := range suspectsIn(workloads) {
 		if event, found := o.Events[s.UID]; found && event.Supersedes(newest) {
-			newest, verdict = event, No(WarningEvent, fmt.Sprintf("%s %s: %s", s.kind, s.Name, text.Join(": ", event.Reason, event.Message)))
+			newest, condition = event, No(WarningEvent, fmt.Sprintf("%s %s: %s", s.kind, s.Name, text.Join(": ", event.Reason, event.Message)))
 		}
 	}
-	return verdict
+	return condition
 }
 
 // missingDetail tells having found no cause from not having been able to look.

@@ -16,17 +16,17 @@ import (
 const rolloutGraces = 4
 
 type fault struct {
-	Verdict
+	Condition
 	// clock is the key in HealthMemory.Faults.
 	clock string
 	grace time.Duration
 }
 
 // degraded returns the first fault that has outlasted its grace. It sets the clocks, and when the next grace ends.
-func (a *assessor) degraded(o *Observation, grace time.Duration) Verdict {
+func (a *assessor) degraded(o *Observation, grace time.Duration) Condition {
 	previous := a.clocksFor(o)
 	a.Faults = nil
-	verdict := No(AsExpected, "")
+	condition := No(AsExpected, "")
 	for _, f := range o.faults(a.Conditions, grace) {
 		since, running := previous[f.clock]
 		if !running {
@@ -38,16 +38,16 @@ func (a *assessor) degraded(o *Observation, grace time.Duration) Verdict {
 		a.Faults[f.clock] = since
 		left := since.Add(f.grace + time.Second).Sub(a.now) // the stored time is rounded down
 		switch {
-		case left <= 0 && verdict.Status == metav1.ConditionFalse:
-			verdict = f.Verdict
+		case left <= 0 && condition.Status == metav1.ConditionFalse:
+			condition = f.Condition
 			if f.clock == Available && !strings.Contains(f.Message, o.Advice) {
-				verdict.Message = text.Join("; ", f.Message, o.Advice)
+				condition.Message = text.Join("; ", f.Message, o.Advice)
 			}
 		case left > 0 && (a.Recheck == 0 || left < a.Recheck):
 			a.Recheck = left
 		}
 	}
-	return verdict
+	return condition
 }
 
 // clocksFor returns the clocks that go on. That of the workloads starts anew with a new spec.
@@ -79,7 +79,7 @@ func (o *Observation) faults(conditions []metav1.Condition, grace time.Duration)
 	}
 	var faults []fault
 	for _, conditionType := range []string{InSync, DependenciesResolved, Available, LoadBalancerReady} {
-		v := VerdictOf(conditions, conditionType)
+		v := ConditionOf(conditions, conditionType)
 		switch {
 		case !isFault(conditionType, v):
 		case v.Reason == Installing || v.Reason == DeploymentUnavailable:
@@ -90,13 +90,13 @@ func (o *Observation) faults(conditions []metav1.Condition, grace time.Duration)
 	}
 	if rolling {
 		// The rollout shares Available's clock, since that cycle makes the one fault show now in one and now in the other.
-		faults = append(faults, fault{Yes(RolloutStuck, VerdictOf(conditions, Progressing).Message), Available, rolloutGrace})
+		faults = append(faults, fault{Yes(RolloutStuck, ConditionOf(conditions, Progressing).Message), Available, rolloutGrace})
 	}
 	return faults
 }
 
 // isFault excuses drift, which only lasts while someone has paused psm or told it to observe, and what is merely unknown of the workload.
-func isFault(conditionType string, v Verdict) bool {
+func isFault(conditionType string, v Condition) bool {
 	if conditionType == InSync {
 		return v.Status != metav1.ConditionTrue && v.Reason != Drifted && v.Reason.Enforced()
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // Dependencies judges a resolution, and the attempt to subscribe to what it chose.
-func Dependencies(result resolve.Result, subscribeErr error) Verdict {
+func Dependencies(result resolve.Result, subscribeErr error) Condition {
 	var reason resolve.Reason
 	var faults, toInstall []string
 	for _, d := range result.Dependencies {

@@ -19,7 +19,7 @@ func (o *Observation) loadBalancers() []*Service {
 	})
 }
 
-func (o *Observation) loadBalancerManaged() Verdict {
+func (o *Observation) loadBalancerManaged() Condition {
 	switch services := o.loadBalancers(); {
 	case o.LoadBalancer != "":
 		return Yes(NamedByManifest, "the manifest names Service "+o.LoadBalancer)
@@ -32,11 +32,11 @@ func (o *Observation) loadBalancerManaged() Verdict {
 }
 
 // loadBalancerReady also returns the Service that it speaks of: of several, the first that has no address.
-func (o *Observation) loadBalancerReady() (Verdict, types.UID) {
+func (o *Observation) loadBalancerReady() (Condition, types.UID) {
 	services := o.loadBalancers()
 	switch {
 	case o.LoadBalancer == "" && (len(services) == 0 || o.Unread.Services != nil):
-		return Verdict{}, ""
+		return Condition{}, ""
 	case o.Unread.Services != nil:
 		return Unknown(DetailMissing, cannotRead("Services", o.Unread.Services)), ""
 	case len(services) == 0:
@@ -49,7 +49,7 @@ func (o *Observation) loadBalancerReady() (Verdict, types.UID) {
 	if event, found := o.Events[s.UID]; found {
 		return No(Reason(event.Reason), fmt.Sprintf("Service %s: %s", s.Name, event.Message)), s.UID
 	}
-	last := VerdictOf(o.Previous.Conditions, LoadBalancerReady)
+	last := ConditionOf(o.Previous.Conditions, LoadBalancerReady)
 	if o.Previous.ServiceUID == s.UID && (last.Reason == SyncLoadBalancerFailed || last.Reason == CreatingLoadBalancerFailed) {
 		return last, s.UID
 	}

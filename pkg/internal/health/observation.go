@@ -11,32 +11,32 @@ import (
 	"github.com/psm-project/psm/pkg/internal/state"
 )
 
-// Verdict is a condition without its type and time. The zero value means that there is none.
-type Verdict struct {
+// Condition is a condition without its type and time. The zero value means that there is none.
+type Condition struct {
 	Status  metav1.ConditionStatus
 	Reason  Reason
 	Message string
 }
 
-// Yes is a Verdict with the status True.
-func Yes(reason Reason, message string) Verdict {
-	return Verdict{metav1.ConditionTrue, reason, message}
+// Yes is a Condition with the status True.
+func Yes(reason Reason, message string) Condition {
+	return Condition{metav1.ConditionTrue, reason, message}
 }
 
-// No is a Verdict with the status False.
-func No(reason Reason, message string) Verdict {
-	return Verdict{metav1.ConditionFalse, reason, message}
+// No is a Condition with the status False.
+func No(reason Reason, message string) Condition {
+	return Condition{metav1.ConditionFalse, reason, message}
 }
 
-// Unknown is a Verdict with the status Unknown.
-func Unknown(reason Reason, message string) Verdict {
-	return Verdict{metav1.ConditionUnknown, reason, message}
+// Unknown is a Condition with the status Unknown.
+func Unknown(reason Reason, message string) Condition {
+	return Condition{metav1.ConditionUnknown, reason, message}
 }
 
 // Observation is all that is known of one component.
 type Observation struct {
 	// Sync and Dependencies are the findings of enforcement and of resolution.
-	Sync, Dependencies Verdict
+	Sync, Dependencies Condition
 	Pause              *state.Pause
 
 	// NoManifest is set when there is none to say what should be running.

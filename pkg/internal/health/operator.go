@@ -13,7 +13,7 @@ import (
 
 // Summary is the health of an instance's components together, in the terms of a ClusterOperator.
 type Summary struct {
-	Available, Progressing, Degraded, Upgradeable Verdict
+	Available, Progressing, Degraded, Upgradeable Condition
 	// RolledOut is set when every component runs what its manifest says, and nothing older.
 	RolledOut bool
 }
@@ -24,7 +24,7 @@ func Summarize(components []state.Status) Summary {
 		var reason Reason
 		var messages []string
 		for _, c := range components {
-			if v := VerdictOf(c.Conditions, conditionType); v.Status == status && Enforces(c) {
+			if v := ConditionOf(c.Conditions, conditionType); v.Status == status && Enforces(c) {
 				reason, messages = v.Reason, append(messages, fmt.Sprintf("%s: %s", c.Key(), v.Message))
 			}
 		}
@@ -60,7 +60,7 @@ func Summarize(components []state.Status) Summary {
 }
 
 // Enforces reports whether a status is of a component that its instance means to keep.
-func Enforces(c state.Status) bool { return VerdictOf(c.Conditions, InSync).Reason.Enforced() }
+func Enforces(c state.Status) bool { return ConditionOf(c.Conditions, InSync).Reason.Enforced() }
 
 // Awaited says what a component lacks to be in sync and rolled out completely. It is empty if nothing.
 func Awaited(c state.Status) string {
@@ -78,7 +78,7 @@ func firstOff(conditions []metav1.Condition, conditionTypes ...string) string {
 		if conditionType == Progressing {
 			wanted = metav1.ConditionFalse
 		}
-		switch v := VerdictOf(conditions, conditionType); v.Status {
+		switch v := ConditionOf(conditions, conditionType); v.Status {
 		case wanted:
 		case "":
 			return conditionType + " is not known yet"

@@ -46,15 +46,15 @@ func withPhase(phase v1alpha1.ClusterServiceVersionPhase, reason v1alpha1.Condit
 	return func(o *Observation) { o.CSV = &CSV{Phase: phase, Reason: reason, Unmet: unmet} }
 }
 
-func withSync(v Verdict) option         { return func(o *Observation) { o.Sync = v } }
-func withDependencies(v Verdict) option { return func(o *Observation) { o.Dependencies = v } }
-func withPause(p state.Pause) option    { return func(o *Observation) { o.Pause = &p } }
-func withUnread(u Unread) option        { return func(o *Observation) { o.Unread = u } }
-func withoutCSV(o *Observation)         { o.CSV = nil }
-func terminating(o *Observation)        { o.CSV.Terminating = true }
-func withoutGroup(o *Observation)       { o.LacksOperatorGroup = true }
-func withoutDeployment(o *Observation)  { o.Workloads[0].Deployment = nil }
-func reinstalled(o *Observation)        { o.Workloads[0].Deployment.Install = "second" }
+func withSync(v Condition) option         { return func(o *Observation) { o.Sync = v } }
+func withDependencies(v Condition) option { return func(o *Observation) { o.Dependencies = v } }
+func withPause(p state.Pause) option      { return func(o *Observation) { o.Pause = &p } }
+func withUnread(u Unread) option          { return func(o *Observation) { o.Unread = u } }
+func withoutCSV(o *Observation)           { o.CSV = nil }
+func terminating(o *Observation)          { o.CSV.Terminating = true }
+func withoutGroup(o *Observation)         { o.LacksOperatorGroup = true }
+func withoutDeployment(o *Observation)    { o.Workloads[0].Deployment = nil }
+func reinstalled(o *Observation)          { o.Workloads[0].Deployment.Install = "second" }
 func withPredecessor(o *Observation) {
 	o.Predecessor = &CSV{Name: "web.v0", Phase: v1alpha1.CSVPhaseReplacing}
 }

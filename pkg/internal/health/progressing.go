@@ -9,11 +9,11 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-func (o *Observation) progressing(lagging []string) Verdict {
+func (o *Observation) progressing(lagging []string) Condition {
 	switch blocked := o.blocked(); {
 	case blocked.Reason == DetailMissing:
 		return blocked
-	case blocked != (Verdict{}):
+	case blocked != (Condition{}):
 		return No(NotInstalled, "")
 	}
 	reasons := text.Join("; ", o.CSV.story(), o.predecessorStory())
@@ -54,6 +54,6 @@ func (o *Observation) predecessorStory() string {
 // failing reports whether anything shows that a rollout is more than slow.
 func (o *Observation) failing() bool {
 	stalled := func(w Workload) bool { return w.Deployment != nil && w.Deployment.Stalled }
-	return slices.ContainsFunc(o.Workloads, stalled) || o.cause(o.unsettled()) != (Verdict{}) ||
+	return slices.ContainsFunc(o.Workloads, stalled) || o.cause(o.unsettled()) != (Condition{}) ||
 		(o.CSV != nil && o.CSV.Phase == v1alpha1.CSVPhaseFailed)
 }

@@ -23,7 +23,7 @@ type APIs struct {
 
 // byName is a cluster-scoped kind, of which only a name and a few words are held.
 type byName struct {
-	mirror   *watch.Mirror[apiState]
+	informer *watch.Informer[apiState]
 	interest watch.Interest
 }
 
@@ -48,10 +48,10 @@ func crdStateOf(object *metav1.PartialObjectMetadata, _ *apiState) *apiState {
 func NewAPIs(cache *watch.Cache, c *kube.Client, queue Queue) *APIs {
 	a := &APIs{crds: &byName{}, services: &byName{}}
 	a.Conversions = &Conversions{client: c, crds: a.crds, queue: queue, probes: map[string]probe{}}
-	a.crds.mirror = watch.New(cache, watch.Kind[*metav1.PartialObjectMetadata, apiState]{
+	a.crds.informer = watch.New(cache, watch.Kind[*metav1.PartialObjectMetadata, apiState]{
 		Name: kube.CRDKind.Kind, List: kube.MetadataList(kube.CRDKind), Optional: true, Keep: crdStateOf,
 	}, a.crds.handlers(queue))
-	a.services.mirror = watch.New(cache, watch.Kind[*unstructured.Unstructured, apiState]{
+	a.services.informer = watch.New(cache, watch.Kind[*unstructured.Unstructured, apiState]{
 		Name: kube.APIServiceKind.Kind, List: kube.UnstructuredList(kube.APIServiceKind), Optional: true, Keep: unavailableAPIService,
 	}, a.services.handlers(queue))
 	return a
@@ -60,9 +60,9 @@ func NewAPIs(cache *watch.Cache, c *kube.Client, queue Queue) *APIs {
 func (b *byName) handlers(queue Queue) watch.Handlers[apiState] {
 	b.interest.Changed = func(names ...string) {
 		if len(names) > 0 {
-			b.mirror.Use("")
+			b.informer.Use("")
 		} else {
-			b.mirror.Use()
+			b.informer.Use()
 		}
 	}
 	return watch.Handlers[apiState]{
@@ -110,8 +110,8 @@ func (a *APIs) Track(component desired.Key, crds, services []string) {
 func (a *APIs) Observe(owned desired.Version, o *health.Observation) {
 	crds, services := watch.State{Phase: watch.Current}, watch.State{Phase: watch.Current}
 	for _, crd := range owned.CRDs {
-		crds = a.crds.mirror.State("")
-		switch live := a.crds.mirror.Get(desired.Key{Name: crd.Name}); {
+		crds = a.crds.informer.State("")
+		switch live := a.crds.informer.Get(desired.Key{Name: crd.Name}); {
 		case !crds.Usable():
 		case live == nil:
 			o.MissingCRDs = append(o.MissingCRDs, crd.Name)
@@ -120,8 +120,8 @@ func (a *APIs) Observe(owned desired.Version, o *health.Observation) {
 		}
 	}
 	for _, name := range owned.APIServices {
-		services = a.services.mirror.State("")
-		if service := a.services.mirror.Get(desired.Key{Name: name}); services.Usable() && service != nil {
+		services = a.services.informer.State("")
+		if service := a.services.informer.Get(desired.Key{Name: name}); services.Usable() && service != nil {
 			o.UnavailableAPIs = append(o.UnavailableAPIs, service.fault)
 		}
 	}
@@ -132,7 +132,7 @@ func (a *APIs) Observe(owned desired.Version, o *health.Observation) {
 // Existing counts how many of some tracked CRDs are known to exist.
 func (a *APIs) Existing(crds []string) (count int) {
 	for _, name := range crds {
-		if a.crds.mirror.Get(desired.Key{Name: name}) != nil {
+		if a.crds.informer.Get(desired.Key{Name: name}) != nil {
 			count++
 		}
 	}

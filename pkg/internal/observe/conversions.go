@@ -61,7 +61,7 @@ func (c *Conversions) observe(live *apiState, o *health.Observation) {
 
 // Reconcile probes one CRD.
 func (c *Conversions) Reconcile(ctx context.Context, name string) (reconcile.Result, error) {
-	live := c.crds.mirror.Get(desired.Key{Name: name})
+	live := c.crds.informer.Get(desired.Key{Name: name})
 	if live == nil || !live.hasWebhook || len(c.crds.interest.In(name)) == 0 {
 		c.mu.Lock()
 		defer c.mu.Unlock()

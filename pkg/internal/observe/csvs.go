@@ -31,9 +31,9 @@ type Queue interface {
 // detailsDelay gathers a burst of OLM's status updates into one Reconcile.
 const detailsDelay = 100 * time.Millisecond
 
-// CSVs mirrors the CSVs of the components' namespaces, OLM's labelled copies aside. It is the cache of the client that writes them.
+// CSVs caches the CSVs of the components' namespaces, OLM's labelled copies aside. It is the cache of the client that writes them.
 type CSVs struct {
-	*watch.Mirror[CSV]
+	*watch.Informer[CSV]
 	owner    desired.Owner
 	interest watch.Interest
 }
@@ -41,7 +41,7 @@ type CSVs struct {
 // NewCSVs holds whole only the CSVs that are enforced. listener hears of every change too.
 func NewCSVs(cache *watch.Cache, owner desired.Owner, enforced func(desired.Key) bool, queue Queue, listener watch.Handlers[CSV]) *CSVs {
 	c := &CSVs{owner: owner}
-	c.Mirror = watch.New(cache, watch.Kind[*kube.CSV, CSV]{
+	c.Informer = watch.New(cache, watch.Kind[*kube.CSV, CSV]{
 		// A selector on psm's own label would go blind when someone removes that label.
 		Name: kube.CSVKind.Kind, List: &kube.CSVList{}, Labels: watch.Selector(kube.OriginalCSVs),
 		Keep: func(stored *kube.CSV, previous *CSV) *CSV {

@@ -54,7 +54,7 @@ func OperatorGroupOf(u *unstructured.Unstructured) *OperatorGroup {
 }
 
 // NewOperatorGroups calls changed with the namespace whose groups may have.
-func NewOperatorGroups(cache *watch.Cache, changed func(namespace string)) *watch.Mirror[OperatorGroup] {
+func NewOperatorGroups(cache *watch.Cache, changed func(namespace string)) *watch.Informer[OperatorGroup] {
 	return watch.New(cache, watch.Kind[*unstructured.Unstructured, OperatorGroup]{
 		Name: kube.OperatorGroupKind.Kind, List: kube.UnstructuredList(kube.OperatorGroupKind),
 		Keep: func(u *unstructured.Unstructured, _ *OperatorGroup) *OperatorGroup { return OperatorGroupOf(u) },

@@ -25,7 +25,7 @@ type Objects struct {
 }
 
 type objectKind struct {
-	mirror            *watch.Mirror[metav1.ObjectMeta]
+	informer          *watch.Informer[metav1.ObjectMeta]
 	names, namespaces watch.Interest
 }
 
@@ -49,7 +49,7 @@ func (o *Objects) kind(gvk schema.GroupVersionKind) *objectKind {
 		return k
 	}
 	k := &objectKind{}
-	k.mirror = watch.New(o.cache, watch.Kind[*metav1.PartialObjectMetadata, metav1.ObjectMeta]{
+	k.informer = watch.New(o.cache, watch.Kind[*metav1.PartialObjectMetadata, metav1.ObjectMeta]{
 		// An object that loses the label looks deleted, and the apply that follows puts it back.
 		Name: gvk.Kind, List: kube.MetadataList(gvk), Labels: watch.Selector(component.LabelManaged), OwnObjects: true,
 		Keep: func(object *metav1.PartialObjectMetadata, _ *metav1.ObjectMeta) *metav1.ObjectMeta {
@@ -65,7 +65,7 @@ func (o *Objects) kind(gvk schema.GroupVersionKind) *objectKind {
 			o.queue.Add(k.names.In(object.Namespace + "/" + object.Name)...)
 		},
 	})
-	k.namespaces.Changed, o.kinds[gvk] = k.mirror.Use, k
+	k.namespaces.Changed, o.kinds[gvk] = k.informer.Use, k
 	return k
 }
 
@@ -89,15 +89,15 @@ func (o *Objects) Track(component desired.Key, objects []desired.Ref) {
 
 // Get returns nil if a tracked object is missing, or has lost psm's label.
 func (o *Objects) Get(object desired.Ref) *metav1.ObjectMeta {
-	return o.kind(object.GroupVersionKind()).mirror.Get(object.Key())
+	return o.kind(object.GroupVersionKind()).informer.Get(object.Key())
 }
 
 // State says how far Get can be trusted.
 func (o *Objects) State(object desired.Ref) watch.State {
-	return o.kind(object.GroupVersionKind()).mirror.State(object.Namespace)
+	return o.kind(object.GroupVersionKind()).informer.State(object.Namespace)
 }
 
 // Written takes the server's answer to a write.
 func (o *Objects) Written(object desired.Ref, stored *metav1.PartialObjectMetadata) {
-	o.kind(object.GroupVersionKind()).mirror.Observe(stored)
+	o.kind(object.GroupVersionKind()).informer.Observe(stored)
 }

@@ -16,13 +16,13 @@ type Prerequisites struct {
 	cache   *watch.Cache
 	changed func()
 
-	mu      sync.Mutex
-	mirrors map[desired.Prerequisite]*watch.Mirror[struct{}]
+	mu        sync.Mutex
+	informers map[desired.Prerequisite]*watch.Informer[struct{}]
 }
 
 // NewPrerequisites calls changed when one may have come or gone.
 func NewPrerequisites(cache *watch.Cache, changed func()) *Prerequisites {
-	return &Prerequisites{cache: cache, changed: changed, mirrors: map[desired.Prerequisite]*watch.Mirror[struct{}]{}}
+	return &Prerequisites{cache: cache, changed: changed, informers: map[desired.Prerequisite]*watch.Informer[struct{}]{}}
 }
 
 // Follow starts watching the objects that are not watched yet.
@@ -33,14 +33,14 @@ func (p *Prerequisites) Follow(prerequisites []desired.Prerequisite) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, object := range prerequisites {
-		if p.mirrors[object] != nil {
+		if p.informers[object] != nil {
 			continue
 		}
-		p.mirrors[object] = watch.New(p.cache, watch.Kind[*metav1.PartialObjectMetadata, struct{}]{
+		p.informers[object] = watch.New(p.cache, watch.Kind[*metav1.PartialObjectMetadata, struct{}]{
 			Name: object.Kind, List: kube.MetadataList(kinds[object.Kind]), Fields: watch.Named(object.Name),
 			Keep: func(*metav1.PartialObjectMetadata, *struct{}) *struct{} { return &struct{}{} },
 		}, watch.OnAnyChange[struct{}](p.changed))
-		p.mirrors[object].Use(object.Namespace)
+		p.informers[object].Use(object.Namespace)
 	}
 }
 
@@ -48,6 +48,6 @@ func (p *Prerequisites) Follow(prerequisites []desired.Prerequisite) {
 func (p *Prerequisites) Exists(object desired.Prerequisite) (bool, watch.State) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	mirror := p.mirrors[object]
-	return mirror.Get(desired.Key{Namespace: object.Namespace, Name: object.Name}) != nil, mirror.State(object.Namespace)
+	informer := p.informers[object]
+	return informer.Get(desired.Key{Namespace: object.Namespace, Name: object.Name}) != nil, informer.State(object.Namespace)
 }

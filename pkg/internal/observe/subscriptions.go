@@ -17,7 +17,7 @@ import (
 
 // Subscriptions follows a namespace's Subscriptions while some component there may have to do with one.
 type Subscriptions struct {
-	mirror   *watch.Mirror[namespaced[resolve.Subscription]]
+	informer *watch.Informer[namespaced[resolve.Subscription]]
 	interest watch.Interest
 }
 
@@ -25,11 +25,11 @@ type Subscriptions struct {
 func NewSubscriptions(cache *watch.Cache, queue Queue) *Subscriptions {
 	type value = namespaced[resolve.Subscription]
 	s := &Subscriptions{}
-	s.mirror = watch.New(cache, watch.Kind[*unstructured.Unstructured, value]{
+	s.informer = watch.New(cache, watch.Kind[*unstructured.Unstructured, value]{
 		Name: kube.SubscriptionKind.Kind, List: kube.UnstructuredList(kube.SubscriptionKind), Optional: true,
 		Keep: func(u *unstructured.Unstructured, _ *value) *value { return held(u, new(subscriptionOf(u))) },
 	}, byNamespace[resolve.Subscription](&s.interest, queue))
-	s.interest.Changed = s.mirror.Use
+	s.interest.Changed = s.informer.Use
 	return s
 }
 
@@ -49,16 +49,16 @@ func (s *Subscriptions) Forget(component desired.Key) { s.interest.Set(component
 
 // Pending reports whether a tracked namespace's Subscriptions are still being read.
 func (s *Subscriptions) Pending(namespace string) bool {
-	return s.mirror.State(namespace).Phase == watch.Pending
+	return s.informer.State(namespace).Phase == watch.Pending
 }
 
 // Owner names the Subscription of a CSV in a tracked namespace. If psm cannot read them, it goes by OLM's label.
 func (s *Subscriptions) Owner(csv *CSV) string {
-	state := s.mirror.State(csv.Namespace)
+	state := s.informer.State(csv.Namespace)
 	if !state.Usable() && state.Phase != watch.NotServed && csv.Subscribed() {
 		return cmp.Or(csv.Version.Package, desired.Stem(csv.Name)) + " (by its label; psm cannot list Subscriptions)"
 	}
-	for _, subscription := range values(s.mirror.In(csv.Namespace)) {
+	for _, subscription := range values(s.informer.In(csv.Namespace)) {
 		if subscription.InstalledCSV == csv.Name || subscription.Package == csv.Version.Package {
 			return subscription.Name
 		}

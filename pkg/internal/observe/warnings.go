@@ -24,9 +24,9 @@ type Warnings struct {
 	// Unread is that controller's source.
 	Unread watch.Source[Suspect]
 
-	client client.Reader
-	queue  Queue
-	mirror *watch.Mirror[struct{}]
+	client   client.Reader
+	queue    Queue
+	informer *watch.Informer[struct{}]
 	// suspects has the UIDs that each component asks about, and namespaces where that is.
 	suspects, namespaces watch.Interest
 
@@ -49,14 +49,14 @@ type warning struct {
 // NewWarnings watches a namespace's Events only while a component there has a fault.
 func NewWarnings(cache *watch.Cache, c client.Reader, queue Queue) *Warnings {
 	w := &Warnings{client: c, queue: queue, newest: map[types.UID]*warning{}}
-	w.mirror = watch.New(cache, watch.Kind[*corev1.Event, struct{}]{
+	w.informer = watch.New(cache, watch.Kind[*corev1.Event, struct{}]{
 		Name: "Event", List: &corev1.EventList{}, Fields: fields.OneTermEqualSelector("type", corev1.EventTypeWarning), ChangesOnly: true,
 		Keep: func(e *corev1.Event, _ *struct{}) *struct{} {
 			w.add(e)
 			return nil
 		},
 	}, watch.Handlers[struct{}]{Refreshed: w.reread})
-	w.namespaces.Changed, w.suspects.Changed = w.mirror.Use, w.dropOthers
+	w.namespaces.Changed, w.suspects.Changed = w.informer.Use, w.dropOthers
 	return w
 }
 
@@ -84,7 +84,7 @@ func (w *Warnings) Track(component desired.Key, suspects []types.UID) {
 
 // About returns what is known so far of tracked objects.
 func (w *Warnings) About(namespace string, suspects []types.UID) (map[types.UID]health.Event, error) {
-	found, err := map[types.UID]health.Event{}, w.mirror.State(namespace).Err
+	found, err := map[types.UID]health.Event{}, w.informer.State(namespace).Err
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, uid := range suspects {
@@ -99,7 +99,7 @@ func (w *Warnings) About(namespace string, suspects []types.UID) (map[types.UID]
 
 // Reconcile reads the past Events of one object.
 func (w *Warnings) Reconcile(ctx context.Context, suspect Suspect) (reconcile.Result, error) {
-	if len(w.suspects.In(string(suspect.UID))) == 0 || !w.mirror.State(suspect.Namespace).Usable() {
+	if len(w.suspects.In(string(suspect.UID))) == 0 || !w.informer.State(suspect.Namespace).Usable() {
 		return reconcile.Result{}, nil // reread follows the start of the watch
 	}
 	var events corev1.EventList

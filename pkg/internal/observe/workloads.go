@@ -19,11 +19,11 @@ import (
 
 // Workloads follows OLM's Deployments, the ReplicaSets and pods that are not ready, Services and OperatorGroups.
 type Workloads struct {
-	Groups      *watch.Mirror[OperatorGroup]
-	deployments *watch.Mirror[deployment]
-	replicaSets *watch.Mirror[replicaSet]
-	pods        *watch.Mirror[pod]
-	services    *watch.Mirror[service]
+	Groups      *watch.Informer[OperatorGroup]
+	deployments *watch.Informer[deployment]
+	replicaSets *watch.Informer[replicaSet]
+	pods        *watch.Informer[pod]
+	services    *watch.Informer[service]
 	// named has the namespaces and the Deployments that each component has, and unsettled the namespaces where its pods have something to explain.
 	named, unsettled watch.Interest
 }

@@ -43,8 +43,8 @@ func NewSettings(cache *watch.Cache, c *kube.Client, changed func()) *Settings {
 	s := &Settings{}
 	s.Topology = &Setting[component.Topology]{seen: &s.Seen, withoutAPI: component.HighlyAvailable}
 	s.TLS = &Setting[platform.TLS]{seen: &s.Seen, withoutObject: &platform.TLS{}}
-	s.Topology.mirror = mirror(cache, c, s.Topology, "Infrastructure", &configv1.InfrastructureList{}, platform.TopologyOf, changed)
-	s.TLS.mirror = mirror(cache, c, s.TLS, "APIServer", &configv1.APIServerList{},
+	s.Topology.informer = informer(cache, c, s.Topology, "Infrastructure", &configv1.InfrastructureList{}, platform.TopologyOf, changed)
+	s.TLS.informer = informer(cache, c, s.TLS, "APIServer", &configv1.APIServerList{},
 		func(a *configv1.APIServer) platform.TLS { return platform.TLSOf(a.Spec.TLSSecurityProfile) }, changed)
 	return s
 }
@@ -57,9 +57,9 @@ func (s *Settings) Remember() {
 	}
 }
 
-func mirror[O client.Object, T any](
+func informer[O client.Object, T any](
 	cache *watch.Cache, c *kube.Client, s *Setting[T], kind string, list client.ObjectList, valueOf func(O) T, changed func(),
-) *watch.Mirror[T] {
+) *watch.Informer[T] {
 	return watch.New(cache, watch.Kind[O, T]{
 		Name: kind, List: list, Fields: watch.Named(singleton),
 		Keep: func(object O, _ *T) *T { return new(valueOf(object)) },
@@ -84,7 +84,7 @@ type Setting[T any] struct {
 	withoutAPI T
 	// withoutObject is the value when only the object is missing, or nil if that decides nothing.
 	withoutObject *T
-	mirror        *watch.Mirror[T]
+	informer      *watch.Informer[T]
 	seen          *atomic.Bool
 
 	mu    sync.Mutex
@@ -92,10 +92,10 @@ type Setting[T any] struct {
 }
 
 // Follow starts the watch.
-func (s *Setting[T]) Follow() { s.mirror.Use("") }
+func (s *Setting[T]) Follow() { s.informer.Use("") }
 
 // Unfollow stops it.
-func (s *Setting[T]) Unfollow() { s.mirror.Use() }
+func (s *Setting[T]) Unfollow() { s.informer.Use() }
 
 // Get returns the last value that was certain. It fails only if there has never been one.
 func (s *Setting[T]) Get() (T, error) {
@@ -119,15 +119,15 @@ func (s *Setting[T]) forget() {
 
 // Blind says why the last value may be out of date, once that has lasted or will.
 func (s *Setting[T]) Blind() error {
-	if state := s.mirror.State(""); state.Phase == watch.Unreadable {
+	if state := s.informer.State(""); state.Phase == watch.Unreadable {
 		return state.Err
 	}
 	return nil
 }
 
 func (s *Setting[T]) current() (value T, _ error) {
-	state := s.mirror.State("")
-	found := cmp.Or(s.mirror.Get(client.ObjectKey{Name: singleton}), s.withoutObject)
+	state := s.informer.State("")
+	found := cmp.Or(s.informer.Get(client.ObjectKey{Name: singleton}), s.withoutObject)
 	switch {
 	case state.Phase == watch.Pending:
 		return value, ErrPending

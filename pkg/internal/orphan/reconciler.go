@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// unwatchedRecheck is how often psm looks again at what no watch shows: another instance, or a CSV outside the mirror.
+	// unwatchedRecheck is how often psm looks again at what no watch shows: another instance, or a CSV outside the informer.
 	unwatchedRecheck = 10 * time.Second
 	firstRetry       = 100 * time.Millisecond
 )
@@ -47,9 +47,9 @@ type Reconciler struct {
 	// Queue is the controller's source.
 	Queue watch.Source[Key]
 
-	mu      sync.Mutex
-	mirrors map[string]*watch.Mirror[prune.Object]
-	backoff workqueue.TypedRateLimiter[Key]
+	mu        sync.Mutex
+	informers map[string]*watch.Informer[prune.Object]
+	backoff   workqueue.TypedRateLimiter[Key]
 	// inScope has every namespace that has ever been among the enforced ones.
 	enforced, inScope sets.Set[string]
 	// absences has, for each object, since when its owner has been missing.
@@ -61,12 +61,12 @@ type Reconciler struct {
 // Reconcile judges one object. It logs a fault itself, to say what follows from it.
 func (r *Reconciler) Reconcile(ctx context.Context, key Key) (reconcile.Result, error) {
 	r.mu.Lock()
-	mirror := r.mirrors[key.Kind]
+	informer := r.informers[key.Kind]
 	r.mu.Unlock()
-	if mirror == nil {
+	if informer == nil {
 		return reconcile.Result{}, nil
 	}
-	object := mirror.Get(desired.Key{Name: key.Name})
+	object := informer.Get(desired.Key{Name: key.Name})
 	if !r.isCandidate(ctx, key, object) {
 		r.keep(key)
 		r.backoff.Forget(key)

@@ -131,7 +131,7 @@ func TestKeeps(t *testing.T) {
 	}{
 		"outside its namespaces": {arrange: func(_ *world, labels map[string]string) { labels["olm.owner.namespace"] = "default" }},
 		"with incomplete labels": {func(_ *world, labels map[string]string) { delete(labels, "olm.owner.kind") }, "owner labels are incomplete"},
-		"of a copy, which the mirror lacks": {arrange: func(w *world, _ map[string]string) {
+		"of a copy, which the informer lacks": {arrange: func(w *world, _ map[string]string) {
 			w.CreateCSV(fixture.WithLabel("olm.copiedFrom", "elsewhere"))
 		}},
 		"of a CSV that cannot be read": {func(w *world, _ map[string]string) {

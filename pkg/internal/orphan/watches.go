@@ -15,9 +15,9 @@ import (
 
 // Start watches the metadata of the objects that name an owner. Until it is called, the Reconciler does nothing.
 func (r *Reconciler) Start(cache *watch.Cache) {
-	mirrors := map[string]*watch.Mirror[prune.Object]{}
+	informers := map[string]*watch.Informer[prune.Object]{}
 	for _, kind := range collectable {
-		mirrors[kind.Kind] = watch.New(cache, watch.Kind[*metav1.PartialObjectMetadata, prune.Object]{
+		informers[kind.Kind] = watch.New(cache, watch.Kind[*metav1.PartialObjectMetadata, prune.Object]{
 			Name: kind.Kind, List: kube.MetadataList(kind), Labels: watch.Selector(prune.LabelOwner),
 			Keep: func(m *metav1.PartialObjectMetadata, _ *prune.Object) *prune.Object {
 				return prune.ObjectOf(kind.Kind, m)
@@ -25,15 +25,15 @@ func (r *Reconciler) Start(cache *watch.Cache) {
 			Index: func(o *prune.Object) []string { return []string{o.Owner.Namespace, o.Owner.String()} },
 		}, watch.Handlers[prune.Object]{
 			Changed:   func(before, after *prune.Object) { r.Queue.Add(keyOf(cmp.Or(after, before))) },
-			Refreshed: func(string) { r.queue(mirrors[kind.Kind].In(metav1.NamespaceNone)) },
+			Refreshed: func(string) { r.queue(informers[kind.Kind].In(metav1.NamespaceNone)) },
 		})
 	}
 	r.mu.Lock()
-	r.mirrors, r.absences, r.ambiguous = mirrors, map[Key]prune.Absences{}, sets.New[Key]()
+	r.informers, r.absences, r.ambiguous = informers, map[Key]prune.Absences{}, sets.New[Key]()
 	r.backoff = workqueue.NewTypedItemExponentialFailureRateLimiter[Key](firstRetry, unwatchedRecheck)
 	r.mu.Unlock()
-	for _, mirror := range mirrors {
-		mirror.Use(metav1.NamespaceNone)
+	for _, informer := range informers {
+		informer.Use(metav1.NamespaceNone)
 	}
 }
 
@@ -44,8 +44,8 @@ func (r *Reconciler) Use(namespaces ...string) {
 	enforced := sets.New(namespaces...)
 	changed := enforced.SymmetricDifference(r.enforced)
 	r.enforced, r.inScope = enforced, enforced.Union(r.inScope)
-	for _, mirror := range r.mirrors {
-		r.queue(mirror.Lookup(changed.UnsortedList()...))
+	for _, informer := range r.informers {
+		r.queue(informer.Lookup(changed.UnsortedList()...))
 	}
 }
 
@@ -53,8 +53,8 @@ func (r *Reconciler) Use(namespaces ...string) {
 func (r *Reconciler) OwnerChanged(csv desired.Key) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, mirror := range r.mirrors {
-		for _, object := range mirror.Lookup(csv.String()) {
+	for _, informer := range r.informers {
+		for _, object := range informer.Lookup(csv.String()) {
 			delete(r.absences, keyOf(object))
 			r.Queue.Add(keyOf(object))
 		}

@@ -86,7 +86,7 @@ func (c *Checker) Check(ctx context.Context, candidate *Candidate) error {
 	return nil
 }
 
-// refusedByServer tells the server's verdict on an object from a fault that passes.
+// refusedByServer tells the server's condition on an object from a fault that passes.
 func refusedByServer(err error) error {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	switch {

@@ -58,7 +58,7 @@ func (p *page) summary(d report.Description) {
 	if target := d.Record.Target(); target != nil && target.Digest == d.Revision {
 		revision = fmt.Sprintf("%s (number %d)", revision, target.Number)
 	}
-	if v := health.VerdictOf(d.Conditions, health.Paused); v.Status == metav1.ConditionTrue {
+	if v := health.ConditionOf(d.Conditions, health.Paused); v.Status == metav1.ConditionTrue {
 		pause = v.Message
 	}
 	rows := [][]string{

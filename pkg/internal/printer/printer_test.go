@@ -41,7 +41,7 @@ func named(namespace, name string) option {
 
 func stale() option { return func(e *report.Entry) { e.Stale, e.Owner.Instance = true, "old" } }
 
-func withCondition(conditionType string, v health.Verdict) option {
+func withCondition(conditionType string, v health.Condition) option {
 	return func(e *report.Entry) {
 		at := slices.IndexFunc(e.Conditions, func(c metav1.Condition) bool { return c.Type == conditionType })
 		e.Conditions[at] = metav1.Condition{Type: conditionType, Status: v.Status, Reason: string(v.Reason), Message: v.Message}

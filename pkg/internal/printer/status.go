@@ -74,7 +74,7 @@ func statusRows(r *report.Report, wide bool) [][]string {
 			row = []string{e.Namespace, e.Name, e.Version}
 		}
 		for _, conditionType := range statusColumns {
-			row = append(row, text.Line(string(health.VerdictOf(e.Conditions, conditionType).Status), len(metav1.ConditionUnknown)))
+			row = append(row, text.Line(string(health.ConditionOf(e.Conditions, conditionType).Status), len(metav1.ConditionUnknown)))
 		}
 		if wide {
 			row = append(row, e.Phase, e.ComponentKey().Name, desired.ShortDigest(e.Revision), r.InstanceName(e.Owner), cmp.Or(e.Image, e.Source))

@@ -96,24 +96,24 @@ func TestNoPlanHoldsAnObjectWhoseOwnerIsAliveOrUnknown(t *testing.T) {
 
 func TestReprieve(t *testing.T) {
 	pruning := Policy{Prune: true, Grace: time.Minute}
-	assert.Equal(t, Retirement{Due: now.Add(time.Minute)}, Retiree{}.Decide(pruning, now))
-	assert.Equal(t, Retirement{Due: now}, Retiree{Since: now.Add(-time.Minute)}.Decide(pruning, now))
+	assert.Equal(t, Retirement{Due: now.Add(time.Minute)}, DeletionCandidate{}.Decide(pruning, now))
+	assert.Equal(t, Retirement{Due: now}, DeletionCandidate{Since: now.Add(-time.Minute)}.Decide(pruning, now))
 	tests := map[string]struct {
-		retiree Retiree
-		policy  Policy
+		candidate DeletionCandidate
+		policy    Policy
 	}{
-		"--prune":         {Retiree{}, Policy{}},
-		"--observe":       {Retiree{}, Policy{Prune: true, Observe: true}},
-		"embedded":        {Retiree{Permanent: true}, pruning},
-		"paused":          {Retiree{Paused: true}, pruning},
-		"successor":       {Retiree{BeingReplaced: true}, pruning},
-		"being deleted":   {Retiree{Terminating: true}, pruning},
-		"kube-system":     {Retiree{Namespace: "kube-system"}, pruning},
-		"taken its place": {Retiree{OnlyVersion: true}, pruning},
-		"d is empty":      {Retiree{Doubt: "d is empty"}, pruning},
+		"--prune":         {DeletionCandidate{}, Policy{}},
+		"--observe":       {DeletionCandidate{}, Policy{Prune: true, Observe: true}},
+		"embedded":        {DeletionCandidate{Permanent: true}, pruning},
+		"paused":          {DeletionCandidate{Paused: true}, pruning},
+		"successor":       {DeletionCandidate{BeingReplaced: true}, pruning},
+		"being deleted":   {DeletionCandidate{Terminating: true}, pruning},
+		"kube-system":     {DeletionCandidate{Namespace: "kube-system"}, pruning},
+		"taken its place": {DeletionCandidate{OnlyVersion: true}, pruning},
+		"d is empty":      {DeletionCandidate{SourcesIncomplete: "d is empty"}, pruning},
 	}
 	for mention, tc := range tests {
-		assert.Contains(t, tc.retiree.Decide(tc.policy, now).Reprieve, mention)
+		assert.Contains(t, tc.candidate.Decide(tc.policy, now).KeepReason, mention)
 	}
 }
 

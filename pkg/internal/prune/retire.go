@@ -6,11 +6,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Retiree is a live CSV that this instance enforced, or a bundle's objects, whose manifest is gone.
-type Retiree struct {
+// DeletionCandidate is a live CSV that this instance enforced, or a bundle's objects, whose manifest is gone.
+type DeletionCandidate struct {
 	Namespace string
-	// Doubt says why the manifest's absence may be an accident.
-	Doubt string
+	// SourcesIncomplete says why the manifest's absence may be an accident.
+	SourcesIncomplete string
 	// Permanent is set for the embedded CSV.
 	Permanent bool
 	// OnlyVersion is set when the operator still has a manifest, and this is the version of it that is installed.
@@ -29,17 +29,17 @@ type Policy struct {
 	Grace          time.Duration
 }
 
-// Retirement is the decision on a Retiree.
+// Retirement is the decision on a DeletionCandidate.
 type Retirement struct {
-	// Reprieve says why it is kept for now. If that is empty, it is to be deleted at Due.
-	Reprieve string
-	Due      time.Time
+	// KeepReason says why it is kept for now. If that is empty, it is to be deleted at Due.
+	KeepReason string
+	Due        time.Time
 }
 
 // Decide keeps in doubt.
-func (r Retiree) Decide(p Policy, now time.Time) Retirement {
-	if reprieve := r.reprieve(p); reprieve != "" {
-		return Retirement{Reprieve: reprieve}
+func (r DeletionCandidate) Decide(p Policy, now time.Time) Retirement {
+	if keepReason := r.keepReason(p); keepReason != "" {
+		return Retirement{KeepReason: keepReason}
 	}
 	if r.Since.IsZero() {
 		return Retirement{Due: now.Add(p.Grace)}
@@ -47,7 +47,7 @@ func (r Retiree) Decide(p Policy, now time.Time) Retirement {
 	return Retirement{Due: r.Since.Add(p.Grace)}
 }
 
-func (r Retiree) reprieve(p Policy) string {
+func (r DeletionCandidate) keepReason(p Policy) string {
 	switch {
 	case r.Terminating:
 		return "it is being deleted"
@@ -65,8 +65,8 @@ func (r Retiree) reprieve(p Policy) string {
 		return "it is kept because of --observe"
 	case r.Paused:
 		return "it is kept while it is paused"
-	case r.Doubt != "":
-		return "it is kept because " + r.Doubt
+	case r.SourcesIncomplete != "":
+		return "it is kept because " + r.SourcesIncomplete
 	}
 	return ""
 }

@@ -24,10 +24,10 @@ const firstRecheck, longestRecheck = time.Second, 20 * time.Second
 
 // refusal is the last check of an offer, if that failed.
 type refusal struct {
-	offer   *desired.Revision
-	verdict health.Verdict
-	until   time.Time
-	delay   backoff
+	offer     *desired.Revision
+	condition health.Condition
+	until     time.Time
+	delay     backoff
 }
 
 // obstacle is the last check of a rollback, if that failed.
@@ -39,8 +39,8 @@ type obstacle struct {
 	delay                    backoff
 }
 
-// checkAdvance returns why the offer may not be put in force, or the zero Verdict once all is ready for that.
-func (r *Reconciler) checkAdvance(ctx context.Context, s *scope, to *rollout.Switch) (health.Verdict, error) {
+// checkAdvance returns why the offer may not be put in force, or the zero Condition once all is ready for that.
+func (r *Reconciler) checkAdvance(ctx context.Context, s *scope, to *rollout.Switch) (health.Condition, error) {
 	last := &s.memory.refusal
 	if last.offer != s.offer {
 		*last = refusal{offer: s.offer}
@@ -52,18 +52,18 @@ func (r *Reconciler) checkAdvance(ctx context.Context, s *scope, to *rollout.Swi
 		switch {
 		case err == nil || undecided(err) || ctx.Err() != nil:
 			*last = refusal{}
-			return health.Verdict{}, err
+			return health.Condition{}, err
 		case isVerdict:
-			return stop.Verdict, nil
+			return stop.Condition, nil
 		case isRefusal:
-			last.verdict = health.No(health.RolloutHeld, refused.Message)
+			last.condition = health.No(health.RolloutHeld, refused.Message)
 		default:
-			last.verdict = health.No(health.Applying, fmt.Sprintf("cannot start with %s yet: %v", s.offer.CSV.Name, err))
+			last.condition = health.No(health.Applying, fmt.Sprintf("cannot start with %s yet: %v", s.offer.CSV.Name, err))
 		}
 		last.until = time.Now().Add(last.delay.next(firstRecheck, longestRecheck))
 	}
 	s.recheckAt(last.until)
-	return last.verdict, nil
+	return last.condition, nil
 }
 
 // prepare checks the offer against the cluster, and stores the content that a rollback would need.
@@ -137,7 +137,7 @@ func (r *Reconciler) ensureNamespaces(ctx context.Context, s *scope, revision *d
 // checkRollback returns what stands in the way of one, if anything.
 func (r *Reconciler) checkRollback(ctx context.Context, s *scope, to *rollout.Switch) error {
 	if to.Plan.Action == rollout.Hold || to.Plan.Action == rollout.GiveWay {
-		return errors.New(to.Plan.Verdict.Message)
+		return errors.New(to.Plan.Condition.Message)
 	}
 	// A crash loop wakes the component often, and a check has a dry run for each object.
 	last := &s.memory.obstacle

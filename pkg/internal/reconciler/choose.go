@@ -28,7 +28,7 @@ func (r *Reconciler) chooseRevision(ctx context.Context, s *scope) error {
 		}
 	}
 	s.recheckAt(choice.RecheckAt)
-	if choice.Refusal != (health.Verdict{}) {
+	if choice.Refusal != (health.Condition{}) {
 		s.refusal = choice.Refusal
 	}
 	if !r.Prune.Observe {
@@ -52,7 +52,7 @@ func (r *Reconciler) checkOffer(s *scope) error {
 	case s.manifests.Clash(s.offer.Key()) != "":
 		return outOfSync(health.ManifestClash, "%s", s.manifests.Clash(s.offer.Key()))
 	case s.live(s.offer.CSV.Name) == nil && s.claimant(s.offer.CSV.Name) != "":
-		return &outOfSyncError{Verdict: rollout.OtherInstance(s.claimant(s.offer.CSV.Name))}
+		return &outOfSyncError{Condition: rollout.OtherInstance(s.claimant(s.offer.CSV.Name))}
 	}
 	if from := s.component.MovedFrom; from != "" && s.target() == nil {
 		if old := r.Store.Records.Get(types.NamespacedName{Namespace: from, Name: s.key.Name}).Latest; len(old.CSVs) > 0 {
@@ -69,7 +69,7 @@ func nothingEnforced(s *scope) error {
 		return outOfSync(health.Replaced, "replaced by %s, and its manifest cannot be read: %s", entry.ReplacedBy, s.unseen.Message)
 	}
 	if s.unseen.Reason == health.Applying {
-		return &outOfSyncError{Verdict: s.unseen}
+		return &outOfSyncError{Condition: s.unseen}
 	}
 	return outOfSync(health.ManifestInvalid, "nothing is enforced until the manifest can be read: %s", s.unseen.Message)
 }
@@ -103,7 +103,7 @@ func (r *Reconciler) admit(ctx context.Context, s *scope) (rollout.Choice, error
 	choice := rollout.Choose(s.facts, s.now)
 	if choice.Switch != nil && !choice.Switch.Back {
 		refusal, err := r.checkAdvance(ctx, s, choice.Switch)
-		if err != nil || refusal == (health.Verdict{}) {
+		if err != nil || refusal == (health.Condition{}) {
 			return made(choice), err
 		}
 		s.refusal, s.facts.Refused = refusal, true
@@ -184,7 +184,7 @@ func (s *scope) onlyRepairs() error {
 	case s.recording:
 		return errWaiting
 	}
-	return &outOfSyncError{Verdict: s.refusal}
+	return &outOfSyncError{Condition: s.refusal}
 }
 
 // mayGoUnrecorded holds for the writes of a lone CSV that no deletion and no rollback will depend on.

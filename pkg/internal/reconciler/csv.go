@@ -104,7 +104,7 @@ func (r *Reconciler) csvTarget(s *scope, revision *desired.Revision) (apply.CSVT
 func csvDifference(s *scope, target apply.CSVTarget, d *apply.CSVDifference, m *csvMemory) rollout.Difference {
 	report := s.subjectReport()
 	enforced := report.EnforcedUID() != ""
-	difference := rollout.Difference{Missing: target.Live == nil, Held: s.held, EditedWhileHeld: m.editedWhileHeld, Foreign: !enforced}
+	difference := rollout.Difference{Missing: target.Live == nil, WritesSuspended: s.held, EditedWhileSuspended: m.editedWhileHeld, Foreign: !enforced}
 	switch {
 	case difference.Missing:
 		difference.Unchanged = enforced

@@ -11,14 +11,14 @@ import (
 
 // enforceGroup gives a bundle's namespace an OperatorGroup if it has none, and keeps the targets of one that the bundle created.
 func (r *Reconciler) enforceGroup(ctx context.Context, s *scope, onlyRepair bool) error {
-	mirror, own := r.Cluster.Workloads.Groups, s.revision.OperatorGroup()
+	informer, own := r.Cluster.Workloads.Groups, s.revision.OperatorGroup()
 	if own == nil {
 		return nil
 	}
-	if err := usable("OperatorGroups", mirror.State(s.key.Namespace)); err != nil {
+	if err := usable("OperatorGroups", informer.State(s.key.Namespace)); err != nil {
 		return err
 	}
-	groups, m := mirror.In(s.key.Namespace), entryOf(&s.memory.objects, own.Ref)
+	groups, m := informer.In(s.key.Namespace), entryOf(&s.memory.objects, own.Ref)
 	defer s.noteFight(&m.fightMemory, own.String())
 	c := change{object: own.String(), paths: []string{"the whole object (deleted)"}, writers: []string{drift.UnknownWriter}}
 	write := func() error { return r.Cluster.ObjectWriter.CreateGroup(ctx, r.objectTarget(s, own)) }
@@ -38,7 +38,7 @@ func (r *Reconciler) enforceGroup(ctx context.Context, s *scope, onlyRepair bool
 		c.paths, c.writers = []string{"spec.targetNamespaces"}, []string{groups[0].Writer}
 		write = func() error { return r.Cluster.ObjectWriter.SetTargets(ctx, own.Ref, targets) }
 	}
-	decided := r.decideWrite(s, &m.fightMemory, rollout.Difference{Missing: len(groups) == 0, Held: s.held, Unchanged: s.wasWhole()}, c)
+	decided := r.decideWrite(s, &m.fightMemory, rollout.Difference{Missing: len(groups) == 0, WritesSuspended: s.held, Unchanged: s.wasWhole()}, c)
 	if decided == rollout.Report || decided == rollout.BackOff || (onlyRepair && decided != rollout.Repair) {
 		return nil
 	}
@@ -46,5 +46,5 @@ func (r *Reconciler) enforceGroup(ctx context.Context, s *scope, onlyRepair bool
 		return err
 	}
 	r.announceObject(s, decided, &m.fightMemory, c)
-	return mirror.Refresh(ctx, own.Key())
+	return informer.Refresh(ctx, own.Key())
 }

@@ -39,8 +39,8 @@ func (r *Reconciler) trackHealth(s *scope) {
 	r.Cluster.APIs.Track(s.key, crds, services)
 }
 
-// observeHealth gathers all that the mirrors have on a status's CSV, but for the Events.
-func (r *Reconciler) observeHealth(s *scope, report *store.Report, sync health.Verdict) *health.Observation {
+// observeHealth gathers all that the informers have on a status's CSV, but for the Events.
+func (r *Reconciler) observeHealth(s *scope, report *store.Report, sync health.Condition) *health.Observation {
 	o := &health.Observation{Sync: sync, Pause: s.pause, Previous: health.Assessment{Conditions: report.Conditions, HealthMemory: report.HealthMemory}}
 	live, manifest := r.Cluster.CSVs.Get(report.Key()), s.manifestOf(report.Name)
 	o.Serving = s.wanted() && report.Name == s.plan.Predecessor && serves(live)
@@ -88,7 +88,7 @@ func (s *scope) neighboursOf(csv *observe.CSV) (predecessor, successor *health.C
 	return predecessor, successor
 }
 
-func (r *Reconciler) dependenciesOf(s *scope, revision *desired.Revision) health.Verdict {
+func (r *Reconciler) dependenciesOf(s *scope, revision *desired.Revision) health.Condition {
 	if !resolve.NeedsAny(revision) {
 		return health.Yes(health.NothingRequired, "")
 	}
@@ -106,7 +106,7 @@ func rollbackAdvice(s *scope) string {
 func (r *Reconciler) measure(s *scope) bool {
 	r.trackHealth(s)
 	report := s.subjectReport()
-	o := r.observeHealth(s, report, cmp.Or(s.memory.verdict, health.Yes(health.AsExpected, "")))
+	o := r.observeHealth(s, report, cmp.Or(s.memory.condition, health.Yes(health.AsExpected, "")))
 	o.Events, o.Unread.Events = r.Cluster.Warnings.About(s.key.Namespace, o.Suspects())
 	if o.Unread.WorkloadsPending {
 		return false
@@ -123,13 +123,13 @@ func (r *Reconciler) noteHealth(s *scope, report *store.Report, conditions []met
 		before = rollout.Health{}
 	}
 	blind := slices.ContainsFunc([]string{health.InSync, health.Available, health.Progressing}, func(conditionType string) bool {
-		return health.VerdictOf(conditions, conditionType).Status == metav1.ConditionUnknown
+		return health.ConditionOf(conditions, conditionType).Status == metav1.ConditionUnknown
 	})
 	now := rollout.Health{Cause: health.Unhealthy(conditions)}
 	now.Seen = !blind && r.Cluster.CSVs.State(s.key.Namespace).Phase == watch.Current && r.Cluster.Workloads.Deployments(s.key.Namespace).Phase == watch.Current
 	switch {
 	case report.Revision != target.Digest:
-		now.Cause = cmp.Or(health.VerdictOf(conditions, health.InSync).Message, "it has not been applied")
+		now.Cause = cmp.Or(health.ConditionOf(conditions, health.InSync).Message, "it has not been applied")
 	case now.Seen && now.Cause == "":
 		now.RolledOutSince = cmp.Or(before.RolledOutSince, s.now)
 	}

@@ -27,13 +27,13 @@ func (s *scope) obsolete(record state.Record) []state.Item {
 	return items
 }
 
-// pruneInventory takes the obsolete objects out of record once they are gone, and removes them if it may. The verdict is on those that are left.
-func (r *Reconciler) pruneInventory(ctx context.Context, s *scope, record *state.Record) health.Verdict {
+// pruneInventory takes the obsolete objects out of record once they are gone, and removes them if it may. The condition is on those that are left.
+func (r *Reconciler) pruneInventory(ctx context.Context, s *scope, record *state.Record) health.Condition {
 	r.trackObjects(s, *record)
-	retiree := prune.Retiree{Namespace: s.key.Namespace, Doubt: s.inventoryDoubt(), Paused: s.pause != nil}
+	candidate := prune.DeletionCandidate{Namespace: s.key.Namespace, SourcesIncomplete: s.inventoryDoubt(), Paused: s.pause != nil}
 	// The last version may need them until the one in force has proved itself.
-	retiree.OnlyVersion = s.wanted() && (s.target().Outcome != state.Good || s.facts.Health.RolledOutSince.IsZero() || len(record.CSVs) > 1)
-	status, due := r.decideRetirement(s, "", retiree)
+	candidate.OnlyVersion = s.wanted() && (s.target().Outcome != state.Good || s.facts.Health.RolledOutSince.IsZero() || len(record.CSVs) > 1)
+	status, due := r.decideRetirement(s, "", candidate)
 	var left, crds []string
 	for _, item := range s.obsolete(*record) {
 		removed := r.hasVanished(item) && (!r.Prune.Prune || item.Phase != desired.PhaseOperatorGroup)
@@ -56,7 +56,7 @@ func (r *Reconciler) pruneInventory(ctx context.Context, s *scope, record *state
 	switch {
 	case len(left)+len(crds) == 0:
 		delete(s.memory.retiring, "")
-		return health.Verdict{}
+		return health.Condition{}
 	case len(left) == 0:
 		left, status = crds, "a CRD stays"
 	}
@@ -68,7 +68,7 @@ func (s *scope) inventoryDoubt() string {
 	if s.revision != nil && s.revision.Bundle == nil {
 		return "the CSV, which is now enforced without its bundle, may need it"
 	}
-	return s.manifests.Doubt(s.source())
+	return s.manifests.SourcesIncomplete(s.source())
 }
 
 func (r *Reconciler) hasVanished(item state.Item) bool {

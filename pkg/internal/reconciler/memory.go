@@ -11,8 +11,8 @@ import (
 
 // memory is what one Reconcile of a component leaves for the next. Losing it costs a few requests, or starts a delay anew.
 type memory struct {
-	// verdict is the last on InSync that this process has reached.
-	verdict   health.Verdict
+	// condition is the last on InSync that this process has reached.
+	condition health.Condition
 	conflicts backoff
 
 	// contents has the revisions in use, by digest, and saved is the one that is being seen to be stored.

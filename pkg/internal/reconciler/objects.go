@@ -97,7 +97,7 @@ func (r *Reconciler) stepsOf(s *scope, phase desired.Phase) (steps []*objectStep
 			fault = cmp.Or(fault, usable(object.Kind+"s", known))
 		default:
 			step := &objectStep{target: r.objectTarget(s, object), memory: entryOf(&s.memory.objects, object.Ref)}
-			step.difference, step.settled = r.Cluster.ObjectWriter.Glance(step.target, &step.memory.ObjectMemory)
+			step.difference, step.settled = r.Cluster.ObjectWriter.CompareCached(step.target, &step.memory.ObjectMemory)
 			steps = append(steps, step)
 		}
 	}
@@ -185,7 +185,7 @@ func (r *Reconciler) decideObject(s *scope, step *objectStep, onlyRepair bool) {
 		}
 	}
 	difference := rollout.Difference{
-		Missing: d.Live == nil, Held: s.held, EditedWhileHeld: m.editedWhileHeld, Unchanged: d.Known || (m.UID == "" && s.wasWhole()),
+		Missing: d.Live == nil, WritesSuspended: s.held, EditedWhileSuspended: m.editedWhileHeld, Unchanged: d.Known || (m.UID == "" && s.wasWhole()),
 		Foreign: d.Live != nil && !slices.Contains(drift.Components(d.Live.GetManagedFields()), step.target.Manager),
 	}
 	write := r.decideWrite(s, &m.fightMemory, difference, objectChange(step))

@@ -116,7 +116,7 @@ func (r *Reconciler) observePause(s *scope, versions []desired.Version) error {
 	return nil
 }
 
-// completed reads a CSV live if the mirror cannot tell enough of it. It returns nil if that is gone.
+// completed reads a CSV live if the informer cannot tell enough of it. It returns nil if that is gone.
 func (r *Reconciler) completed(ctx context.Context, s *scope, csv *observe.CSV) (*observe.CSV, error) {
 	switch {
 	case !s.names(csv.Name) || csv.HasBody():
@@ -167,9 +167,9 @@ func (r *Reconciler) gatherFacts(ctx context.Context, s *scope) error {
 		s.facts.CSVs = append(s.facts.CSVs, fact)
 	}
 	if target := s.target(); target != nil {
-		s.facts.Doubt = s.manifests.Doubt(target.Source)
+		s.facts.SourcesIncomplete = s.manifests.SourcesIncomplete(target.Source)
 	} else {
-		s.facts.Doubt = s.manifests.Doubt(s.source())
+		s.facts.SourcesIncomplete = s.manifests.SourcesIncomplete(s.source())
 	}
 	return nil
 }

@@ -24,14 +24,14 @@ func (r *Reconciler) carryOut(ctx context.Context, s *scope) error {
 		return err
 	}
 	s.plan = rollout.Decide(s.facts)
-	stop := &outOfSyncError{Verdict: s.plan.Verdict}
+	stop := &outOfSyncError{Condition: s.plan.Condition}
 	switch action := s.plan.Action; {
 	case action == rollout.Enforce:
 		return r.enforce(ctx, s)
 	case action == rollout.RepairCSV:
 		s.notes = append(s.notes, s.plan.Successor+", which psm did not create, is replacing it")
 		return r.enforceCSV(ctx, s, s.onlyRepairs())
-	case s.plan.Verdict.Reason == health.Terminating:
+	case s.plan.Condition.Reason == health.Terminating:
 		stop.Message += "; it waits for the finalizers " + strings.Join(s.live(s.subject()).Finalizers, ", ")
 	case s.held && (action == rollout.Unlink || action == rollout.Withdraw):
 		return outOfSync(health.Drifted, "the way to %s waits until psm may write", s.subject())
@@ -52,17 +52,17 @@ func (r *Reconciler) loadRevision(ctx context.Context, s *scope) (err error) {
 	case s.recording && (target == nil || s.atHand(*target) == nil):
 		return errWaiting
 	case target == nil:
-		return &outOfSyncError{Verdict: s.refusal}
+		return &outOfSyncError{Condition: s.refusal}
 	}
 	if s.revision, err = r.revisionInForce(ctx, s, s.facts.Record); err == nil {
 		r.keepContent(s)
 		return nil
 	}
-	verdict := health.No(health.ManifestInvalid, fmt.Sprintf("nothing is enforced, since revision %d cannot be read: %v", target.Number, err))
-	if cause := cmp.Or(s.unseen, s.refusal); cause != (health.Verdict{}) {
-		verdict = health.No(cause.Reason, cause.Message+"; "+verdict.Message)
+	condition := health.No(health.ManifestInvalid, fmt.Sprintf("nothing is enforced, since revision %d cannot be read: %v", target.Number, err))
+	if cause := cmp.Or(s.unseen, s.refusal); cause != (health.Condition{}) {
+		condition = health.No(cause.Reason, cause.Message+"; "+condition.Message)
 	}
-	return &outOfSyncError{verdict, err}
+	return &outOfSyncError{condition, err}
 }
 
 func (r *Reconciler) withdraw(ctx context.Context, s *scope) error {

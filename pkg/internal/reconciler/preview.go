@@ -107,7 +107,7 @@ func (p *Previewer) Preview(ctx context.Context, key desired.Key) (preview *Prev
 // ErrCallerCannotRead marks what a Previewer could not read. The controller has credentials of its own, and may well see it.
 var ErrCallerCannotRead = errors.New("with your credentials, this command cannot read")
 
-// asCaller restates the verdict of a controller that cannot read, and passes any other error on.
+// asCaller restates the condition of a controller that cannot read, and passes any other error on.
 func asCaller(err error) error {
 	if stop, ok := errors.AsType[*unreadableError](err); ok {
 		return fmt.Errorf("%w %s", ErrCallerCannotRead, stop.what)
@@ -163,7 +163,7 @@ func (p *Previewer) preview(ctx context.Context, key desired.Key) (*Preview, err
 		return nil, err
 	}
 	if s.offer != nil && preview.Refusal == "" {
-		preview.Removals = p.obsoleteObjects(ctx, s, preview, prune.Retiree{Doubt: s.inventoryDoubt()})
+		preview.Removals = p.obsoleteObjects(ctx, s, preview, prune.DeletionCandidate{SourcesIncomplete: s.inventoryDoubt()})
 	}
 	if preview.Replaces != "" {
 		p.pairRights(ctx, s, preview)
@@ -189,7 +189,7 @@ func (p *Previewer) choose(ctx context.Context, s *scope, preview *Preview) {
 			s.plan.Predecessor = target.CSV
 		}
 		if s.plan.Action == rollout.Hold || s.plan.Action == rollout.GiveWay {
-			preview.Refusal = s.plan.Verdict.Message
+			preview.Refusal = s.plan.Condition.Message
 		}
 		return
 	}
@@ -231,22 +231,22 @@ func (p *Previewer) Retirements(ctx context.Context) (previews []*Preview, _ err
 
 func (p *Previewer) retirement(ctx context.Context, s *scope) *Preview {
 	preview := &Preview{Component: s.key, CSV: s.csvKey(s.subject())}
-	retiree := prune.Retiree{Doubt: s.manifests.Doubt(s.source())}
+	candidate := prune.DeletionCandidate{SourcesIncomplete: s.manifests.SourcesIncomplete(s.source())}
 	for _, csv := range s.csvs {
 		if p.r.isOurs(s, csv) {
-			retiree = p.r.retireeOf(s, csv)
-			preview.Removals = append(preview.Removals, Removal{csvRef(csv.Key()), retiree.Decide(p.r.Prune, s.now).Reprieve})
+			candidate = p.r.retireeOf(s, csv)
+			preview.Removals = append(preview.Removals, Removal{csvRef(csv.Key()), candidate.Decide(p.r.Prune, s.now).KeepReason})
 		}
 	}
-	if retiree.Decide(p.r.Prune, s.now).Reprieve == "" && !p.r.isHandedOver(s) {
-		preview.Removals = append(preview.Removals, p.obsoleteObjects(ctx, s, preview, retiree)...)
+	if candidate.Decide(p.r.Prune, s.now).KeepReason == "" && !p.r.isHandedOver(s) {
+		preview.Removals = append(preview.Removals, p.obsoleteObjects(ctx, s, preview, candidate)...)
 	}
 	return preview
 }
 
-func (p *Previewer) obsoleteObjects(ctx context.Context, s *scope, preview *Preview, retiree prune.Retiree) []Removal {
-	retiree.Namespace, retiree.Paused = s.key.Namespace, s.pause != nil
-	reprieve := retiree.Decide(p.r.Prune, s.now).Reprieve
+func (p *Previewer) obsoleteObjects(ctx context.Context, s *scope, preview *Preview, candidate prune.DeletionCandidate) []Removal {
+	candidate.Namespace, candidate.Paused = s.key.Namespace, s.pause != nil
+	keepReason := candidate.Decide(p.r.Prune, s.now).KeepReason
 	remover := apply.Remover{Client: p.r.Cluster.Client, Record: s.facts.Record, CRDs: prune.KeepCRDs}
 	var removals []Removal
 	for _, item := range s.obsolete(s.facts.Record) {
@@ -254,7 +254,7 @@ func (p *Previewer) obsoleteObjects(ctx context.Context, s *scope, preview *Prev
 		case err != nil:
 			preview.Uncompared = append(preview.Uncompared, err)
 		case !removal.Gone() && removal.Fate != prune.Leave:
-			removals = append(removals, Removal{item.Ref, cmp.Or(removal.Why, reprieve)})
+			removals = append(removals, Removal{item.Ref, cmp.Or(removal.Why, keepReason)})
 		}
 	}
 	return removals

@@ -1,5 +1,5 @@
 // Package reconciler has psm's main controller. Its key is a component. It reads
-// mirrors, leaves the decisions to packages rollout, health and prune, and writes
+// informers, leaves the decisions to packages rollout, health and prune, and writes
 // through package apply.
 package reconciler
 
@@ -28,8 +28,8 @@ type Reconciler struct {
 	Store      *store.Store
 	Events     *event.Recorder
 	Deletions  *prometheus.CounterVec
-	// Dependencies returns the zero Verdict until a component's requirements have been resolved.
-	Dependencies func(desired.Key) health.Verdict
+	// Dependencies returns the zero Condition until a component's requirements have been resolved.
+	Dependencies func(desired.Key) health.Condition
 	Listener     Listener
 	Queue        *watch.Source[desired.Key]
 

@@ -50,7 +50,7 @@ type fightMemory struct {
 
 // decideWrite also notes a difference that is to stay for now.
 func (r *Reconciler) decideWrite(s *scope, m *fightMemory, d rollout.Difference, c change) rollout.Write {
-	if d.IsDrift() && !d.Held {
+	if d.IsDrift() && !d.WritesSuspended {
 		d.Backoff = m.fights.Wait(c.writers, s.now)
 		r.announceFight(s, m, c)
 	}

@@ -19,18 +19,18 @@ import (
 
 // report turns what a Reconcile found into the component's statuses. It sends no request.
 func (r *Reconciler) report(s *scope, err error) {
-	verdicts := r.verdicts(s, err)
-	if verdicts == nil {
+	conditions := r.conditions(s, err)
+	if conditions == nil {
 		return
 	}
 	if !s.forgotten {
 		r.trackHealth(s)
 	}
-	names := slices.Sorted(maps.Keys(verdicts))
+	names := slices.Sorted(maps.Keys(conditions))
 	observations := make([]*health.Observation, len(names))
 	var suspects []types.UID
 	for i, name := range names {
-		observations[i] = r.observeHealth(s, s.report(name), verdicts[name])
+		observations[i] = r.observeHealth(s, s.report(name), conditions[name])
 		suspects = append(suspects, observations[i].Suspects()...)
 	}
 	r.Cluster.Warnings.Track(s.key, suspects)
@@ -42,40 +42,40 @@ func (r *Reconciler) report(s *scope, err error) {
 	r.publish(s, reports)
 }
 
-// verdicts returns InSync for each status that the component is to have, or nil if those are to stay as they are.
-func (r *Reconciler) verdicts(s *scope, err error) map[string]health.Verdict {
-	verdicts := map[string]health.Verdict{}
+// conditions returns InSync for each status that the component is to have, or nil if those are to stay as they are.
+func (r *Reconciler) conditions(s *scope, err error) map[string]health.Condition {
+	conditions := map[string]health.Condition{}
 	if s.forgotten {
-		return verdicts
+		return conditions
 	}
-	maps.Copy(verdicts, s.others)
+	maps.Copy(conditions, s.others)
 	if s.others == nil {
 		for name, report := range s.reports {
-			if verdict := health.VerdictOf(report.Conditions, health.InSync); !verdict.Reason.Enforced() {
-				verdicts[name] = verdict
+			if condition := health.ConditionOf(report.Conditions, health.InSync); !condition.Reason.Enforced() {
+				conditions[name] = condition
 			}
 		}
 	}
 	if s.wanted() || s.others == nil {
-		verdict := r.syncVerdict(s, err)
-		if verdict == (health.Verdict{}) || (s.recording && s.revision == nil) {
+		condition := r.syncVerdict(s, err)
+		if condition == (health.Condition{}) || (s.recording && s.revision == nil) {
 			return nil
 		}
-		r.logVerdict(s, verdict)
-		s.memory.verdict, verdicts[s.subject()] = verdict, verdict
+		r.logVerdict(s, condition)
+		s.memory.condition, conditions[s.subject()] = condition, condition
 		if s.offer != nil && s.offer.CSV.Name != s.subject() && !s.recording {
-			verdicts[s.offer.CSV.Name] = cmp.Or(s.refusal, offerVerdict(s), health.No(health.Applying, "waiting for "+s.subject()))
+			conditions[s.offer.CSV.Name] = cmp.Or(s.refusal, offerVerdict(s), health.No(health.Applying, "waiting for "+s.subject()))
 		}
 	}
-	if s.bundle && len(verdicts) > 0 {
-		return map[string]health.Verdict{s.subject(): cmp.Or(verdicts[s.subject()], verdicts[slices.Max(slices.Collect(maps.Keys(verdicts)))])}
+	if s.bundle && len(conditions) > 0 {
+		return map[string]health.Condition{s.subject(): cmp.Or(conditions[s.subject()], conditions[slices.Max(slices.Collect(maps.Keys(conditions)))])}
 	}
-	return verdicts
+	return conditions
 }
 
-func (r *Reconciler) logVerdict(s *scope, verdict health.Verdict) {
-	if verdict != s.memory.verdict && verdict.Status != metav1.ConditionTrue {
-		s.log.Info("The CSV is not in sync", "csv", s.csvKey(s.subject()).String(), "reason", verdict.Reason, "detail", verdict.Message)
+func (r *Reconciler) logVerdict(s *scope, condition health.Condition) {
+	if condition != s.memory.condition && condition.Status != metav1.ConditionTrue {
+		s.log.Info("The CSV is not in sync", "csv", s.csvKey(s.subject()).String(), "reason", condition.Reason, "detail", condition.Message)
 	}
 }
 
@@ -99,7 +99,7 @@ func (r *Reconciler) assess(s *scope, report *store.Report, o *health.Observatio
 }
 
 // describe fills in all but the conditions.
-func (r *Reconciler) describe(s *scope, report *store.Report, sync health.Verdict) {
+func (r *Reconciler) describe(s *scope, report *store.Report, sync health.Condition) {
 	report.Component, report.Bundle, report.PauseID, report.Phase, report.Rival = s.key.Name, s.bundle, "", "", ""
 	if s.pause != nil {
 		report.PauseID = s.pause.ID
@@ -107,7 +107,7 @@ func (r *Reconciler) describe(s *scope, report *store.Report, sync health.Verdic
 	if s.offer == nil {
 		report.Offered = ""
 	} else if !s.undecided {
-		report.Offered = s.offer.Digest() // beside an earlier verdict, it would pass for refused
+		report.Offered = s.offer.Digest() // beside an earlier condition, it would pass for refused
 	}
 	if report.Name == s.subject() {
 		report.Rival = s.rival
@@ -130,7 +130,7 @@ func (r *Reconciler) describe(s *scope, report *store.Report, sync health.Verdic
 	report.ReplacedBy = r.successorOf(s, report, sync)
 }
 
-func (r *Reconciler) successorOf(s *scope, report *store.Report, sync health.Verdict) string {
+func (r *Reconciler) successorOf(s *scope, report *store.Report, sync health.Condition) string {
 	if entry := r.Store.Records.Get(s.key).Latest.CSV(report.Name); entry != nil && entry.ReplacedBy != "" {
 		return entry.ReplacedBy
 	}

@@ -15,19 +15,19 @@ import (
 // unwatchedRecheck is how often psm looks again at what it does not watch, such as a copy or another instance.
 const unwatchedRecheck = 10 * time.Second
 
-// errWaiting ends a Reconcile that a watch will start again. The last verdict stands.
+// errWaiting ends a Reconcile that a watch will start again. The last condition stands.
 var errWaiting = errors.New("waiting for a watch")
 
-// outOfSyncError ends a Reconcile with a verdict on InSync. Only one with a cause is retried.
+// outOfSyncError ends a Reconcile with a condition on InSync. Only one with a cause is retried.
 type outOfSyncError struct {
-	health.Verdict
+	health.Condition
 	cause error
 }
 
 func (e *outOfSyncError) Error() string { return e.Message }
 
 func outOfSync(reason health.Reason, format string, args ...any) error {
-	return &outOfSyncError{Verdict: health.No(reason, fmt.Sprintf(format, args...))}
+	return &outOfSyncError{Condition: health.No(reason, fmt.Sprintf(format, args...))}
 }
 
 // unreadableError is an outOfSyncError for something that cannot be read. what has that with the cause.
@@ -36,14 +36,14 @@ type unreadableError struct{ what string }
 func (e *unreadableError) Error() string { return "psm writes nothing until it can read " + e.what }
 
 func (e *unreadableError) Unwrap() error {
-	return &outOfSyncError{Verdict: health.Unknown(health.ClusterUnreadable, e.Error())}
+	return &outOfSyncError{Condition: health.Unknown(health.ClusterUnreadable, e.Error())}
 }
 
 func unreadable(what string, err error) error {
 	return &unreadableError{fmt.Sprintf("%s: %v", what, err)}
 }
 
-// usable returns nil if a mirror's values may be acted on. The mirror retries by itself.
+// usable returns nil if an informer's values may be acted on. The informer retries by itself.
 func usable(what string, state watch.State) error {
 	switch {
 	case state.Usable():
@@ -64,8 +64,8 @@ func (r *Reconciler) result(s *scope, err error) (reconcile.Result, error) {
 	} else {
 		s.memory.conflicts = 0
 	}
-	if verdict, ok := errors.AsType[*outOfSyncError](err); ok {
-		err = verdict.cause
+	if condition, ok := errors.AsType[*outOfSyncError](err); ok {
+		err = condition.cause
 	} else if undecided(err) {
 		err = nil
 	}

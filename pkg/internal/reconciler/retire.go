@@ -35,8 +35,8 @@ func (r *Reconciler) retireComponent(ctx context.Context, s *scope) error {
 		}
 		return err
 	}
-	s.others = map[string]health.Verdict{}
-	record, doubt := s.facts.Record.Clone(), s.manifests.Doubt(s.source())
+	s.others = map[string]health.Condition{}
+	record, doubt := s.facts.Record.Clone(), s.manifests.SourcesIncomplete(s.source())
 	// What another version or instance now runs on is not psm's to remove.
 	handedOver := r.isHandedOver(s)
 	var fault error
@@ -90,7 +90,7 @@ func (r *Reconciler) isOurs(s *scope, csv *observe.CSV) bool {
 
 // retireVersions deals with what a component has besides the revision in force.
 func (r *Reconciler) retireVersions(ctx context.Context, s *scope) (fault error) {
-	s.others = map[string]health.Verdict{}
+	s.others = map[string]health.Condition{}
 	subject := s.subject()
 	delete(s.memory.retiring, subject)
 	if s.offer != nil {
@@ -116,7 +116,7 @@ func (r *Reconciler) retireVersions(ctx context.Context, s *scope) (fault error)
 	return fault
 }
 
-func replacedByManifest(s *scope, csv string) health.Verdict {
+func replacedByManifest(s *scope, csv string) health.Condition {
 	if serves(s.live(csv)) {
 		return health.No(health.Replaced, "replaced by "+s.offer.CSV.Name+", and kept as it was until OLM deletes it; remove its manifest")
 	}
@@ -156,10 +156,10 @@ func (s *scope) sourceOf(csv string) string {
 	return s.source()
 }
 
-func (r *Reconciler) retireeOf(s *scope, csv *observe.CSV) prune.Retiree {
+func (r *Reconciler) retireeOf(s *scope, csv *observe.CSV) prune.DeletionCandidate {
 	source := s.sourceOf(csv.Name)
-	retiree := prune.Retiree{
-		Namespace: csv.Namespace, Doubt: cmp.Or(s.manifests.Doubt(s.source()), s.manifests.Doubt(source)),
+	candidate := prune.DeletionCandidate{
+		Namespace: csv.Namespace, SourcesIncomplete: cmp.Or(s.manifests.SourcesIncomplete(s.source()), s.manifests.SourcesIncomplete(source)),
 		Paused: s.pause != nil, Terminating: csv.Status.Terminating,
 		Permanent:   source == desired.EmbeddedSource || (s.reports[csv.Name] != nil && s.reports[csv.Name].Permanent),
 		OnlyVersion: r.isOnlyVersion(s, csv),
@@ -167,9 +167,9 @@ func (r *Reconciler) retireeOf(s *scope, csv *observe.CSV) prune.Retiree {
 			slices.ContainsFunc(s.csvs, func(other *observe.CSV) bool { return other != csv && other.Version.Replaces == csv.Name }),
 	}
 	if to, moved := s.manifests.MovedTo(s.key); moved {
-		retiree.Doubt = fmt.Sprintf("%s now names the namespace %s, and psm moves no operator; if that is meant, delete the CSV yourself", source, to.Namespace)
+		candidate.SourcesIncomplete = fmt.Sprintf("%s now names the namespace %s, and psm moves no operator; if that is meant, delete the CSV yourself", source, to.Namespace)
 	}
-	return retiree
+	return candidate
 }
 
 // isOnlyVersion reports whether the manifests still have the operator, in a version that has not succeeded.
@@ -190,15 +190,15 @@ func (r *Reconciler) isOnlyVersion(s *scope, csv *observe.CSV) bool {
 	return only
 }
 
-// decideRetirement keeps the clock of a retiree. It returns what is to become of it, and whether that is to be done now.
-func (r *Reconciler) decideRetirement(s *scope, name string, retiree prune.Retiree) (status string, due bool) {
-	retiree.Since = s.memory.retiring[name]
-	decision := retiree.Decide(r.Prune, s.now)
-	if decision.Reprieve != "" {
+// decideRetirement keeps the clock of a candidate. It returns what is to become of it, and whether that is to be done now.
+func (r *Reconciler) decideRetirement(s *scope, name string, candidate prune.DeletionCandidate) (status string, due bool) {
+	candidate.Since = s.memory.retiring[name]
+	decision := candidate.Decide(r.Prune, s.now)
+	if decision.KeepReason != "" {
 		delete(s.memory.retiring, name)
-		return decision.Reprieve, false
+		return decision.KeepReason, false
 	}
-	if retiree.Since.IsZero() {
+	if candidate.Since.IsZero() {
 		if s.memory.retiring == nil {
 			s.memory.retiring = map[string]time.Time{}
 		}

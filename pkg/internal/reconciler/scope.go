@@ -37,7 +37,7 @@ type wish struct {
 	component *desired.Component
 	offer     *desired.Revision
 	// unseen is set when there is no offer because a source cannot be read, or not yet.
-	unseen health.Verdict
+	unseen health.Condition
 	// bundle is set when the component has one status, whatever its CSV is called.
 	bundle bool
 }
@@ -58,7 +58,7 @@ type decision struct {
 	revision *desired.Revision
 	plan     rollout.Plan
 	// refusal says why the offer is not in force, or why a rollback does not start.
-	refusal health.Verdict
+	refusal health.Condition
 	// recording is set while another revision's record is on its way to the cluster.
 	recording bool
 }
@@ -72,8 +72,8 @@ type findings struct {
 	// rival is the writer that psm is backing off from, and contested what that keeps changing.
 	rival, contested string
 	// others has InSync for each status but the subject's. It is nil until those have been looked at.
-	others map[string]health.Verdict
-	// undecided is set when the last verdict stands.
+	others map[string]health.Condition
+	// undecided is set when the last condition stands.
 	undecided bool
 	// reports starts as the last Reconcile left it.
 	reports   map[string]*store.Report
@@ -104,7 +104,7 @@ func (r *Reconciler) newScope(ctx context.Context, key desired.Key) *scope {
 }
 
 // wanted reports whether the manifests have the component, or may have.
-func (s *scope) wanted() bool { return s.offer != nil || s.unseen != (health.Verdict{}) }
+func (s *scope) wanted() bool { return s.offer != nil || s.unseen != (health.Condition{}) }
 
 // source is where the component's manifest is, or was last.
 func (s *scope) source() string {
@@ -121,7 +121,7 @@ func (s *scope) source() string {
 	return ""
 }
 
-func (s *scope) unseenSource() health.Verdict {
+func (s *scope) unseenSource() health.Condition {
 	source, target := s.source(), s.target()
 	// The image that failed may be the same bundle under a new tag. Only a pull can tell.
 	anyImage := target != nil && target.Image != "" && (s.manifests.AnyPending() || s.manifests.Unreachable())
@@ -131,11 +131,11 @@ func (s *scope) unseenSource() health.Verdict {
 	case s.manifests.Pending(source) || s.component != nil:
 		return health.No(health.Applying, source+" is still being read")
 	case anyImage && s.manifests.AnyPending():
-		return health.No(health.Applying, s.manifests.Doubt(source))
+		return health.No(health.Applying, s.manifests.SourcesIncomplete(source))
 	case anyImage:
-		return health.No(health.ManifestInvalid, s.manifests.Doubt(source))
+		return health.No(health.ManifestInvalid, s.manifests.SourcesIncomplete(source))
 	}
-	return health.Verdict{}
+	return health.Condition{}
 }
 
 // target is the history's entry for the revision in force, or nil.

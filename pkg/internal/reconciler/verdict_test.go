@@ -49,7 +49,7 @@ func withRefusal(reason health.Reason) scopeOption {
 
 func withRollback(s *scope) { s.facts.Record.Rollback = &state.Rollback{Cause: "it crashed"} }
 
-func withLastVerdict(s *scope) { s.memory.verdict = health.No(health.Drifted, "as before") }
+func withLastVerdict(s *scope) { s.memory.condition = health.No(health.Drifted, "as before") }
 
 func whileRecording(s *scope) { s.recording = true }
 
@@ -99,9 +99,9 @@ func TestSyncVerdict(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			verdict := new(Reconciler).syncVerdict(newTestScope(t, tc.options...), tc.err)
-			assert.Equal(t, tc.want, string(verdict.Status)+"/"+string(verdict.Reason))
-			assert.Contains(t, verdict.Message, tc.says)
+			condition := new(Reconciler).syncVerdict(newTestScope(t, tc.options...), tc.err)
+			assert.Equal(t, tc.want, string(condition.Status)+"/"+string(condition.Reason))
+			assert.Contains(t, condition.Message, tc.says)
 		})
 	}
 }
@@ -112,11 +112,11 @@ func TestOnlyAFaultIsAnErrorOfTheController(t *testing.T) {
 		err, want error
 		requeued  bool
 	}{
-		"waiting":                {err: errWaiting},
-		"a verdict":              {err: outOfSync(health.RolloutHeld, "held")},
-		"a conflict":             {err: apply.ErrStale, requeued: true},
-		"a verdict with a cause": {err: &outOfSyncError{cause: cause}, want: cause},
-		"a fault":                {err: cause, want: cause},
+		"waiting":                  {err: errWaiting},
+		"a condition":              {err: outOfSync(health.RolloutHeld, "held")},
+		"a conflict":               {err: apply.ErrStale, requeued: true},
+		"a condition with a cause": {err: &outOfSyncError{cause: cause}, want: cause},
+		"a fault":                  {err: cause, want: cause},
 	} {
 		t.Run(name, func(t *testing.T) {
 			result, err := new(Reconciler).result(newTestScope(t), tc.err)

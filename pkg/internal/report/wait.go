@@ -101,7 +101,7 @@ func (e Entry) refuses(revision *desired.Revision) bool {
 	if e.Stale || e.Starting || e.Offered != revision.Digest() {
 		return false
 	}
-	reason := health.VerdictOf(e.Conditions, health.InSync).Reason
+	reason := health.ConditionOf(e.Conditions, health.InSync).Reason
 	if reason == health.RolloutHeld || reason == health.RolledBack {
 		return true
 	}

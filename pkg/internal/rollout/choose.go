@@ -29,7 +29,7 @@ type Choice struct {
 	// Switch, unless nil, is to be stored instead if its revision passes the check against the cluster.
 	Switch *Switch
 	// Refusal says why the offer is not in force, when the facts alone rule it out.
-	Refusal health.Verdict
+	Refusal health.Condition
 	// RecheckAt is when the passing of time alone changes the choice, or zero.
 	RecheckAt time.Time
 }
@@ -163,7 +163,7 @@ func entryFor(record *state.Record, csv string) *state.CSV {
 }
 
 // advance puts the offer in force, or says why not.
-func (f Facts) advance(current *state.Record, now time.Time) (*Switch, health.Verdict) {
+func (f Facts) advance(current *state.Record, now time.Time) (*Switch, health.Condition) {
 	record := current.Clone()
 	if previous := record.Target(); previous != nil && previous.Outcome == state.RollingOut {
 		previous.Outcome = state.Superseded
@@ -182,13 +182,13 @@ func (f Facts) advance(current *state.Record, now time.Time) (*Switch, health.Ve
 	switch {
 	case s.Plan.Action == GiveWay && s.Plan.Successor != "":
 		entryFor(current, f.Offer.Name).ReplacedBy = s.Plan.Successor
-		return nil, s.Plan.Verdict
+		return nil, s.Plan.Condition
 	case s.Plan.Action == GiveWay || s.Plan.Action == Hold:
-		return nil, s.Plan.Verdict
-	case f.Doubt != "" && f.goesBack(*current, predecessor):
-		return nil, health.No(health.RolloutHeld, "psm does not go back to an older version while "+f.Doubt)
+		return nil, s.Plan.Condition
+	case f.SourcesIncomplete != "" && f.goesBack(*current, predecessor):
+		return nil, health.No(health.RolloutHeld, "psm does not go back to an older version while "+f.SourcesIncomplete)
 	}
-	return s, health.Verdict{}
+	return s, health.Condition{}
 }
 
 // crdsFrom returns the revision whose fields the offer's CRDs must keep: the one in force if the offer is a revert, and otherwise none.

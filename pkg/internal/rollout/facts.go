@@ -25,8 +25,8 @@ type Facts struct {
 	Offer *Offer
 	// Refused is set when the offer has failed its check against the cluster.
 	Refused bool
-	// Doubt says which source cannot be seen, if any.
-	Doubt string
+	// SourcesIncomplete says which source cannot be seen, if any.
+	SourcesIncomplete string
 	// CSVs has the live ones that may be versions of the component. The only copy among them has the name of a revision.
 	CSVs    []CSV
 	Request *state.Request

@@ -98,7 +98,7 @@ var (
 )
 
 func withRollback(f *rollout.Facts) { f.Policy.Rollback = true }
-func inDoubt(f *rollout.Facts)      { f.Doubt = "a folder is empty" }
+func inDoubt(f *rollout.Facts)      { f.SourcesIncomplete = "a folder is empty" }
 
 func rolledOutFor(d time.Duration) option {
 	return func(f *rollout.Facts) { f.Health.RolledOutSince = now.Add(-d) }

@@ -33,8 +33,8 @@ const (
 // Plan is one step.
 type Plan struct {
 	Action Action
-	// Verdict is InSync's, unless the action is Enforce or RepairCSV.
-	Verdict health.Verdict
+	// Condition is InSync's, unless the action is Enforce or RepairCSV.
+	Condition health.Condition
 	// CSV is the one to unlink or withdraw.
 	CSV string
 	// Predecessor is the live version that the revision's CSV, or the withdrawn one, replaces.
@@ -64,14 +64,14 @@ func (f Facts) decide(record state.Record) Plan {
 		plan.Predecessor = predecessor.Name
 		if predecessor.Replaces == l.target.Name {
 			plan.Action, plan.CSV = Unlink, predecessor.Name
-			plan.Verdict = health.No(health.Applying, "preparing "+l.target.Name+" to replace "+predecessor.Name)
+			plan.Condition = health.No(health.Applying, "preparing "+l.target.Name+" to replace "+predecessor.Name)
 		}
 	}
 	return plan
 }
 
 func stop(action Action, reason health.Reason, format string, args ...any) Plan {
-	return Plan{Action: action, Verdict: health.No(reason, fmt.Sprintf(format, args...))}
+	return Plan{Action: action, Condition: health.No(reason, fmt.Sprintf(format, args...))}
 }
 
 // giveWay applies when the CSV, or its place, is someone else's.
@@ -91,7 +91,7 @@ func giveWay(record state.Record, l lineage) Plan {
 	case successor != "" && !serves:
 		plan = stop(GiveWay, health.Replaced, "replaced by %s, so psm no longer writes or creates it; remove its manifest, or run psm retry", successor)
 	case l.live != nil && l.live.Instance != "":
-		return Plan{Action: GiveWay, Verdict: OtherInstance(l.live.Instance)}
+		return Plan{Action: GiveWay, Condition: OtherInstance(l.live.Instance)}
 	case l.foreign != nil:
 		plan = Plan{Action: RepairCSV}
 	default:
@@ -101,8 +101,8 @@ func giveWay(record state.Record, l lineage) Plan {
 	return plan
 }
 
-// OtherInstance is the verdict on a CSV that another running psm enforces.
-func OtherInstance(instance string) health.Verdict {
+// OtherInstance is the condition on a CSV that another running psm enforces.
+func OtherInstance(instance string) health.Condition {
 	return health.No(health.OtherInstance, "psm instance "+instance+" enforces this CSV; remove its manifest from one of the two")
 }
 

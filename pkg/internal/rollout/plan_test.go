@@ -67,8 +67,8 @@ func TestDecide(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			plan := rollout.Decide(facts(test.options...))
-			assert.Contains(t, plan.Verdict.Message, test.says)
-			plan.Verdict = health.Verdict{}
+			assert.Contains(t, plan.Condition.Message, test.says)
+			plan.Condition = health.Condition{}
 			assert.Equal(t, test.want, plan)
 		})
 	}
@@ -141,16 +141,16 @@ func TestPace(t *testing.T) {
 
 func TestDecideWrite(t *testing.T) {
 	for difference, want := range map[rollout.Difference]rollout.Write{
-		{Missing: true, Foreign: true}:          rollout.Create,
-		{Foreign: true}:                         rollout.Adopt,
-		{}:                                      rollout.Update,
-		{Backoff: time.Second}:                  rollout.Update,
-		{Unchanged: true}:                       rollout.Repair,
-		{Unchanged: true, Missing: true}:        rollout.Repair,
-		{EditedWhileHeld: true}:                 rollout.Repair,
-		{Unchanged: true, Backoff: time.Second}: rollout.BackOff,
-		{Missing: true, Held: true}:             rollout.Report,
-		{Unchanged: true, Held: true}:           rollout.Report,
+		{Missing: true, Foreign: true}:           rollout.Create,
+		{Foreign: true}:                          rollout.Adopt,
+		{}:                                       rollout.Update,
+		{Backoff: time.Second}:                   rollout.Update,
+		{Unchanged: true}:                        rollout.Repair,
+		{Unchanged: true, Missing: true}:         rollout.Repair,
+		{EditedWhileSuspended: true}:             rollout.Repair,
+		{Unchanged: true, Backoff: time.Second}:  rollout.BackOff,
+		{Missing: true, WritesSuspended: true}:   rollout.Report,
+		{Unchanged: true, WritesSuspended: true}: rollout.Report,
 	} {
 		assert.Equal(t, want, rollout.DecideWrite(difference), "%+v", difference)
 	}

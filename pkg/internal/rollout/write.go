@@ -23,23 +23,23 @@ type Difference struct {
 	Missing bool
 	// Unchanged is set when psm has had the object as it wants it now, so that it is the live one that has moved.
 	Unchanged bool
-	// EditedWhileHeld is set when it did so during a pause, whatever the manifests have done since.
-	EditedWhileHeld bool
+	// EditedWhileSuspended is set when it did so during a pause, whatever the manifests have done since.
+	EditedWhileSuspended bool
 	// Foreign is set until psm has written the object once.
 	Foreign bool
-	// Held is set during a pause, and with --observe.
-	Held bool
+	// WritesSuspended is set during a pause, and with --observe.
+	WritesSuspended bool
 	// Backoff is what is left of the delay that a fight with its writers has earned.
 	Backoff time.Duration
 }
 
 // IsDrift tells someone's change from a new revision.
-func (d Difference) IsDrift() bool { return d.Unchanged || d.EditedWhileHeld }
+func (d Difference) IsDrift() bool { return d.Unchanged || d.EditedWhileSuspended }
 
 // DecideWrite is the same for a CSV and for a bundle's other objects.
 func DecideWrite(d Difference) Write {
 	switch {
-	case d.Held:
+	case d.WritesSuspended:
 		return Report
 	case d.IsDrift() && d.Backoff > 0:
 		return BackOff

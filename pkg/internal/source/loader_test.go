@@ -213,7 +213,7 @@ func TestReload(t *testing.T) {
 			result, loaded := loader.Poll()
 			require.True(t, loaded)
 			assert.Equal(t, tc.want, usable(result.Set))
-			assertMentions(t, tc.doubt, result.Set.Doubt(filepath.Join("d", "b.yaml")))
+			assertMentions(t, tc.doubt, result.Set.SourcesIncomplete(filepath.Join("d", "b.yaml")))
 			_, loaded = loader.Poll()
 			assert.False(t, loaded, "nothing changed")
 		})
@@ -256,8 +256,8 @@ func TestAPlaceThatCannotBeSeenIsNoDecision(t *testing.T) {
 			running := NewLoader("ns", []string{"d"})
 			running.Load()
 			for _, set := range []*desired.Set{reload(t, running, tc.changes...).Set, NewLoader("ns", []string{"d"}).Load().Set} {
-				assertMentions(t, tc.doubt, set.Doubt(lost))
-				assert.Empty(t, set.Doubt("d/removed.yaml"))
+				assertMentions(t, tc.doubt, set.SourcesIncomplete(lost))
+				assert.Empty(t, set.SourcesIncomplete("d/removed.yaml"))
 			}
 		})
 	}
@@ -266,8 +266,8 @@ func TestAPlaceThatCannotBeSeenIsNoDecision(t *testing.T) {
 func TestAConfigMapWithoutKeysPutsOnlyItsFilesInDoubt(t *testing.T) {
 	given(t, withFile("d/a.yaml", csv("a")), withFolder("mount/..1"), withLink("mount/..data", "..1"))
 	set := NewLoader("ns", []string{"d", "mount"}).Load().Set
-	assert.Contains(t, set.Doubt("mount/b.yaml"), "mount has no manifest")
-	assert.Empty(t, set.Doubt("d/b.yaml"))
+	assert.Contains(t, set.SourcesIncomplete("mount/b.yaml"), "mount has no manifest")
+	assert.Empty(t, set.SourcesIncomplete("d/b.yaml"))
 }
 
 func TestUnchangedSourcesKeepTheirRevisions(t *testing.T) {

@@ -108,7 +108,7 @@ func TestASilentRegistryDelaysNothing(t *testing.T) {
 	assert.True(t, set.Pending("d/w.yaml"))
 	assert.False(t, set.Unreachable())
 	assert.Equal(t, map[desired.Key]string{{Namespace: "team", Name: "w"}: "d/w.yaml"}, set.Unloaded())
-	assert.Equal(t, "d/w.yaml is still being read", set.Doubt("d/b.yaml"))
+	assert.Equal(t, "d/w.yaml is still being read", set.SourcesIncomplete("d/b.yaml"))
 
 	await := watch(t, loader)
 	withFile("d/b.yaml", csv("b"))(t)

@@ -23,9 +23,9 @@ type Pauses struct {
 	// Changed is that controller's source.
 	Changed watch.Source[struct{}]
 
-	client *kube.Client
-	key    desired.Key
-	mirror *watch.Mirror[pauses]
+	client   *kube.Client
+	key      desired.Key
+	informer *watch.Informer[pauses]
 }
 
 type pauses struct {
@@ -39,7 +39,7 @@ func newPauses(cache *watch.Cache, c *kube.Client, namespace string, changed fun
 		changed()
 		p.Changed.AddAfter(publishRest, struct{}{}) // out of the way of the first writes
 	}
-	p.mirror = watch.New(cache, watch.Kind[*corev1.ConfigMap, pauses]{
+	p.informer = watch.New(cache, watch.Kind[*corev1.ConfigMap, pauses]{
 		Name: "ConfigMap", List: &corev1.ConfigMapList{}, Fields: watch.Named(state.PausesName),
 		Keep: func(cm *corev1.ConfigMap, _ *pauses) *pauses { return &pauses{state.PausesOf(cm), cm} },
 	}, watch.Handlers[pauses]{Refreshed: refreshed, Changed: func(before, after *pauses) {
@@ -51,11 +51,11 @@ func newPauses(cache *watch.Cache, c *kube.Client, namespace string, changed fun
 }
 
 // State says how far the pauses are known.
-func (p *Pauses) State() watch.State { return p.mirror.State(p.key.Namespace) }
+func (p *Pauses) State() watch.State { return p.informer.State(p.key.Namespace) }
 
 // Of returns the pause that holds for a name at that time, or nil.
 func (p *Pauses) Of(name desired.Key, now time.Time) *state.Pause {
-	if live := p.mirror.Get(p.key); live != nil {
+	if live := p.informer.Get(p.key); live != nil {
 		return live.Of(name, now)
 	}
 	return nil
@@ -64,7 +64,7 @@ func (p *Pauses) Of(name desired.Key, now time.Time) *state.Pause {
 // Reconcile makes the ConfigMap exist, so that people who pause need no right to create
 // one. It drops the pauses that have ended, since an admission policy has no clock.
 func (p *Pauses) Reconcile(ctx context.Context, _ struct{}) (result reconcile.Result, err error) {
-	live := p.mirror.Get(p.key)
+	live := p.informer.Get(p.key)
 	switch {
 	case p.State().Phase != watch.Current:
 		return result, nil

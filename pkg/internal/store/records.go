@@ -243,7 +243,7 @@ func (s *recordShard) adopt(key desired.Key, record *state.Record) {
 	}
 }
 
-// sync takes in what the mirror has. A readable record in the cluster is the
+// sync takes in what the informer has. A readable record in the cluster is the
 // truth, whoever wrote it: a command, a restore of etcd, or this process.
 func (r *Records) sync() {
 	var changed []desired.Key

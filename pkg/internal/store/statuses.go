@@ -161,7 +161,7 @@ func (s *Statuses) Await(components []desired.Key) {
 	s.Changed.Add(struct{}{})
 }
 
-// Complete reports whether this process has judged every component. An older verdict says nothing of a new release.
+// Complete reports whether this process has judged every component. An older condition says nothing of a new release.
 func (s *Statuses) Complete() bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()

@@ -61,7 +61,7 @@ func New(cache *watch.Cache, c *kube.Client, owner desired.Owner, writes *kube.A
 			settle()
 		}
 	}
-	s.configMaps.mirror = watch.New(cache, watch.Kind[*corev1.ConfigMap, corev1.ConfigMap]{
+	s.configMaps.informer = watch.New(cache, watch.Kind[*corev1.ConfigMap, corev1.ConfigMap]{
 		Name: "ConfigMap", List: &corev1.ConfigMapList{}, Labels: watch.Selector(state.WithoutRevisions + "," + component.LabelInstance + "=" + owner.Instance),
 		Keep: func(cm, _ *corev1.ConfigMap) *corev1.ConfigMap {
 			cm.ManagedFields = nil
@@ -79,12 +79,12 @@ func New(cache *watch.Cache, c *kube.Client, owner desired.Owner, writes *kube.A
 
 // Start begins to read.
 func (s *Store) Start() {
-	s.configMaps.mirror.Use(s.configMaps.owner.Namespace)
-	s.Pauses.mirror.Use(s.configMaps.owner.Namespace)
+	s.configMaps.informer.Use(s.configMaps.owner.Namespace)
+	s.Pauses.informer.Use(s.configMaps.owner.Namespace)
 }
 
 // State says how far the stored state is known.
-func (s *Store) State() watch.State { return s.configMaps.mirror.State(s.configMaps.owner.Namespace) }
+func (s *Store) State() watch.State { return s.configMaps.informer.State(s.configMaps.owner.Namespace) }
 
 // Load waits for the first read, since without it psm could create a CSV that has been replaced.
 // It returns what the instance last said of itself, and the parts that cannot be read.
@@ -94,7 +94,7 @@ func (s *Store) Load(ctx context.Context) (previous state.Controller, problems [
 	case <-ctx.Done():
 		return previous, nil, ctx.Err()
 	}
-	instances, problems := state.Read(s.configMaps.mirror.In(s.configMaps.owner.Namespace))
+	instances, problems := state.Read(s.configMaps.informer.In(s.configMaps.owner.Namespace))
 	for _, instance := range instances {
 		previous = instance.Controller
 		s.Statuses.restore(instance.Statuses)
@@ -146,22 +146,22 @@ func (s *Store) Forget(ctx context.Context, key desired.Key) error {
 	return err
 }
 
-// configMaps mirrors an instance's ConfigMaps, and writes them.
+// configMaps caches an instance's ConfigMaps, and writes them.
 type configMaps struct {
-	client *kube.Client
-	owner  desired.Owner
-	mirror *watch.Mirror[corev1.ConfigMap]
+	client   *kube.Client
+	owner    desired.Owner
+	informer *watch.Informer[corev1.ConfigMap]
 }
 
 func (c *configMaps) get(name string) *corev1.ConfigMap {
-	return c.mirror.Get(desired.Key{Namespace: c.owner.Namespace, Name: name})
+	return c.informer.Get(desired.Key{Namespace: c.owner.Namespace, Name: name})
 }
 
 // newerFormat is the index term of the ConfigMaps that a later psm has written.
 const newerFormat = "newer"
 
 func (c *configMaps) readOnly() error {
-	if newer := c.mirror.Lookup(newerFormat); len(newer) > 0 {
+	if newer := c.informer.Lookup(newerFormat); len(newer) > 0 {
 		return fmt.Errorf("a later psm has written ConfigMap %s, so this one stores nothing; run that psm, or delete the ConfigMaps with the label %s=%s",
 			newer[0].Name, component.LabelInstance, c.owner.Instance)
 	}
@@ -185,11 +185,11 @@ func (c *configMaps) put(ctx context.Context, cm, seen *corev1.ConfigMap) error 
 		err = c.client.Update(ctx, cm)
 	}
 	if kube.IsStale(err) {
-		_ = c.mirror.Refresh(ctx, desired.Key{Namespace: cm.Namespace, Name: cm.Name}) // the watch brings it otherwise
+		_ = c.informer.Refresh(ctx, desired.Key{Namespace: cm.Namespace, Name: cm.Name}) // the watch brings it otherwise
 	}
 	if err != nil {
 		return fmt.Errorf("write ConfigMap %s/%s: %w", cm.Namespace, cm.Name, err)
 	}
-	c.mirror.Observe(cm)
+	c.informer.Observe(cm)
 	return nil
 }

@@ -247,7 +247,7 @@ func TestInstanceIsCurrentOnceEveryComponentIsJudged(t *testing.T) {
 	w.start(watch.NewCache)
 	w.Statuses.Await([]desired.Key{w.key})
 	w.publish(state.Controller{})
-	assert.False(t, w.instance(t).Current, "a restored status is an older process's verdict")
+	assert.False(t, w.instance(t).Current, "a restored status is an older process's condition")
 	w.publish(state.Controller{}, status)
 	assert.True(t, w.instance(t).Current)
 
@@ -305,7 +305,7 @@ func TestComponentAlwaysHasAStoredStatus(t *testing.T) {
 			kept := w.instance(t).Statuses
 			require.Len(t, kept, 1)
 			assert.Equal(t, old.Name, kept[0].Name)
-			assert.Equal(t, metav1.ConditionUnknown, health.VerdictOf(kept[0].Conditions, health.InSync).Status)
+			assert.Equal(t, metav1.ConditionUnknown, health.ConditionOf(kept[0].Conditions, health.InSync).Status)
 
 			w.Proxy.Inject(nil)
 			w.publish(state.Controller{})

@@ -1,7 +1,7 @@
-// Package watch mirrors API objects, and feeds their changes to controllers.
+// Package watch caches API objects, and feeds their changes to controllers.
 //
 // controller-runtime's cache is fixed at start, holds whole objects, and stops
-// the manager when a kind is missing or forbidden. A Mirror follows the
+// the manager when a kind is missing or forbidden. An Informer follows the
 // namespaces that are needed now, holds a small value for each object that
 // matters, outlives every fault, and says how far its values can be trusted.
 package watch
@@ -18,12 +18,12 @@ import (
 // BlindAfter is how long the last values of a failing watch are taken for the truth.
 const BlindAfter = time.Minute
 
-// Cache is what the Mirrors of one process share.
+// Cache is what the Informers of one process share.
 type Cache struct {
 	client client.WithWatch
 	ctx    context.Context
 	stop   context.CancelFunc
-	// snapshot has each Mirror list once, before Use returns, and never watch.
+	// snapshot has each Informer list once, before Use returns, and never watch.
 	snapshot   bool
 	blindAfter time.Duration
 
@@ -31,7 +31,7 @@ type Cache struct {
 	streams map[*stream]bool
 }
 
-// NewCache returns a Cache whose Mirrors watch until ctx ends, or Stop is called.
+// NewCache returns a Cache whose Informers watch until ctx ends, or Stop is called.
 func NewCache(ctx context.Context, c client.WithWatch) *Cache {
 	cache := &Cache{client: c, blindAfter: BlindAfter, streams: map[*stream]bool{}}
 	cache.ctx, cache.stop = context.WithCancel(ctx)
@@ -45,7 +45,7 @@ func NewSnapshot(ctx context.Context, c client.WithWatch) *Cache {
 	return cache
 }
 
-// Stop ends every watch. The Mirrors keep their last values.
+// Stop ends every watch. The Informers keep their last values.
 func (c *Cache) Stop() { c.stop() }
 
 // Blind counts, by kind, the watches that have been failing for BlindAfter. Every kind that is watched has an entry.

@@ -34,7 +34,7 @@ var reconnect = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter
 var errInterrupted = errors.New("the watch was interrupted")
 
 // follow runs client-go's Reflector again and again until the stream is stopped.
-func (m *Mirror[T]) follow(s *stream) {
+func (m *Informer[T]) follow(s *stream) {
 	defer m.cache.track(s)()
 	blindness := time.AfterFunc(s.blindAfter, func() {
 		if s.ctx.Err() == nil && s.state(true).Phase == Unreadable {
@@ -45,7 +45,7 @@ func (m *Mirror[T]) follow(s *stream) {
 	s.markDown()
 	quiet := m.cache.log().V(1) // client-go remarks on every ordinary end of a watch
 	for backoff := reconnect; s.ctx.Err() == nil; {
-		started, f := time.Now(), &follower[T]{mirror: m, stream: s}
+		started, f := time.Now(), &follower[T]{informer: m, stream: s}
 		lw := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: f.list, WatchFuncWithContext: f.watch}, f)
 		reflector := cache.NewReflectorWithOptions(lw, nil, f, cache.ReflectorOptions{Name: s.kind, Logger: &quiet, Backoff: new(reconnect)})
 		err := reflector.ListAndWatchWithContext(logr.NewContext(s.ctx, quiet))
@@ -72,7 +72,7 @@ func (m *Mirror[T]) follow(s *stream) {
 }
 
 // refusesSharing reports whether err forbids a watch that stood in for several, and remembers that.
-func (m *Mirror[T]) refusesSharing(s *stream, err error) bool {
+func (m *Informer[T]) refusesSharing(s *stream, err error) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	refused := apierrors.IsForbidden(err) && s.scope == "" && !m.wanted[""]
@@ -80,17 +80,17 @@ func (m *Mirror[T]) refusesSharing(s *stream, err error) bool {
 	return refused
 }
 
-// follower lends a Mirror to one run of a Reflector.
+// follower lends an Informer to one run of a Reflector.
 type follower[T any] struct {
-	mirror *Mirror[T]
-	stream *stream
+	informer *Informer[T]
+	stream   *stream
 	// expires is when the server ends the open watch by itself.
 	expires time.Time
 }
 
 // list hands the Reflector no items, which it would hold all at once.
 func (f *follower[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-	err := f.mirror.relist(ctx, f.stream)
+	err := f.informer.relist(ctx, f.stream)
 	return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: f.stream.position()}}, err
 }
 
@@ -100,11 +100,11 @@ func (f *follower[T]) watch(ctx context.Context, options metav1.ListOptions) (ap
 	}
 	const margin = 2 * time.Second
 	f.expires = time.Now().Add(time.Duration(ptr.Deref(options.TimeoutSeconds, 0))*time.Second - margin)
-	selection := f.mirror.selection(f.stream)
+	selection := f.informer.selection(f.stream)
 	selection.Raw = &options
-	w, err := f.mirror.cache.client.Watch(ctx, f.mirror.newList(), &selection)
-	if !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) && !f.mirror.refusesSharing(f.stream, err) {
-		f.mirror.report(f.stream, err)
+	w, err := f.informer.cache.client.Watch(ctx, f.informer.newList(), &selection)
+	if !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) && !f.informer.refusesSharing(f.stream, err) {
+		f.informer.report(f.stream, err)
 	}
 	return w, err
 }
@@ -124,7 +124,7 @@ func (f *follower[T]) put(event apiwatch.EventType, payload any) error {
 	if !ok {
 		return fmt.Errorf("the watch of %s sent a %T", f.stream.kind, payload)
 	}
-	m, key, version := f.mirror, client.ObjectKeyFromObject(object), object.GetResourceVersion()
+	m, key, version := f.informer, client.ObjectKeyFromObject(object), object.GetResourceVersion()
 	// Observe takes an object that is absent at the stream's position for deleted, so that may pass only a version that is stored.
 	if event == apiwatch.Deleted {
 		f.stream.advance(version)
@@ -146,20 +146,20 @@ func (f *follower[T]) put(event apiwatch.EventType, payload any) error {
 }
 
 // versionOf spares reducing an object again when the watch brings a write that Observe has taken.
-func (m *Mirror[T]) versionOf(key client.ObjectKey) string {
+func (m *Informer[T]) versionOf(key client.ObjectKey) string {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.items[key.Namespace][key.Name].version
 }
 
-func (m *Mirror[T]) keeps(namespace string) bool {
+func (m *Informer[T]) keeps(namespace string) bool {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.holds(namespace)
 }
 
 // report records the outcome of a request, and logs the beginning and the end of a fault.
-func (m *Mirror[T]) report(s *stream, err error) {
+func (m *Informer[T]) report(s *stream, err error) {
 	if s.ctx.Err() != nil {
 		return
 	}
@@ -181,7 +181,7 @@ func (m *Mirror[T]) report(s *stream, err error) {
 	}
 }
 
-func (m *Mirror[T]) refreshed(s *stream) {
+func (m *Informer[T]) refreshed(s *stream) {
 	for _, namespace := range m.namespacesOf(s) {
 		m.handlers.Refreshed(namespace)
 	}

@@ -11,7 +11,7 @@ import (
 // Interest records what each component has looked at, so that a change wakes those that it concerns and no other.
 // A reader declares its interest before it reads, or it could miss a change in between. The zero value is ready.
 type Interest struct {
-	// Changed, if set, gets all terms whenever one is added or the last interest in one ends. It suits a Mirror's Use.
+	// Changed, if set, gets all terms whenever one is added or the last interest in one ends. It suits an Informer's Use.
 	Changed func(terms ...string)
 
 	mu         sync.Mutex

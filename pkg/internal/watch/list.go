@@ -12,16 +12,16 @@ import (
 	"github.com/psm-project/psm/pkg/internal/kube"
 )
 
-func (m *Mirror[T]) selection(s *stream) client.ListOptions {
+func (m *Informer[T]) selection(s *stream) client.ListOptions {
 	return client.ListOptions{Namespace: s.scope, LabelSelector: m.kind.Labels, FieldSelector: m.kind.Fields}
 }
 
-func (m *Mirror[T]) newList() client.ObjectList {
+func (m *Informer[T]) newList() client.ObjectList {
 	list, _ := m.kind.List.DeepCopyObject().(client.ObjectList)
 	return list
 }
 
-func (m *Mirror[T]) list(ctx context.Context, selection client.ListOptions, visit func(client.Object)) (resourceVersion string, _ error) {
+func (m *Informer[T]) list(ctx context.Context, selection client.ListOptions, visit func(client.Object)) (resourceVersion string, _ error) {
 	page := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 		list, selection := m.newList(), selection
 		selection.Limit, selection.Continue = options.Limit, options.Continue
@@ -34,7 +34,7 @@ func (m *Mirror[T]) list(ctx context.Context, selection client.ListOptions, visi
 }
 
 // relist replaces the values that a stream follows.
-func (m *Mirror[T]) relist(ctx context.Context, s *stream) error {
+func (m *Informer[T]) relist(ctx context.Context, s *stream) error {
 	items, version := map[client.ObjectKey]item[T]{}, ""
 	var err error
 	if m.kind.ChangesOnly {
@@ -66,7 +66,7 @@ func (m *Mirror[T]) relist(ctx context.Context, s *stream) error {
 
 type change[T any] struct{ before, after *T }
 
-func (m *Mirror[T]) replace(s *stream, items map[client.ObjectKey]item[T], version string) (changes []change[T]) {
+func (m *Informer[T]) replace(s *stream, items map[client.ObjectKey]item[T], version string) (changes []change[T]) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if s.ctx.Err() != nil {

@@ -12,7 +12,7 @@ import (
 const mostNarrowWatches = 4
 
 // Use sets the namespaces to follow. It starts the watches that they need, and stops the others.
-func (m *Mirror[T]) Use(namespaces ...string) {
+func (m *Informer[T]) Use(namespaces ...string) {
 	m.using.Lock()
 	defer m.using.Unlock()
 	for {
@@ -34,7 +34,7 @@ func (m *Mirror[T]) Use(namespaces ...string) {
 }
 
 // rescope returns the streams to start.
-func (m *Mirror[T]) rescope(namespaces []string) (fresh []*stream) {
+func (m *Informer[T]) rescope(namespaces []string) (fresh []*stream) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	previous := m.wanted
@@ -64,7 +64,7 @@ func (m *Mirror[T]) rescope(namespaces []string) (fresh []*stream) {
 	return fresh
 }
 
-func (m *Mirror[T]) dropUnwanted() {
+func (m *Informer[T]) dropUnwanted() {
 	maps.DeleteFunc(m.listed, func(namespace string, _ bool) bool { return !m.wanted[namespace] })
 	if shared := m.streams[""]; shared != nil && m.kind.OwnObjects && shared.position() != "" {
 		maps.Copy(m.listed, m.wanted)
@@ -80,12 +80,12 @@ func (m *Mirror[T]) dropUnwanted() {
 }
 
 // holds reports whether the objects of a namespace are kept. It needs the lock.
-func (m *Mirror[T]) holds(namespace string) bool {
+func (m *Informer[T]) holds(namespace string) bool {
 	return m.wanted[namespace] || (m.kind.OwnObjects && m.streams[""] != nil)
 }
 
 // namespacesOf lists the wanted namespaces that a stream follows.
-func (m *Mirror[T]) namespacesOf(s *stream) []string {
+func (m *Informer[T]) namespacesOf(s *stream) []string {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	if s.scope != "" {
@@ -95,7 +95,7 @@ func (m *Mirror[T]) namespacesOf(s *stream) []string {
 }
 
 // narrow goes back to a watch in each namespace, for a psm that has rights only there.
-func (m *Mirror[T]) narrow(shared *stream) {
+func (m *Informer[T]) narrow(shared *stream) {
 	m.using.Lock()
 	defer m.using.Unlock()
 	m.cache.log().Info("Watching each namespace by itself, for lack of the right to watch the whole cluster", "kind", m.kind.Name)

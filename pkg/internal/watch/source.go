@@ -66,4 +66,4 @@ func (s *Source[K]) add(options priorityqueue.AddOpts, keys []K) {
 }
 
 // String names the source in controller-runtime's log, which would otherwise print its fields.
-func (*Source[K]) String() string { return "psm's mirrors" }
+func (*Source[K]) String() string { return "psm's informers" }

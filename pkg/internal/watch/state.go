@@ -1,6 +1,6 @@
 package watch
 
-// Phase says how far a Mirror's values for one namespace can be trusted.
+// Phase says how far an Informer's values for one namespace can be trusted.
 type Phase int
 
 // The phases. Only in Current and Retrying do the values say anything.

@@ -139,7 +139,7 @@ func (i *instance) connect(ctx context.Context, c *kube.Client) error {
 	i.publisher = &store.Publisher{Store: i.store, Describe: i.describe, Writes: writes}
 	i.reconciler = &reconciler.Reconciler{
 		Options: options, Components: i.components.Load, Cluster: cluster, Store: i.store, Events: events, Deletions: i.metrics.deletions,
-		Dependencies: i.dependencies.Verdict, Queue: &i.queue,
+		Dependencies: i.dependencies.Condition, Queue: &i.queue,
 		Listener: reconciler.Listener{Judged: config.Reported, Released: i.orphans.OwnerChanged, Forgotten: i.membershipChanged},
 	}
 	return nil

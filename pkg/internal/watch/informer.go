@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Kind says what to mirror, and what to hold of it.
+// Kind says what to informer, and what to hold of it.
 type Kind[O client.Object, T any] struct {
 	// Name is the kind's name in logs and metrics.
 	Name string
@@ -51,8 +51,8 @@ func OnAnyChange[T any](changed func()) Handlers[T] {
 	return Handlers[T]{Changed: func(_, _ *T) { changed() }, Refreshed: func(string) { changed() }}
 }
 
-// Mirror follows the objects of one kind. Cluster-scoped objects are in the namespace "".
-type Mirror[T any] struct {
+// Informer follows the objects of one kind. Cluster-scoped objects are in the namespace "".
+type Informer[T any] struct {
 	cache    *Cache
 	kind     Kind[client.Object, T]
 	handlers Handlers[T]
@@ -77,8 +77,8 @@ type item[T any] struct {
 	unselected bool
 }
 
-// New returns a Mirror that is empty until Use names a namespace.
-func New[O client.Object, T any](cache *Cache, kind Kind[O, T], handlers Handlers[T]) *Mirror[T] {
+// New returns an Informer that is empty until Use names a namespace.
+func New[O client.Object, T any](cache *Cache, kind Kind[O, T], handlers Handlers[T]) *Informer[T] {
 	if handlers.Changed == nil {
 		handlers.Changed = func(_, _ *T) {}
 	}
@@ -95,7 +95,7 @@ func New[O client.Object, T any](cache *Cache, kind Kind[O, T], handlers Handler
 			return nil
 		},
 	}
-	return &Mirror[T]{
+	return &Informer[T]{
 		cache: cache, kind: untyped, handlers: handlers, items: map[string]map[string]item[T]{},
 		index: map[string]map[client.ObjectKey]bool{}, listed: map[string]bool{}, streams: map[string]*stream{},
 	}
@@ -114,14 +114,14 @@ func Selector(text string) labels.Selector {
 }
 
 // Get returns the value for an object, or nil.
-func (m *Mirror[T]) Get(key client.ObjectKey) *T {
+func (m *Informer[T]) Get(key client.ObjectKey) *T {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	return m.items[key.Namespace][key.Name].value
 }
 
 // In returns the values of a namespace, by name.
-func (m *Mirror[T]) In(namespace string) []*T {
+func (m *Informer[T]) In(namespace string) []*T {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	var values []*T
@@ -132,7 +132,7 @@ func (m *Mirror[T]) In(namespace string) []*T {
 }
 
 // Lookup returns the values that have any of the index terms, each once, by namespace and name.
-func (m *Mirror[T]) Lookup(terms ...string) []*T {
+func (m *Informer[T]) Lookup(terms ...string) []*T {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	var keys []client.ObjectKey
@@ -150,7 +150,7 @@ func (m *Mirror[T]) Lookup(terms ...string) []*T {
 }
 
 // State says how far the values of a namespace can be trusted.
-func (m *Mirror[T]) State(namespace string) State {
+func (m *Informer[T]) State(namespace string) State {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
 	s := m.streamOf(namespace)
@@ -160,7 +160,7 @@ func (m *Mirror[T]) State(namespace string) State {
 	return s.state(m.listed[namespace])
 }
 
-func (m *Mirror[T]) streamOf(namespace string) *stream {
+func (m *Informer[T]) streamOf(namespace string) *stream {
 	if !m.wanted[namespace] {
 		return nil
 	}
@@ -168,7 +168,7 @@ func (m *Mirror[T]) streamOf(namespace string) *stream {
 }
 
 // Observe takes the server's answer to a write or a read, so that the caller's next pass does not act on the time before it.
-func (m *Mirror[T]) Observe(object client.Object) {
+func (m *Informer[T]) Observe(object client.Object) {
 	key, version := client.ObjectKeyFromObject(object), object.GetResourceVersion()
 	unselected := m.kind.Labels != nil && !m.kind.Labels.Matches(labels.Set(object.GetLabels()))
 	m.update(key, item[T]{m.kind.Keep(object, m.Get(key)), version, unselected}, func(held item[T]) bool {
@@ -186,7 +186,7 @@ func (m *Mirror[T]) Observe(object client.Object) {
 
 // Refresh reads one object live, also one outside the selector. It leaves a deletion to the watch,
 // which first shows what came before it, such as the successor that caused it.
-func (m *Mirror[T]) Refresh(ctx context.Context, key client.ObjectKey) error {
+func (m *Informer[T]) Refresh(ctx context.Context, key client.ObjectKey) error {
 	found := false
 	_, err := m.list(ctx, client.ListOptions{Namespace: key.Namespace, FieldSelector: Named(key.Name)}, func(object client.Object) {
 		found = true
@@ -199,7 +199,7 @@ func (m *Mirror[T]) Refresh(ctx context.Context, key client.ObjectKey) error {
 }
 
 // update replaces what is held if accepts, which runs under the lock, agrees.
-func (m *Mirror[T]) update(key client.ObjectKey, next item[T], accepts func(held item[T]) bool) {
+func (m *Informer[T]) update(key client.ObjectKey, next item[T], accepts func(held item[T]) bool) {
 	m.mu.Lock()
 	held := m.items[key.Namespace][key.Name]
 	accepted := accepts(held)
@@ -213,7 +213,7 @@ func (m *Mirror[T]) update(key client.ObjectKey, next item[T], accepts func(held
 }
 
 // store needs the lock. An item without a value removes the entry.
-func (m *Mirror[T]) store(key client.ObjectKey, next item[T]) {
+func (m *Informer[T]) store(key client.ObjectKey, next item[T]) {
 	for _, term := range m.termsOf(m.items[key.Namespace][key.Name].value) {
 		removeFrom(m.index, term, key)
 	}
@@ -227,7 +227,7 @@ func (m *Mirror[T]) store(key client.ObjectKey, next item[T]) {
 	}
 }
 
-func (m *Mirror[T]) termsOf(value *T) []string {
+func (m *Informer[T]) termsOf(value *T) []string {
 	if value == nil || m.kind.Index == nil {
 		return nil
 	}

@@ -34,10 +34,10 @@ func selected(k *kind)    { k.Labels = watch.Selector("watched") }
 func optional(k *kind)    { k.Optional = true }
 func changesOnly(k *kind) { k.ChangesOnly = true }
 
-// world mirrors the key "value" of ConfigMaps, and notes what the handlers hear.
+// world caches the key "value" of ConfigMaps, and notes what the handlers hear.
 type world struct {
 	*kubetest.World
-	*watch.Mirror[string]
+	*watch.Informer[string]
 	cache *watch.Cache
 
 	mu      sync.Mutex
@@ -63,7 +63,7 @@ func newWorldOf(t *testing.T, newCache func(context.Context, client.WithWatch) *
 	for _, option := range options {
 		option(&k)
 	}
-	w.Mirror = watch.New(w.cache, k, watch.Handlers[string]{
+	w.Informer = watch.New(w.cache, k, watch.Handlers[string]{
 		Changed: func(before, after *string) {
 			w.mu.Lock()
 			defer w.mu.Unlock()
@@ -340,7 +340,7 @@ func TestResourceVersionsGoBack(t *testing.T) {
 	w.awaitPhase(watch.Current)
 	lost := w.put(w.Namespace, "a", "restored")
 	w.awaitChanges(">restored")
-	// After a restore of etcd, the mirror holds a version that the server has never reached.
+	// After a restore of etcd, the informer holds a version that the server has never reached.
 	lost.ResourceVersion, lost.Data["value"] = "999999999", "lost"
 	w.Observe(lost)
 	require.Equal(t, "lost", values(w.In(w.Namespace)))

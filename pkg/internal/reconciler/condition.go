@@ -13,33 +13,33 @@ import (
 )
 
 // syncVerdict returns InSync for the scope's subject. It is zero while this process has never been able to tell.
-func (r *Reconciler) syncVerdict(s *scope, err error) health.Verdict {
+func (r *Reconciler) syncVerdict(s *scope, err error) health.Condition {
 	stop, hasVerdict := errors.AsType[*outOfSyncError](err)
 	switch {
 	case undecided(err) || (s.recording && err == nil):
 		s.undecided = true
-		return s.memory.verdict
+		return s.memory.condition
 	case hasVerdict && stop.Reason != health.Applying:
-		return stop.Verdict
+		return stop.Condition
 	case hasVerdict:
 		// A rollback or a refusal says more than the step that is under way.
-		if offer := offerVerdict(s); offer != (health.Verdict{}) && offer != stop.Verdict && s.revision != nil {
+		if offer := offerVerdict(s); offer != (health.Condition{}) && offer != stop.Condition && s.revision != nil {
 			return health.No(offer.Reason, text.Join("; ", stop.Message, offer.Message))
 		}
-		return stop.Verdict
+		return stop.Condition
 	case err != nil:
 		s.subjectReport().WriteErrors++
 		return health.No(health.WriteFailed, text.Join("; ", err.Error(), s.refusal.Message))
 	}
 	offer, source := offerVerdict(s), r.sourceVerdict(s)
-	if offer != (health.Verdict{}) && source.Reason == health.ManifestInvalid {
+	if offer != (health.Condition{}) && source.Reason == health.ManifestInvalid {
 		offer.Message = text.Join("; ", source.Message, offer.Message) // it may be the fix that cannot be read
 	}
 	return cmp.Or(driftVerdict(s), offer, source, health.Yes(health.AsExpected, text.Join("; ", r.remarks(s)...)))
 }
 
 // driftVerdict is on what differs from the revision in force.
-func driftVerdict(s *scope) health.Verdict {
+func driftVerdict(s *scope) health.Condition {
 	switch {
 	case s.rival != "":
 		var paths string
@@ -50,12 +50,12 @@ func driftVerdict(s *scope) health.Verdict {
 	case len(s.drift) > 0:
 		return health.No(health.Drifted, strings.Join(s.drift, "; "))
 	}
-	return health.Verdict{}
+	return health.Condition{}
 }
 
 // offerVerdict says why the revision in force is not the one that the manifests ask for.
-func offerVerdict(s *scope) health.Verdict {
-	if s.facts.Record.Rollback != nil && s.refusal == (health.Verdict{}) {
+func offerVerdict(s *scope) health.Condition {
+	if s.facts.Record.Rollback != nil && s.refusal == (health.Condition{}) {
 		return health.No(health.RolledBack, rolledBack(s.facts.Record))
 	}
 	if !s.refusal.Reason.Enforced() && s.target() != nil {
@@ -65,7 +65,7 @@ func offerVerdict(s *scope) health.Verdict {
 }
 
 // sourceVerdict is on what psm enforces by, and cannot read now.
-func (r *Reconciler) sourceVerdict(s *scope) health.Verdict {
+func (r *Reconciler) sourceVerdict(s *scope) health.Condition {
 	const lastGood = "the last good version is in force: "
 	if s.offer == nil {
 		return health.No(s.unseen.Reason, lastGood+s.unseen.Message)
@@ -83,7 +83,7 @@ func (r *Reconciler) sourceVerdict(s *scope) health.Verdict {
 	if blind != nil {
 		return health.Unknown(health.ClusterUnreadable, "psm goes by the last configuration that it saw: "+blind.Error())
 	}
-	return health.Verdict{}
+	return health.Condition{}
 }
 
 // remarks has what is no fault, and worth knowing.

@@ -29,8 +29,8 @@ const (
 	stdinPath     = "-"
 )
 
-// shape is the flags that decide what the desired CSVs are. start, apply, render, diff and resolve share them.
-type shape struct {
+// manifestFlags is the flags that decide what the desired CSVs are. start, apply, render, diff and resolve share them.
+type manifestFlags struct {
 	*globals
 	flags *pflag.FlagSet
 
@@ -50,7 +50,7 @@ type shape struct {
 }
 
 // bindSources is for a command that leaves all else to the controller's settings.
-func (s *shape) bindSources(cmd *cobra.Command, g *globals) {
+func (s *manifestFlags) bindSources(cmd *cobra.Command, g *globals) {
 	s.globals, s.flags = g, cmd.Flags()
 	s.name, s.globalNamespace, s.topology = "packageserver", "openshift-marketplace", autoTopology
 	s.flags.StringArrayVar(&s.manifests, "manifests", nil,
@@ -58,7 +58,7 @@ func (s *shape) bindSources(cmd *cobra.Command, g *globals) {
 	s.flags.StringArrayVar(&s.bundles, "bundle", nil, "whole bundle, as a folder or oci://REFERENCE; repeatable")
 }
 
-func (s *shape) bind(cmd *cobra.Command, g *globals) {
+func (s *manifestFlags) bind(cmd *cobra.Command, g *globals) {
 	s.bindSources(cmd, g)
 	s.flags.BoolVar(&s.adopts, "adopt", false, "take over a bundle's objects that exist with other content")
 	s.flags.BoolVar(&s.allowDowntime, "allow-downtime", false, "go on with a rollout that cannot keep a pod serving")
@@ -79,13 +79,13 @@ func (s *shape) bind(cmd *cobra.Command, g *globals) {
 	s.flags.BoolVar(&s.keepVersion, "keep-version", false, "embedded CSV: keep the live olm.version label and spec.version")
 }
 
-func (s *shape) embedded() bool {
+func (s *manifestFlags) embedded() bool {
 	return !s.hasSources() || slices.Contains(s.manifests, desired.EmbeddedSource)
 }
 
-func (s *shape) hasSources() bool { return len(s.manifests)+len(s.bundles) > 0 }
+func (s *manifestFlags) hasSources() bool { return len(s.manifests)+len(s.bundles) > 0 }
 
-func (s *shape) owner() desired.Owner {
+func (s *manifestFlags) owner() desired.Owner {
 	instance := desired.DefaultInstance
 	if s.embedded() {
 		instance = desired.StockInstance
@@ -94,20 +94,20 @@ func (s *shape) owner() desired.Owner {
 }
 
 // fixedTopology is empty if the cluster decides.
-func (s *shape) fixedTopology() component.Topology {
+func (s *manifestFlags) fixedTopology() component.Topology {
 	if s.topology == autoTopology {
 		return ""
 	}
 	return component.Topology(s.topology)
 }
 
-func (s *shape) packageServerImage() string {
+func (s *manifestFlags) packageServerImage() string {
 	// A value that was piped into a Secret or a variable often ends in a line break.
 	return strings.TrimSpace(cmp.Or(s.image, os.Getenv(imageVariable)))
 }
 
 // nodeSelector is nil when the manifest's own applies.
-func (s *shape) nodeSelector() *string {
+func (s *manifestFlags) nodeSelector() *string {
 	if s.flags.Changed("node-selector") {
 		return &s.nodeSelectorText
 	}
@@ -115,7 +115,7 @@ func (s *shape) nodeSelector() *string {
 }
 
 // priorityClass is nil when the manifest's own applies.
-func (s *shape) priorityClass() *string {
+func (s *manifestFlags) priorityClass() *string {
 	if s.flags.Changed("priority-class") {
 		return &s.priorityClassText
 	}
@@ -123,7 +123,7 @@ func (s *shape) priorityClass() *string {
 }
 
 // allIgnored is --ignore with the rules that the embedded CSV's flags imply.
-func (s *shape) allIgnored() []string {
+func (s *manifestFlags) allIgnored() []string {
 	rules := slices.Clone(s.ignore)
 	for _, rule := range (desired.PackageServer{Name: s.name, Namespace: s.owner().Namespace, KeepVersion: s.keepVersion && s.embedded()}).IgnoreRules() {
 		if written := rule.Name + ":/" + strings.Join(rule.Pointer, "/"); !slices.Contains(rules, written) {
@@ -134,7 +134,7 @@ func (s *shape) allIgnored() []string {
 }
 
 // settings is what a controller stores, and adopt takes back for each flag that was not given.
-func (s *shape) settings() state.Settings {
+func (s *manifestFlags) settings() state.Settings {
 	settings := state.Settings{
 		Topology: string(s.fixedTopology()), Ignore: s.allIgnored(), GlobalNamespace: s.globalNamespace, Adopt: s.adopts, AllowDowntime: s.allowDowntime,
 		AllowDataLoss: s.allowDataLoss,
@@ -148,7 +148,7 @@ func (s *shape) settings() state.Settings {
 	return settings
 }
 
-func (s *shape) adopt(controller state.Controller) {
+func (s *manifestFlags) adopt(controller state.Controller) {
 	stored := controller.Settings
 	unlessGiven(s.flags, "instance", &s.instance, cmp.Or(controller.Instance, s.instance))
 	unlessGiven(s.flags, "topology", &s.topology, cmp.Or(stored.Topology, s.topology))
@@ -174,7 +174,7 @@ func unlessGiven[T any](flags *pflag.FlagSet, name string, value *T, stored T) {
 }
 
 // loader checks the flags and prepares to read the manifests. stdin is nil for a command that must be able to read again.
-func (s *shape) loader(stdin io.Reader) (*source.Loader, error) {
+func (s *manifestFlags) loader(stdin io.Reader) (*source.Loader, error) {
 	if err := s.owner().Validate(); err != nil {
 		return nil, err
 	}
@@ -213,7 +213,7 @@ func (s *shape) loader(stdin io.Reader) (*source.Loader, error) {
 	return loader, nil
 }
 
-func (s *shape) packageServer() (*desired.Revision, error) {
+func (s *manifestFlags) packageServer() (*desired.Revision, error) {
 	settings := desired.PackageServer{
 		Name: s.name, Namespace: s.owner().Namespace, Image: s.packageServerImage(), Interval: s.interval, GlobalNamespace: s.globalNamespace,
 		PriorityClass: s.priorityClass(), Tolerate: s.tolerate, KeepVersion: s.keepVersion,
@@ -230,7 +230,7 @@ func (s *shape) packageServer() (*desired.Revision, error) {
 	return settings.Component(embed.PackageServer)
 }
 
-func (s *shape) ignoreRules() (desired.IgnoreRules, error) {
+func (s *manifestFlags) ignoreRules() (desired.IgnoreRules, error) {
 	rules, err := desired.ParseIgnoreRules(s.allIgnored())
 	if err != nil {
 		return nil, fmt.Errorf("--ignore: %w", err)
