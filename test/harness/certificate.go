@@ -25,23 +25,35 @@ type Certificate struct {
 
 // NewCertificate makes one with a new key.
 func NewCertificate(t T) Certificate {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	c, err := issueCertificate()
 	require.NoError(t, err)
+	return c
+}
+
+// issueCertificate makes a Certificate that is also good for the host names.
+func issueCertificate(hosts ...string) (Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return Certificate{}, err
+	}
 	template := &x509.Certificate{
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, DNSNames: hosts,
 		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	require.NoError(t, err)
+	if err != nil {
+		return Certificate{}, err
+	}
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	require.NoError(t, err)
+	if err != nil {
+		return Certificate{}, err
+	}
 	c := Certificate{
 		PEM:    pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}),
 		KeyPEM: pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER}),
 	}
 	c.Certificate, err = tls.X509KeyPair(c.PEM, c.KeyPEM)
-	require.NoError(t, err)
-	return c
+	return c, err
 }
 
 // Write stores it as a mounted TLS Secret would have it, and returns the two paths.

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/psm-project/psm/test/fixture"
 	"github.com/psm-project/psm/test/olm"
 )
 
@@ -69,7 +70,7 @@ func (w *World) RunOLM() {
 	}
 	standIn := &olmStandIn{
 		Client: client.WithFieldOwner(w.Cluster, olmManager), namespace: w.Namespace, cache: informers.cache,
-		events: w.recorder("operator-lifecycle-manager"), queue: map[types.UID]*queueEntry{},
+		events: w.recorder("operator-lifecycle-manager"), queue: map[types.UID]*queueEntry{}, lastSeen: map[types.UID]*fixture.CSV{},
 	}
 	informers.run("the stand-in for OLM", standIn.sync, olmKinds...)
 }

@@ -20,7 +20,6 @@ import (
 )
 
 const (
-	certificateSuffix     = "-service-cert"
 	certificateAnnotation = "olmcahash"
 	conditionVariable     = "OPERATOR_CONDITION_NAME"
 )
@@ -68,23 +67,25 @@ func replaceDeployment(ctx context.Context, writer client.Writer, deployment *ap
 func isRefusal(err error) bool { return apierrors.IsInvalid(err) || apierrors.IsForbidden(err) }
 
 // install makes the writes of the model's sync.
-func (o *olmStandIn) install(ctx context.Context, model *olm.Namespace, csv *fixture.CSV, writes olm.Writes) error {
+func (o *olmStandIn) install(ctx context.Context, model *olm.Namespace, csv *fixture.CSV, writes olm.Writes) (err error) {
 	for _, spec := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
 		if !slices.Contains(writes.Installed, spec.Name) {
 			continue
 		}
 		desired := model.Deployment(spec.Name).Spec
+		var caBundle []byte
 		if desired.ServesWebhook {
-			secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
-				Namespace: csv.Namespace, Name: spec.Name + certificateSuffix, Labels: map[string]string{managedLabel: "true"},
-				Annotations:     map[string]string{certificateAnnotation: desired.Template.Certificate},
-				OwnerReferences: []metav1.OwnerReference{OwnerReference(csv)},
-			}}
-			if err := o.Create(ctx, secret); client.IgnoreAlreadyExists(err) != nil {
+			if err = o.applyWebhookService(ctx, csv, spec); err != nil {
+				return err
+			}
+			if caBundle, err = o.ensureCertificate(ctx, csv, desired); err != nil {
 				return err
 			}
 		}
 		if err := replaceDeployment(ctx, o, renderDeployment(csv, spec, desired)); err != nil {
+			return err
+		}
+		if err := o.armConversion(ctx, csv, spec.Name, caBundle); err != nil {
 			return err
 		}
 	}
@@ -103,7 +104,7 @@ func (o *olmStandIn) readCertificates(ctx context.Context, model *olm.Namespace)
 				continue
 			}
 			var secret corev1.Secret
-			switch err := o.Get(ctx, client.ObjectKey{Namespace: o.namespace, Name: spec.Name + certificateSuffix}, &secret); {
+			switch err := o.Get(ctx, client.ObjectKey{Namespace: o.namespace, Name: webhookService(spec.Name) + certificateSuffix}, &secret); {
 			case err == nil:
 				model.Certificates = append(model.Certificates, olm.Certificate{Deployment: spec.Name, Serial: secret.Annotations[certificateAnnotation]})
 			case !apierrors.IsNotFound(err):

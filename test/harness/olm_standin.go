@@ -46,8 +46,8 @@ var (
 
 // olmStandIn reads a namespace into package olm's model, has that sync a CSV, and writes what changed.
 //
-// It leaves out the periodic resync, APIServices, webhook configurations and their Services, a Subscription's config, conflicts between
-// OperatorGroups, and the copies of a CSV that is for all namespaces.
+// It leaves out the periodic resync, APIServices, admission webhooks' configurations, the checks of a conversion webhook's definition,
+// a Subscription's config, conflicts between OperatorGroups, and the copies of a CSV that is for all namespaces.
 type olmStandIn struct {
 	client.Client
 	namespace string
@@ -57,6 +57,8 @@ type olmStandIn struct {
 	queue map[types.UID]*queueEntry
 	// members is the CSVs that the last pass found.
 	members []types.UID
+	// lastSeen has each CSV as it was last read, until its deletion has been handled.
+	lastSeen map[types.UID]*fixture.CSV
 }
 
 // queueEntry is what decides whether a CSV is synced.
@@ -81,6 +83,9 @@ type snapshot struct {
 func (o *olmStandIn) sync(ctx context.Context) (again bool, _ error) {
 	s, err := o.read(ctx)
 	if err != nil {
+		return false, err
+	}
+	if err := o.handleDeletions(ctx, s); err != nil {
 		return false, err
 	}
 	// On a node, the Deployment controller observes a change before OLM acts on it.
@@ -127,7 +132,7 @@ func (o *olmStandIn) read(ctx context.Context) (_ *snapshot, err error) {
 		}
 		s.csvs, s.model.CSVs = append(s.csvs, &csv), append(s.model.CSVs, s.modelOfCSV(&csv))
 	}
-	return s, o.readCertificates(ctx, s.model)
+	return s, errors.Join(o.readCertificates(ctx, s.model), o.readConversions(ctx, s.model))
 }
 
 // modelOfCSV leaves out the requirements, which cost requests and matter only to the CSV's own sync.
@@ -143,6 +148,9 @@ func (s *snapshot) modelOfCSV(csv *fixture.CSV) *olm.CSV {
 	}
 	for _, crd := range csv.Spec.CustomResourceDefinitions.Owned {
 		model.OwnedCRDs = append(model.OwnedCRDs, crd.Name)
+	}
+	for _, webhook := range conversionWebhooks(csv) {
+		model.ConversionCRDs = append(model.ConversionCRDs, webhook.ConversionCRDs...)
 	}
 	for _, spec := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
 		model.Deployments = append(model.Deployments, modelOfSpec(csv, spec))

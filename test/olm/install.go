@@ -49,6 +49,7 @@ func (n *Namespace) install(csv *CSV) (writes Writes) {
 		}
 		writes.Installed = append(writes.Installed, spec.Name)
 	}
+	n.armConversion(csv)
 	for _, deployment := range slices.Clone(n.Deployments) {
 		name := deployment.Spec.Name
 		if deployment.OwnerLabel == csv.Name && slices.Contains(deployment.Owners, csv.Owner()) && !slices.Contains(writes.Installed, name) {
@@ -64,6 +65,9 @@ func (n *Namespace) install(csv *CSV) (writes Writes) {
 //
 // Readiness is looked at before the hash, which is why OLM overlooks a correction while a rollout is stuck.
 func (n *Namespace) checkInstall(csv *CSV, phase v1alpha1.ClusterServiceVersionPhase, reason v1alpha1.ConditionReason) Status {
+	if n.lacksConversion(csv) {
+		return Status{v1alpha1.CSVPhasePending, v1alpha1.CSVReasonNeedsReinstall, "calculated deployment install is bad"}
+	}
 	for _, spec := range csv.Deployments {
 		deployment, hash := n.Deployment(spec.Name), n.Desired(csv, spec).Hash()
 		switch {

@@ -19,6 +19,8 @@ type Namespace struct {
 	CSVs         []*CSV
 	Deployments  []*Deployment
 	Certificates []Certificate
+	// ArmedCRDs names the CRDs whose spec.conversion has a webhook with a caBundle. Changing it queues no CSV.
+	ArmedCRDs []string
 
 	created int
 }
@@ -44,6 +46,8 @@ type CSV struct {
 	OwnedCRDs   []string
 	Deployments []DeploymentSpec
 	Status      Status
+	// ConversionCRDs names the CRDs that the CSV's conversion webhooks convert.
+	ConversionCRDs []string
 
 	// RequirementsUnmet says that a CRD, a ServiceAccount or a rule is missing. Changing it does not queue the CSV.
 	RequirementsUnmet bool
@@ -166,7 +170,7 @@ func (n *Namespace) Serving() []string {
 
 // Clone returns a copy that shares nothing with n.
 func (n *Namespace) Clone() *Namespace {
-	clone := &Namespace{created: n.created}
+	clone := &Namespace{created: n.created, ArmedCRDs: slices.Clone(n.ArmedCRDs)}
 	for _, csv := range n.CSVs {
 		clone.CSVs = append(clone.CSVs, csv.clone())
 	}
@@ -185,6 +189,7 @@ func (n *Namespace) Clone() *Namespace {
 func (c *CSV) clone() *CSV {
 	clone := *c
 	clone.OwnedCRDs, clone.Deployments = slices.Clone(c.OwnedCRDs), slices.Clone(c.Deployments)
+	clone.ConversionCRDs = slices.Clone(c.ConversionCRDs)
 	return &clone
 }
 
@@ -199,6 +204,9 @@ func (n *Namespace) String() string {
 	}
 	for _, certificate := range n.Certificates {
 		fmt.Fprintf(&text, "Certificate %+v\n", certificate)
+	}
+	for _, crd := range n.ArmedCRDs {
+		fmt.Fprintf(&text, "Armed CRD %s\n", crd)
 	}
 	return text.String()
 }

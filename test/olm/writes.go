@@ -112,6 +112,7 @@ func (n *Namespace) queueOwners(deployment *Deployment) {
 func (n *Namespace) removeIfFinalized(csv *CSV) {
 	if csv.Terminating && !csv.Finalizer && !csv.OtherFinalizer {
 		n.CSVs = slices.DeleteFunc(n.CSVs, func(c *CSV) bool { return c == csv })
+		n.ResetConversion(csv)
 		n.QueueProviders()
 	}
 }
