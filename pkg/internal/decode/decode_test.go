@@ -116,8 +116,6 @@ func TestSavedFormsAreAlike(t *testing.T) {
 		"BOM":                     {before("\ufeff")},
 		"UTF-16 LE":               {before("\ufeff"), withLineEnds("\r\n"), asUTF16(binary.LittleEndian)},
 		"UTF-16 BE":               {before("\ufeff"), asUTF16(binary.BigEndian)},
-		"UTF-16 without a BOM":    {asUTF16(binary.LittleEndian)},
-		"UTF-16 BE without a BOM": {asUTF16(binary.BigEndian)},
 		"JSON with a # comment":   {asJSON, with(`"kind"`, "# why\n\"kind\"")},
 		"empty documents":         {before("# comment\n---\n---\n"), after("---\n")},
 		"directive and end mark":  {before("%YAML 1.1\n---\n"), after("...\n")},
@@ -211,6 +209,9 @@ func TestRefusals(t *testing.T) {
 		"Markdown fence":            {before("```yaml\n"), "remove the Markdown fence"},
 		"JSON cut off":              {instead("{\n\"kind\": "), "f.yaml:2: ends in the middle of a JSON value"},
 		"Latin-1":                   {with("É", "\xc9"), "f.yaml:6: is not UTF-8"},
+		"UTF-16 LE without a BOM":   {asUTF16(binary.LittleEndian), "f.yaml:1: is not UTF-8, nor UTF-16 with a byte order mark; save the file"},
+		"UTF-16 BE without a BOM":   {asUTF16(binary.BigEndian), "f.yaml:1: is not UTF-8, nor UTF-16 with a byte order mark; save the file"},
+		"DOS end mark":              {after("\x1a"), "is not valid YAML: control characters are not allowed; remove the DOS end-of-file mark (Ctrl-Z)"},
 		"JSON with a line comment":  {instead("{\n\"a\": 1, // why\n\"b\": 2}"), "f.yaml:2: has a comment"},
 		"JSON with a block comment": {instead("{\n\n/* why */ \"b\": 2}"), "f.yaml:3: has a comment"},
 		"JSON after a comment":      {instead("// why\n{\"b\": 2}"), "f.yaml:1: has a comment"},
@@ -403,7 +404,7 @@ func requireStable(t *testing.T, document Document) {
 }
 
 func FuzzFile(f *testing.F) {
-	for _, seed := range []string{clean, asJSON(clean), asUTF16(binary.BigEndian)(clean), "a: &a {<<: *a}", "kind: List\nitems: [[], ~]"} {
+	for _, seed := range []string{clean, asJSON(clean), asUTF16(binary.BigEndian)("\ufeff" + clean), "a: &a {<<: *a}", "kind: List\nitems: [[], ~]"} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {

@@ -13,14 +13,13 @@ func toUTF8(data []byte) ([]byte, *fileError) {
 	if len(data) > MaxFileBytes {
 		return nil, &fileError{Message: ErrTooLarge.Error()}
 	}
-	data, _, err := transform.Bytes(unicode.BOMOverride(withoutMark(data)), data)
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return nil, &fileError{Message: notText}
 	}
 	if bytes.IndexByte(data, '\r') >= 0 {
 		data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	}
-	data = bytes.TrimSuffix(data, []byte("\x1a")) // DOS's end-of-file mark
 	line := 0
 	for content := range bytes.Lines(data) {
 		line++
@@ -33,15 +32,5 @@ func toUTF8(data []byte) ([]byte, *fileError) {
 	return bytes.TrimLeft(bytes.ReplaceAll(data, []byte("\n"+mark), []byte("\n")), mark), nil
 }
 
-const notText = "is not UTF-8 or UTF-16 text; save the file with the encoding UTF-8"
-
-// withoutMark is the decoder for a file that has no byte order mark. YAML 1.2, section 5.2, tells UTF-16 by the zero byte of the first character.
-func withoutMark(data []byte) transform.Transformer {
-	switch bytes.IndexByte(data[:min(len(data), 2)], 0) {
-	case 0:
-		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewDecoder()
-	case 1:
-		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewDecoder()
-	}
-	return transform.Nop
-}
+// notText also fits UTF-16 without a byte order mark, which shows as zero bytes.
+const notText = "is not UTF-8, nor UTF-16 with a byte order mark; save the file with the encoding UTF-8"

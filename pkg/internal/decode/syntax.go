@@ -142,6 +142,7 @@ var likelyCauses = []struct {
 	{regexp.MustCompile("(?m)^```"), "remove the Markdown fence"},
 	{regexp.MustCompile(`(?m)^\t`), "indent with spaces, not tabs"},
 	{regexp.MustCompile(`(?m)(^ *-?|:)\x{A0}`), "replace the no-break spaces (U+00A0) with plain ones"},
+	{regexp.MustCompile(`\x1a`), "remove the DOS end-of-file mark (Ctrl-Z)"},
 }
 
 func (c chunk) advice() string {
