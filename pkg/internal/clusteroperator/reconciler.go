@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/drift"
 	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/store"
 	"github.com/psm-project/psm/pkg/internal/watch"
@@ -107,11 +108,11 @@ func (r *Reconciler) publish(ctx context.Context) error {
 	defer func() { r.nextWrite = time.Now().Add(writeInterval) }()
 	var err error
 	if live == nil {
-		err = r.Client.Create(ctx, operator)
+		operator, err = r.Client.ClusterOperators.Create(ctx, operator, metav1.CreateOptions{FieldManager: drift.FieldManager})
 	}
 	if err == nil {
 		operator.Status = status
-		err = r.Client.Status().Update(ctx, operator)
+		operator, err = r.Client.ClusterOperators.UpdateStatus(ctx, operator, metav1.UpdateOptions{FieldManager: drift.FieldManager})
 	}
 	if err != nil {
 		return fmt.Errorf("write ClusterOperator %s: %w", r.Name, err)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 
+	configv1client "github.com/openshift/client-go/config/clientset/versioned/typed/config/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,6 +26,9 @@ import (
 // Client reads live, and writes as psm's field manager. It reads a ClusterServiceVersion as a CSV.
 type Client struct {
 	client.WithWatch
+	// ClusterOperators is OpenShift's typed client. Unlike the rest, it leaves naming the field manager to the caller.
+	ClusterOperators configv1client.ClusterOperatorInterface
+
 	config    *rest.Config
 	http      *http.Client
 	discovery *discovery.DiscoveryClient
@@ -47,6 +51,11 @@ func New(config *rest.Config) (*Client, error) {
 	if c.discovery, err = discovery.NewDiscoveryClientForConfigAndClient(config, c.http); err != nil {
 		return nil, fmt.Errorf("create the discovery client: %w", err)
 	}
+	openshift, err := configv1client.NewForConfigAndClient(config, c.http)
+	if err != nil {
+		return nil, fmt.Errorf("create the client of OpenShift's configuration: %w", err)
+	}
+	c.ClusterOperators = openshift.ClusterOperators()
 	if c.WithWatch, err = client.NewWithWatch(config, c.options(newScheme())); err != nil {
 		return nil, fmt.Errorf("create the API client: %w", err)
 	}
