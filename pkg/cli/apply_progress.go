@@ -28,7 +28,7 @@ type tracker struct {
 	finish    func()
 
 	mu       sync.Mutex
-	statuses map[desired.Key][]state.Status
+	statuses map[desired.Key]state.Status
 	progress report.Progress
 	// pending is what the run still waits for, which includes the end of a rollback.
 	pending  []string
@@ -36,15 +36,15 @@ type tracker struct {
 }
 
 func newTracker(owner desired.Owner, revisions []*desired.Revision, display *printer.Progress, finish func()) *tracker {
-	t := &tracker{owner: owner, revisions: revisions, display: display, finish: finish, statuses: map[desired.Key][]state.Status{}}
+	t := &tracker{owner: owner, revisions: revisions, display: display, finish: finish, statuses: map[desired.Key]state.Status{}}
 	t.progress.Pending = []string{fmt.Sprintf("the Lease %s/%s, which another psm apply may hold", owner.Namespace, owner.Lease())}
 	t.pending = t.progress.Pending
 	return t
 }
 
-func (t *tracker) reported(component desired.Key, statuses []state.Status) {
+func (t *tracker) reported(status state.Status) {
 	t.mu.Lock()
-	t.statuses[component] = statuses
+	t.statuses[status.Key()] = status
 	t.mu.Unlock()
 	t.update()
 }
@@ -58,8 +58,8 @@ func (t *tracker) update() {
 	r := &report.Report{Namespace: t.owner.Namespace}
 	var rollingBack []string
 	for _, key := range slices.SortedFunc(maps.Keys(t.statuses), desired.CompareKeys) {
-		for _, status := range t.statuses[key] {
-			r.Entries = append(r.Entries, report.Entry{Status: status, Owner: t.owner})
+		for _, row := range t.statuses[key].Rows() {
+			r.Entries = append(r.Entries, report.Entry{Row: row, Owner: t.owner})
 		}
 		if lacks := rollbackLacks(t.statuses[key]); lacks != "" {
 			rollingBack = append(rollingBack, r.Name(key)+": rolling back: "+lacks)
@@ -98,16 +98,13 @@ func (t *tracker) showPending() (stop func()) {
 }
 
 // rollbackLacks says what a component that is rolled back needs to run on the earlier revision. It is empty if nothing.
-func rollbackLacks(statuses []state.Status) string {
-	isRolledBack := func(s state.Status) bool {
-		return health.ConditionOf(s.Conditions, health.InSync).Reason == health.RolledBack
-	}
-	if !slices.ContainsFunc(statuses, isRolledBack) {
+func rollbackLacks(status state.Status) string {
+	if !isRolledBack(status) {
 		return ""
 	}
 	lacks := "the earlier revision is not in force yet"
-	for _, s := range statuses {
-		if s.Revision == "" || s.Revision == s.Offered {
+	for _, s := range status.CSVs {
+		if s.Revision == "" || s.Revision == status.Offered {
 			continue
 		}
 		if lacks = health.Unhealthy(s.Conditions); lacks == "" {

@@ -130,7 +130,7 @@ func (d *differ) compareManifests(ctx context.Context, r *report.Report, names [
 func instanceOf(r *report.Report, revisions []*desired.Revision) *store.Instance {
 	for _, e := range r.Entries {
 		isOf := func(m *desired.Revision) bool { return m.Key() == e.Key() || componentOf(m) == e.ComponentKey() }
-		if health.Enforces(e.Status) && slices.ContainsFunc(revisions, isOf) {
+		if health.Enforces(e.Row) && slices.ContainsFunc(revisions, isOf) {
 			return &r.Instances[slices.IndexFunc(r.Instances, func(i store.Instance) bool { return i.Owner() == e.Owner })]
 		}
 	}
@@ -155,7 +155,7 @@ func (d *differ) compareStored(ctx context.Context, r *report.Report, names []st
 		for _, e := range entries {
 			switch {
 			case e.Owner != instance.Owner() || slices.Contains(keys, e.ComponentKey()):
-			case health.Enforces(e.Status):
+			case health.Enforces(e.Row):
 				keys = append(keys, e.ComponentKey())
 			default:
 				warn(d.cmd, "skipping %s: %s", e.Key(), health.ConditionOf(e.Conditions, health.InSync).Message)

@@ -189,9 +189,9 @@ func (s *manifestFlags) adoptInstance(instance store.Instance) *state.Instance {
 
 // replacedBy names the successor that a manifest or the controller knows of.
 func (s *selection) replacedBy(key desired.Key, controller *state.Instance) string {
-	for _, record := range controller.Statuses {
-		if record.Key() == key && record.ReplacedBy != "" {
-			return record.ReplacedBy
+	for _, status := range controller.Statuses {
+		if csv := status.CSV(key.Name); status.Namespace == key.Namespace && csv != nil && csv.ReplacedBy != "" {
+			return csv.ReplacedBy
 		}
 	}
 	return s.set.Successor(key)

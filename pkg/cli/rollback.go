@@ -135,10 +135,8 @@ func (q *requester) checkWritable() error {
 	if instance.Observe {
 		return fmt.Errorf("psm instance %s runs with --observe, so nothing was requested for %s; start it without that flag first", instance.Owner(), key)
 	}
-	for _, status := range instance.Statuses {
-		if status.ComponentKey() == key && status.PauseID != "" {
-			return fmt.Errorf("%s is paused, so nothing was requested; first run 'psm resume -n %s %[1]s', which also reverts any edit", key, instance.Namespace)
-		}
+	if q.stored.Status().PauseID != "" {
+		return fmt.Errorf("%s is paused, so nothing was requested; first run 'psm resume -n %s %[1]s', which also reverts any edit", key, instance.Namespace)
 	}
 	return nil
 }
@@ -169,7 +167,7 @@ func (q *requester) send(ctx context.Context, to int) error {
 		}
 		// The status follows the record a moment later, and a wait that came next would go by the old one.
 		answer = &records[at]
-		return answer.Request != request.ID || answer.Refusal != "" || saysRolledBack(*answer) == (to != 0)
+		return answer.Request != request.ID || answer.Refusal != "" || isRolledBack(answer.Status()) == (to != 0)
 	})
 	switch {
 	case answer == nil:
@@ -183,8 +181,8 @@ func (q *requester) send(ctx context.Context, to int) error {
 	return nil
 }
 
-func saysRolledBack(stored report.Stored) bool {
-	return slices.ContainsFunc(stored.Instance.Statuses, func(s state.Status) bool {
-		return s.ComponentKey() == stored.Key() && health.ConditionOf(s.Conditions, health.InSync).Reason == health.RolledBack
+func isRolledBack(status state.Status) bool {
+	return slices.ContainsFunc(status.CSVs, func(csv state.CSVStatus) bool {
+		return health.ConditionOf(csv.Conditions, health.InSync).Reason == health.RolledBack
 	})
 }

@@ -132,7 +132,7 @@ type statusItem struct {
 
 func statusItemOf(e report.Entry) statusItem {
 	return statusItem{
-		Namespace: e.Namespace, Name: e.Name, Component: e.ComponentKey().Name, Version: e.Version, Revision: e.Revision, Phase: e.Phase,
+		Namespace: e.Namespace, Name: e.Name, Component: e.Component, Version: e.Version, Revision: e.Revision, Phase: e.Phase,
 		Instance: e.Owner.Instance, InstanceNamespace: e.Owner.Namespace, Source: e.Source, Image: e.Image, Stale: e.Stale, ReplacedBy: e.ReplacedBy,
 		Conditions: orEmpty(e.Conditions), Repairs: orEmpty(e.Repairs),
 	}

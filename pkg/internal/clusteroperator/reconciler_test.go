@@ -60,24 +60,24 @@ func newWorld(t *testing.T) *world {
 	return w
 }
 
-type option func(*store.Report)
+type option func(*state.Status)
 
 func with(conditionType string, status metav1.ConditionStatus) option {
-	return func(r *store.Report) {
-		meta.SetStatusCondition(&r.Conditions, metav1.Condition{Type: conditionType, Status: status, Reason: "Tested"})
+	return func(r *state.Status) {
+		meta.SetStatusCondition(&r.CSVs[0].Conditions, metav1.Condition{Type: conditionType, Status: status, Reason: "Tested"})
 	}
 }
 
-func byAnEarlierProcess(r *store.Report) { r.Assessed = false }
+func byAnEarlierProcess(r *state.Status) { r.Assessed = false }
 
 // report sets the widget's status, which is rolled out unless an option says otherwise.
 func (w *world) report(options ...option) {
-	report := store.Report{Assessed: true, Status: state.Status{Namespace: w.Namespace, Name: fixture.Name}}
+	report := state.Status{Namespace: w.Namespace, Name: "widget", Assessed: true, CSVs: []state.CSVStatus{{Name: fixture.Name}}}
 	healthy := []option{with(health.InSync, "True"), with(health.Available, "True"), with(health.Progressing, "False")}
 	for _, option := range append(healthy, options...) {
 		option(&report)
 	}
-	w.reconciler.Statuses.Set(w.Key("widget"), []store.Report{report})
+	w.reconciler.Statuses.Set(report)
 }
 
 func (w *world) operator() *configv1.ClusterOperator {

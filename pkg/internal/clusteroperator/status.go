@@ -9,7 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/psm-project/psm/pkg/internal/health"
-	"github.com/psm-project/psm/pkg/internal/state"
 )
 
 // status reports the release's version only once every component has rolled out, since the cluster's upgrade goes on from there.
@@ -18,13 +17,12 @@ func (r *Reconciler) status(previous configv1.ClusterOperatorStatus) configv1.Cl
 		Versions: previous.Versions, Extension: previous.Extension,
 		RelatedObjects: []configv1.ObjectReference{{Resource: "namespaces", Name: r.Owner.Namespace}},
 	}
-	var components []state.Status
-	for _, report := range r.Statuses.All() {
-		components = append(components, report.Status)
+	rows := r.Statuses.All()
+	for _, row := range rows {
 		status.RelatedObjects = append(status.RelatedObjects,
-			configv1.ObjectReference{Group: v1alpha1.GroupName, Resource: "clusterserviceversions", Namespace: report.Namespace, Name: report.Name})
+			configv1.ObjectReference{Group: v1alpha1.GroupName, Resource: "clusterserviceversions", Namespace: row.Namespace, Name: row.Name})
 	}
-	summary := health.Summarize(components)
+	summary := health.Summarize(rows)
 	release := []configv1.OperandVersion{{Name: "operator", Version: r.ReleaseVersion}}
 	if summary.RolledOut {
 		status.Versions = release

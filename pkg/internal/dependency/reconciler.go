@@ -122,7 +122,7 @@ func (r *Reconciler) resolve(ctx context.Context, revision *desired.Revision, co
 	var planned []*desired.Revision
 	for _, manifest := range components.In(namespace) {
 		component, _ := components.Of(manifest.Key())
-		if report, _ := r.Statuses.OfCSV(manifest.Key()); report.ReplacedBy == "" && components.Component(component).Newest() == manifest {
+		if row, _ := r.Statuses.OfCSV(manifest.Key()); row.ReplacedBy == "" && components.Component(component).Newest() == manifest {
 			planned = append(planned, manifest)
 		}
 	}
@@ -152,13 +152,13 @@ func (r *Reconciler) inSync(component desired.Key) bool {
 	if newest == nil {
 		return false
 	}
-	report, _ := r.Statuses.OfCSV(newest.Key())
-	if reports := r.Statuses.Of(component); newest.Bundle != nil && len(reports) == 1 {
-		report = reports[0] // which has the name of the version in force
+	row, _ := r.Statuses.OfCSV(newest.Key())
+	if rows := r.Statuses.Of(component).Rows(); newest.Bundle != nil && len(rows) == 1 {
+		row = rows[0] // a bundle's only row has the name of the CSV in force, which may not be the newest
 	}
 	// An upgrade is held until its required APIs are served.
-	wanted := meta.IsStatusConditionTrue(report.Conditions, health.InSync) || health.ConditionOf(report.Conditions, health.InSync).Reason == health.RolloutHeld
-	return report.Assessed && wanted && !meta.IsStatusConditionTrue(report.Conditions, health.Paused)
+	wanted := meta.IsStatusConditionTrue(row.Conditions, health.InSync) || health.ConditionOf(row.Conditions, health.InSync).Reason == health.RolloutHeld
+	return row.Assessed && wanted && !meta.IsStatusConditionTrue(row.Conditions, health.Paused)
 }
 
 func (r *Reconciler) subscribe(ctx context.Context, csv desired.Key, installs []resolve.Install) error {

@@ -95,8 +95,8 @@ func (w *wired) reconcile() (after time.Duration) {
 }
 
 func (w *wired) report(assessed bool, inSync, paused metav1.ConditionStatus) {
-	w.Statuses.Set(w.key, []store.Report{{Assessed: assessed, Status: state.Status{
-		Namespace: w.Namespace, Name: widget, Conditions: []metav1.Condition{{Type: health.InSync, Status: inSync}, {Type: health.Paused, Status: paused}},
+	w.Statuses.Set(state.Status{Namespace: w.Namespace, Name: w.key.Name, Assessed: assessed, CSVs: []state.CSVStatus{{
+		Name: widget, Conditions: []metav1.Condition{{Type: health.InSync, Status: inSync}, {Type: health.Paused, Status: paused}},
 	}}})
 }
 

@@ -202,8 +202,12 @@ func TestSuspects(t *testing.T) {
 		observe(down, withPod("sick", true, ""), withPod("well", false, ""), withService("lb", "s", "web", "")).Suspects())
 }
 
+func rowOf(options ...option) state.Row {
+	return state.Row{CSVStatus: state.CSVStatus{Conditions: Assess(observe(options...), start, DefaultGrace).Conditions}}
+}
+
 func TestNothingEnforcedIsNotRolledOut(t *testing.T) {
-	s := Summarize([]state.Status{{Conditions: Assess(observe(withSync(No(NotInManifests, ""))), start, DefaultGrace).Conditions}})
+	s := Summarize([]state.Row{rowOf(withSync(No(NotInManifests, "")))})
 	assert.False(t, s.RolledOut)
 	assert.Equal(t, CSVMissing, s.Available.Reason)
 }
@@ -215,7 +219,7 @@ func TestAwaited(t *testing.T) {
 		"Available is not known yet":         {withUnread(Unread{WorkloadsPending: true})},
 		"Progressing=True (RollingOut): Deployment web is rolling out": {rolling},
 	} {
-		assert.Equal(t, want, Awaited(state.Status{Conditions: Assess(observe(given...), start, DefaultGrace).Conditions}))
+		assert.Equal(t, want, Awaited(rowOf(given...)))
 	}
 }
 
@@ -235,9 +239,7 @@ func TestSummarize(t *testing.T) {
 	}
 	for name, tc := range tests {
 		t.Run(name, func(t *testing.T) {
-			s := Summarize([]state.Status{
-				{Conditions: Assess(observe(), start, DefaultGrace).Conditions}, {Conditions: Assess(observe(tc.second...), start, DefaultGrace).Conditions},
-			})
+			s := Summarize([]state.Row{rowOf(), rowOf(tc.second...)})
 			assert.Equal(t, tc.want, fmt.Sprintf("%s %s %s %t", s.Available.Status, s.Progressing.Status, s.Upgradeable.Status, s.RolledOut))
 		})
 	}

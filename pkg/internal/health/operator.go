@@ -19,7 +19,7 @@ type Summary struct {
 }
 
 // Summarize leaves out the components that the instance does not enforce.
-func Summarize(components []state.Status) Summary {
+func Summarize(components []state.Row) Summary {
 	where := func(conditionType string, status metav1.ConditionStatus) (Reason, string) {
 		var reason Reason
 		var messages []string
@@ -60,10 +60,10 @@ func Summarize(components []state.Status) Summary {
 }
 
 // Enforces reports whether a status is of a component that its instance means to keep.
-func Enforces(c state.Status) bool { return ConditionOf(c.Conditions, InSync).Reason.Enforced() }
+func Enforces(c state.Row) bool { return ConditionOf(c.Conditions, InSync).Reason.Enforced() }
 
 // Awaited says what a component lacks to be in sync and rolled out completely. It is empty if nothing.
-func Awaited(c state.Status) string {
+func Awaited(c state.Row) string {
 	return firstOff(c.Conditions, InSync, Available, Progressing)
 }
 

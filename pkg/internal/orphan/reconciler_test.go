@@ -155,11 +155,11 @@ func storeOtherInstance(w *world) {
 	other := state.Controller{Namespace: w.Namespace, Instance: "other"}
 	controller, err := other.ConfigMap()
 	require.NoError(w, err)
-	key, value, err := state.Status{Namespace: w.Namespace, Name: fixture.Name, Conditions: []metav1.Condition{
+	key, value, err := state.Status{Namespace: w.Namespace, Name: "widget", CSVs: []state.CSVStatus{{Name: fixture.Name, Conditions: []metav1.Condition{
 		{Type: health.InSync, Status: metav1.ConditionFalse, Reason: string(health.Drifted)},
-	}}.Entry()
+	}}}}.Entry()
 	require.NoError(w, err)
-	shard := state.NewStatusShard(other.Owner(), state.ShardOf(w.Key(fixture.Name)))
+	shard := state.NewStatusShard(other.Owner(), state.ShardOf(w.Key("widget")))
 	shard.Data[key] = value
 	w.Create(controller, shard)
 }

@@ -57,14 +57,15 @@ func withRepair(object string, paths ...string) option {
 }
 
 func entry(options ...option) report.Entry {
-	e := report.Entry{Owner: desired.Owner{Namespace: "olm", Instance: "default"}, Status: state.Status{
-		Namespace: "olm", Name: "widget.v1.0.0", Version: "1.0.0", Phase: "Succeeded", Source: "/manifests/widget.yaml", Revision: "0123456789abcdef01234567",
+	e := report.Entry{Owner: desired.Owner{Namespace: "olm", Instance: "default"}, Row: state.Row{Namespace: "olm", Component: "widget"}}
+	e.CSVStatus = state.CSVStatus{
+		Name: "widget.v1.0.0", Version: "1.0.0", Phase: "Succeeded", Source: "/manifests/widget.yaml", Revision: "0123456789abcdef01234567",
 		Conditions: []metav1.Condition{
 			{Type: health.InSync, Status: "True", Reason: "AsExpected"}, {Type: health.Paused, Status: "False", Reason: "NotPaused"},
 			{Type: health.Available, Status: "True", Reason: "AsExpected"}, {Type: health.Progressing, Status: "False", Reason: "AsExpected"},
 			{Type: health.Degraded, Status: "False", Reason: "AsExpected"},
 		},
-	}}
+	}
 	for _, option := range options {
 		option(&e)
 	}

@@ -103,7 +103,7 @@ func (r *Reconciler) csvTarget(s *scope, revision *desired.Revision) (apply.CSVT
 
 func csvDifference(s *scope, target apply.CSVTarget, d *apply.CSVDifference, m *csvMemory) rollout.Difference {
 	report := s.subjectReport()
-	enforced := report.EnforcedUID() != ""
+	enforced := report.UID != ""
 	difference := rollout.Difference{Missing: target.Live == nil, WritesSuspended: s.held, EditedWhileSuspended: m.editedWhileHeld, Foreign: !enforced}
 	switch {
 	case difference.Missing:
@@ -174,12 +174,8 @@ func (r *Reconciler) noteCSVInSync(s *scope, target apply.CSVTarget, m *csvMemor
 	}
 	report := s.subjectReport()
 	report.Applied = target.Digest
-	switch uid := r.uidOf(s, report.Name); {
-	case r.Prune.Observe:
-	case s.bundle:
-		report.UID, report.BundleUID = "", uid
-	default:
-		report.UID, report.BundleUID = uid, ""
+	if !r.Prune.Observe {
+		report.UID = r.uidOf(s, report.Name)
 	}
 }
 
@@ -189,7 +185,7 @@ func (r *Reconciler) uidOf(s *scope, csv string) types.UID {
 		return live.UID
 	}
 	if report := s.reports[csv]; report != nil {
-		return report.EnforcedUID()
+		return report.UID
 	}
 	return ""
 }

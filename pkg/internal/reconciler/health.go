@@ -13,7 +13,6 @@ import (
 	"github.com/psm-project/psm/pkg/internal/resolve"
 	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/state"
-	"github.com/psm-project/psm/pkg/internal/store"
 	"github.com/psm-project/psm/pkg/internal/text"
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
@@ -40,7 +39,7 @@ func (r *Reconciler) trackHealth(s *scope) {
 }
 
 // observeHealth gathers all that the informers have on a status's CSV, but for the Events.
-func (r *Reconciler) observeHealth(s *scope, report *store.Report, sync health.Condition) *health.Observation {
+func (r *Reconciler) observeHealth(s *scope, report *csvReport, sync health.Condition) *health.Observation {
 	o := &health.Observation{Sync: sync, Pause: s.pause, Previous: health.Assessment{Conditions: report.Conditions, HealthMemory: report.HealthMemory}}
 	live, manifest := r.Cluster.CSVs.Get(report.Key()), s.manifestOf(report.Name)
 	o.Serving = s.wanted() && report.Name == s.plan.Predecessor && serves(live)
@@ -117,7 +116,7 @@ func (r *Reconciler) measure(s *scope) bool {
 }
 
 // noteHealth remembers how far the revision in force has come, and reports whether that is news.
-func (r *Reconciler) noteHealth(s *scope, report *store.Report, conditions []metav1.Condition) bool {
+func (r *Reconciler) noteHealth(s *scope, report *csvReport, conditions []metav1.Condition) bool {
 	target, before := s.target(), s.memory.health
 	if target.Digest != s.memory.healthOf {
 		before = rollout.Health{}

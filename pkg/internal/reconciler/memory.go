@@ -14,6 +14,8 @@ type memory struct {
 	// condition is the last on InSync that this process has reached.
 	condition health.Condition
 	conflicts backoff
+	// observed has Enforced.Applied for each CSV of an observing instance, which stores no records.
+	observed map[string]string
 
 	// contents has the revisions in use, by digest, and saved is the one that is being seen to be stored.
 	contents map[string]*desired.Revision

@@ -31,7 +31,7 @@ type Options struct {
 // Listener hears what others must know. Its functions must not block.
 type Listener struct {
 	// Judged gets a component's statuses once they come from this process alone.
-	Judged func(component desired.Key, statuses []state.Status)
+	Judged func(status state.Status)
 	// Released gets a CSV that the instance no longer means to keep.
 	Released func(csv desired.Key)
 	// Forgotten is called when nothing is left of a component.

@@ -13,9 +13,16 @@ import (
 
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/state"
-	"github.com/psm-project/psm/pkg/internal/store"
 	"github.com/psm-project/psm/pkg/internal/text"
 )
+
+// csvReport is a CSV's status with the fields that its record keeps.
+type csvReport struct {
+	state.Row
+	UID       types.UID
+	Applied   string
+	Permanent bool
+}
 
 // report turns what a Reconcile found into the component's statuses. It sends no request.
 func (r *Reconciler) report(s *scope, err error) {
@@ -34,7 +41,7 @@ func (r *Reconciler) report(s *scope, err error) {
 		suspects = append(suspects, observations[i].Suspects()...)
 	}
 	r.Cluster.Warnings.Track(s.key, suspects)
-	var reports []store.Report
+	var reports []csvReport
 	for i, name := range names {
 		r.assess(s, s.report(name), observations[i])
 		reports = append(reports, *s.report(name))
@@ -80,7 +87,7 @@ func (r *Reconciler) logVerdict(s *scope, condition health.Condition) {
 }
 
 // assess brings one status up to date.
-func (r *Reconciler) assess(s *scope, report *store.Report, o *health.Observation) {
+func (r *Reconciler) assess(s *scope, report *csvReport, o *health.Observation) {
 	if suspects := o.Suspects(); len(suspects) > 0 {
 		o.Events, o.Unread.Events = r.Cluster.Warnings.About(s.key.Namespace, suspects)
 	}
@@ -99,7 +106,7 @@ func (r *Reconciler) assess(s *scope, report *store.Report, o *health.Observatio
 }
 
 // describe fills in all but the conditions.
-func (r *Reconciler) describe(s *scope, report *store.Report, sync health.Condition) {
+func (r *Reconciler) describe(s *scope, report *csvReport, sync health.Condition) {
 	report.Component, report.Bundle, report.PauseID, report.Phase, report.Rival = s.key.Name, s.bundle, "", "", ""
 	if s.pause != nil {
 		report.PauseID = s.pause.ID
@@ -116,7 +123,7 @@ func (r *Reconciler) describe(s *scope, report *store.Report, sync health.Condit
 	if live != nil && !live.Copied {
 		report.Phase, report.Version = string(live.Status.Phase), live.Version.Number
 	} else if report.Name != s.subject() || !sync.Reason.Enforced() {
-		report.Applied, report.UID, report.BundleUID, report.Revision = "", "", "", "" // creating it again would be no repair
+		report.Applied, report.UID, report.Revision = "", "", "" // creating it again would be no repair
 	}
 	if manifest := s.manifestOf(report.Name); manifest != nil {
 		report.Source, report.Version = text.Line(manifest.Source, state.MaxMessage), manifest.CSV.Spec.Version.String()
@@ -130,7 +137,7 @@ func (r *Reconciler) describe(s *scope, report *store.Report, sync health.Condit
 	report.ReplacedBy = r.successorOf(s, report, sync)
 }
 
-func (r *Reconciler) successorOf(s *scope, report *store.Report, sync health.Condition) string {
+func (r *Reconciler) successorOf(s *scope, report *csvReport, sync health.Condition) string {
 	if entry := r.Store.Records.Get(s.key).Latest.CSV(report.Name); entry != nil && entry.ReplacedBy != "" {
 		return entry.ReplacedBy
 	}
@@ -143,7 +150,7 @@ func (r *Reconciler) successorOf(s *scope, report *store.Report, sync health.Con
 	return cmp.Or(s.plan.Successor, report.ReplacedBy)
 }
 
-func (r *Reconciler) announceTransitions(s *scope, report *store.Report, conditions []metav1.Condition) {
+func (r *Reconciler) announceTransitions(s *scope, report *csvReport, conditions []metav1.Condition) {
 	for _, c := range conditions {
 		if old := meta.FindStatusCondition(report.Conditions, c.Type); old == nil || old.Status == c.Status {
 			continue
@@ -160,23 +167,32 @@ func (r *Reconciler) announceTransitions(s *scope, report *store.Report, conditi
 	}
 }
 
-func (r *Reconciler) publish(s *scope, reports []store.Report) {
-	previous := r.Store.Statuses.Of(s.key)
-	r.Store.Statuses.Set(s.key, reports)
+func (r *Reconciler) publish(s *scope, reports []csvReport) {
+	status := state.Status{Namespace: s.key.Namespace, Name: s.key.Name, Bundle: s.bundle, Assessed: true}
+	record := r.Store.Records.Get(s.key).Latest.Clone()
+	s.memory.observed = map[string]string{}
+	for _, report := range reports {
+		status.Offered, status.PauseID, status.Assessed = cmp.Or(status.Offered, report.Offered), report.PauseID, status.Assessed && report.Assessed
+		status.CSVs = append(status.CSVs, report.CSVStatus)
+		if entry := record.CSV(report.Name); entry == nil || r.Prune.Observe {
+			s.memory.observed[report.Name] = report.Applied
+		} else {
+			entry.Permanent, entry.Enforced = report.Permanent, state.Enforced{UID: report.UID, Applied: report.Applied, Revision: report.Revision}
+		}
+	}
+	r.Store.Records.Put(record)
+	previous := r.Store.Statuses.Of(s.key).Rows()
+	r.Store.Statuses.Set(status)
 	for _, old := range previous {
-		kept := slices.ContainsFunc(reports, func(now store.Report) bool { return now.Name == old.Name && health.Enforces(now.Status) })
-		if !kept && health.Enforces(old.Status) {
+		kept := slices.ContainsFunc(reports, func(now csvReport) bool { return now.Name == old.Name && health.Enforces(now.Row) })
+		if !kept && health.Enforces(old) {
 			r.Listener.Released(old.Key())
 		}
 	}
 	switch {
 	case s.forgotten && len(previous) > 0:
 		r.Listener.Forgotten()
-	case r.Listener.Judged != nil && !slices.ContainsFunc(reports, func(report store.Report) bool { return !report.Assessed }):
-		statuses := make([]state.Status, len(reports))
-		for i, report := range reports {
-			statuses[i] = report.Status
-		}
-		r.Listener.Judged(s.key, statuses)
+	case r.Listener.Judged != nil && status.Assessed:
+		r.Listener.Judged(status)
 	}
 }

@@ -82,8 +82,8 @@ func (r *Reconciler) isOurs(s *scope, csv *observe.CSV) bool {
 	if csv == nil || csv.Copied || !isLabelledBy(csv, r.Owner) || s.facts.Record.CSV(csv.Name) == nil {
 		return false
 	}
-	if report := s.reports[csv.Name]; report != nil && report.EnforcedUID() != "" {
-		return report.EnforcedUID() == csv.UID
+	if report := s.reports[csv.Name]; report != nil && report.UID != "" {
+		return report.UID == csv.UID
 	}
 	return s.facts.Record.LastOf(csv.Name) != nil
 }

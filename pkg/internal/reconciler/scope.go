@@ -14,7 +14,6 @@ import (
 	"github.com/psm-project/psm/pkg/internal/observe"
 	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/state"
-	"github.com/psm-project/psm/pkg/internal/store"
 )
 
 // scope is one Reconcile of one component. Its parts are filled in in their order.
@@ -76,7 +75,7 @@ type findings struct {
 	// undecided is set when the last condition stands.
 	undecided bool
 	// reports starts as the last Reconcile left it.
-	reports   map[string]*store.Report
+	reports   map[string]*csvReport
 	forgotten bool
 	recheck   time.Time
 }
@@ -90,9 +89,13 @@ func (r *Reconciler) newScope(ctx context.Context, key desired.Key) *scope {
 	s := &scope{key: key, now: time.Now(), log: logr.FromContextOrDiscard(ctx), memory: r.memories.of(key)}
 	s.manifests, s.component = manifests, manifests.Component(key)
 	s.offer, s.facts.Record, s.held = s.component.Newest(), r.Store.Records.Get(key).Latest, r.Prune.Observe
-	s.reports = map[string]*store.Report{}
-	for _, report := range r.Store.Statuses.Of(key) {
-		s.reports[report.Name] = &report
+	s.reports = map[string]*csvReport{}
+	for _, row := range r.Store.Statuses.Of(key).Rows() {
+		report := &csvReport{Row: row, Applied: s.memory.observed[row.Name]}
+		if entry := s.facts.Record.CSV(row.Name); entry != nil {
+			report.UID, report.Applied, report.Permanent = entry.Enforced.UID, cmp.Or(report.Applied, entry.Enforced.Applied), entry.Permanent
+		}
+		s.reports[row.Name] = report
 	}
 	switch target := s.target(); {
 	case s.offer != nil:
@@ -168,14 +171,14 @@ func (s *scope) live(name string) *observe.CSV {
 	return nil
 }
 
-func (s *scope) subjectReport() *store.Report { return s.report(s.subject()) }
+func (s *scope) subjectReport() *csvReport { return s.report(s.subject()) }
 
 // report returns the status under a CSV's name. A bundle's follows it from one CSV to the next.
-func (s *scope) report(name string) *store.Report {
+func (s *scope) report(name string) *csvReport {
 	if s.bundle && s.reports[name] == nil && len(s.reports) > 0 {
 		previous := s.reports[slices.Max(slices.Collect(maps.Keys(s.reports)))]
-		previous.Applied, previous.UID, previous.BundleUID, previous.Revision, previous.Installs = "", "", "", "", nil
-		s.reports = map[string]*store.Report{name: previous}
+		previous.Applied, previous.UID, previous.Revision, previous.Installs = "", "", "", nil
+		s.reports = map[string]*csvReport{name: previous}
 	}
 	report := entryOf(&s.reports, name)
 	report.Namespace, report.Name = s.key.Namespace, name

@@ -60,7 +60,8 @@ func takeoverOf(other *state.Instance, s *scope) (t rollout.Takeover) {
 	}
 	target := t.Record.Target()
 	t.RolledOut = target != nil && slices.ContainsFunc(other.Statuses, func(status state.Status) bool {
-		return status.Key() == s.csvKey(target.CSV) && status.Revision == target.Digest && health.Unhealthy(status.Conditions) == ""
+		csv := status.CSV(target.CSV)
+		return status.Key() == s.key && csv != nil && csv.Revision == target.Digest && health.Unhealthy(csv.Conditions) == ""
 	})
 	return t
 }

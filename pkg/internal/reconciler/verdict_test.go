@@ -144,7 +144,7 @@ func TestAResumeStartsTheDeadlinesLastMinute(t *testing.T) {
 func TestABundleKeepsItsStatusAcrossCSVs(t *testing.T) {
 	s := newTestScope(t, func(s *scope) { s.bundle = true })
 	old := s.report("widget.v1")
-	old.RepairCount, old.Applied, old.BundleUID = 3, "digest", "uid"
+	old.RepairCount, old.Applied, old.UID = 3, "digest", "uid"
 	next := s.report("widget.v2")
 	assert.Len(t, s.reports, 1)
 	assert.Equal(t, 3, next.RepairCount)

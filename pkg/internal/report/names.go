@@ -57,7 +57,7 @@ func (r *Report) One(name string) (Entry, error) {
 	}
 	rank := func(e Entry) int {
 		target := r.RecordOf(e).Target()
-		return countTrue(!e.Stale, e.Enforced(), health.Enforces(e.Status), target != nil && target.CSV == e.Name)
+		return countTrue(!e.Stale, e.Enforced(), health.Enforces(e.Row), target != nil && target.CSV == e.Name)
 	}
 	return slices.MaxFunc(entries, func(a, b Entry) int { return rank(a) - rank(b) }), nil
 }
@@ -105,17 +105,10 @@ func (r *Report) Records(name string) ([]Stored, error) {
 	return all, nil
 }
 
-// records includes what only a status of the first release knows of.
 func (r *Report) records() []Stored {
 	var all []Stored
 	for _, i := range r.Instances {
-		migrated := state.Migrate(i.Records, i.Statuses)
 		for _, record := range i.Records {
-			if !slices.ContainsFunc(migrated, func(m state.Record) bool { return m.Key() == record.Key() }) {
-				all = append(all, Stored{record, i})
-			}
-		}
-		for _, record := range migrated {
 			all = append(all, Stored{record, i})
 		}
 	}
@@ -137,8 +130,8 @@ func (s Stored) isNamed(name string) bool {
 
 // Enforced reports whether the instance is running and means to keep the component. One that has not reported on it yet does.
 func (s Stored) Enforced() bool {
-	statuses := slices.DeleteFunc(slices.Clone(s.Instance.Statuses), func(status state.Status) bool { return status.ComponentKey() != s.Key() })
-	return s.Instance.Covers(s.Key()) && (!s.Instance.Current || len(statuses) == 0 || slices.ContainsFunc(statuses, health.Enforces))
+	rows := s.Status().Rows()
+	return s.Instance.Covers(s.Key()) && (!s.Instance.Current || len(rows) == 0 || slices.ContainsFunc(rows, health.Enforces))
 }
 
 func (r *Report) knows(name string) bool {

@@ -29,7 +29,7 @@ type Report struct {
 
 // Entry is one instance's status of one lone CSV, or of a bundle.
 type Entry struct {
-	state.Status
+	state.Row
 	Owner desired.Owner
 	// Stale is set when the instance is not running for the component, and Starting while it has yet to judge it.
 	Stale, Starting bool
@@ -38,13 +38,16 @@ type Entry struct {
 }
 
 // Enforced reports whether a running instance means to keep the CSV.
-func (e Entry) Enforced() bool { return !e.Stale && health.Enforces(e.Status) }
+func (e Entry) Enforced() bool { return !e.Stale && health.Enforces(e.Row) }
 
 // Stored is one instance's record of a component.
 type Stored struct {
 	state.Record
 	Instance store.Instance
 }
+
+// Status returns the same instance's status of the component.
+func (s Stored) Status() state.Status { return s.Instance.Status(s.Key()) }
 
 // Running reports whether any instance is.
 func (r *Report) Running() bool {
@@ -54,9 +57,9 @@ func (r *Report) Running() bool {
 func (r *Report) add(instances []store.Instance) {
 	r.Instances = append(r.Instances, instances...)
 	for _, i := range instances {
-		for _, status := range i.Statuses {
+		for _, row := range i.Rows() {
 			r.Entries = append(r.Entries, Entry{
-				Status: status, Owner: i.Owner(), Stale: !i.Covers(status.ComponentKey()), Starting: i.Running && !i.Current,
+				Row: row, Owner: i.Owner(), Stale: !i.Covers(row.ComponentKey()), Starting: i.Running && !i.Current,
 				OneShot: len(i.Only) > 0 || i.Owner().Instance == desired.ApplyInstance,
 			})
 		}

@@ -32,17 +32,22 @@ func offered(r *desired.Revision) statusOption {
 	return func(s *state.Status) { s.Offered = r.Digest() }
 }
 func inNamespace(name string) statusOption { return func(s *state.Status) { s.Namespace = name } }
-func rollingOut() statusOption             { return func(s *state.Status) { s.Conditions[2].Status = "True" } }
+func rollingOut() statusOption {
+	return func(s *state.Status) { s.CSVs[0].Conditions[2].Status = "True" }
+}
 
 func outOfSync(reason health.Reason) statusOption {
-	return func(s *state.Status) { s.Conditions[0].Status, s.Conditions[0].Reason = "False", string(reason) }
+	return func(s *state.Status) {
+		s.CSVs[0].Conditions[0].Status, s.CSVs[0].Conditions[0].Reason = "False", string(reason)
+	}
 }
 
 // status is that of a revision which has rolled out.
 func status(r *desired.Revision, options ...statusOption) state.Status {
-	s := state.Status{Namespace: "olm", Name: r.CSV.Name, Revision: r.Digest(), Offered: r.Digest(), Conditions: []metav1.Condition{
+	s := state.Status{Namespace: "olm", Name: desired.Stem(r.CSV.Name), Offered: r.Digest()}
+	s.CSVs = []state.CSVStatus{{Name: r.CSV.Name, Revision: r.Digest(), Conditions: []metav1.Condition{
 		{Type: health.InSync, Status: "True"}, {Type: health.Available, Status: "True"}, {Type: health.Progressing, Status: "False"},
-	}}
+	}}}
 	for _, option := range options {
 		option(&s)
 	}
@@ -53,7 +58,7 @@ func running(name string, statuses ...state.Status) store.Instance {
 	stored := &state.Instance{Controller: state.Controller{Namespace: "olm", Instance: name}, Statuses: statuses}
 	i := store.Instance{Instance: stored, Running: true, Current: true}
 	for _, s := range statuses {
-		i.Records = append(i.Records, state.Record{Namespace: s.Namespace, Name: s.ComponentKey().Name, CSVs: []state.CSV{{Name: s.Name}}})
+		i.Records = append(i.Records, state.Record{Namespace: s.Namespace, Name: s.Name, CSVs: []state.CSV{{Name: s.CSVs[0].Name}}})
 	}
 	return i
 }

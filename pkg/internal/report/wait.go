@@ -19,7 +19,7 @@ type Progress struct {
 
 // Await judges the entries that are enforced, or would be if their instance ran, whichever revision that is.
 func (r *Report) Await() Progress {
-	entries := slices.DeleteFunc(slices.Clone(r.Entries), func(e Entry) bool { return !health.Enforces(e.Status) })
+	entries := slices.DeleteFunc(slices.Clone(r.Entries), func(e Entry) bool { return !health.Enforces(e.Row) })
 	// What `psm apply` left behind would keep a controller's components from ever passing.
 	isLeftover := func(e Entry) bool { return e.OneShot && e.Stale }
 	if slices.ContainsFunc(entries, func(e Entry) bool { return !isLeftover(e) }) {
@@ -69,7 +69,7 @@ func (r *Report) lacks(e Entry) string {
 	case e.Starting:
 		return fmt.Sprintf("psm instance %s is starting, and has not judged it yet", r.InstanceName(e.Owner))
 	}
-	return health.Awaited(e.Status)
+	return health.Awaited(e.Row)
 }
 
 func (r *Report) judge(revision *desired.Revision) (lacks string, failed bool) {
@@ -87,7 +87,7 @@ func (r *Report) judge(revision *desired.Revision) (lacks string, failed bool) {
 	best := slices.MaxFunc(entries, func(a, b Entry) int { return rank(a) - rank(b) })
 	for _, e := range entries {
 		if e.Owner == best.Owner && e.refuses(revision) {
-			return health.Awaited(e.Status), true
+			return health.Awaited(e.Row), true
 		}
 	}
 	if lacks := r.lacks(best); lacks != "" || best.Revision == digest {

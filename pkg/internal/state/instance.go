@@ -14,11 +14,16 @@ type Instance struct {
 	Controller
 	Statuses []Status
 	Records  []Record
+	// HasFormat1 is set while any status is stored in format 1.
+	HasFormat1 bool
+	// Converted repeats the Records that took values from a format-1 status. Store them before overwriting any status.
+	Converted []Record
 }
 
 // Read decodes psm's ConfigMaps into instances, in order. What cannot be read
 // is left out and reported, and costs the rest nothing.
 func Read(configMaps []*corev1.ConfigMap) (instances []*Instance, problems []error) {
+	old := map[*Instance][]format1Status{}
 	for _, cm := range configMaps {
 		kind, name := cm.Labels[Label], cm.Labels[component.LabelInstance]
 		if kind != kindController && kind != kindStatus && kind != kindRecords {
@@ -34,6 +39,13 @@ func Read(configMaps []*corev1.ConfigMap) (instances []*Instance, problems []err
 			instances = append(instances, &Instance{Controller: Controller{Namespace: cm.Namespace, Instance: name, Stopped: true}})
 		}
 		problems = append(problems, instances[at].include(cm)...)
+		if kind == kindStatus {
+			entries, _ := entriesOf[format1Status](cm) // include has reported the damaged entries
+			old[instances[at]] = append(old[instances[at]], slices.DeleteFunc(entries, func(s format1Status) bool { return len(s.CSVs) > 0 })...)
+		}
+	}
+	for instance, statuses := range old {
+		instance.convertFormat1(statuses)
 	}
 	slices.SortFunc(instances, func(a, b *Instance) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Instance, b.Instance))
@@ -44,8 +56,8 @@ func Read(configMaps []*corev1.ConfigMap) (instances []*Instance, problems []err
 func (i *Instance) include(cm *corev1.ConfigMap) []error {
 	switch cm.Labels[Label] {
 	case kindStatus:
-		statuses, problems := StatusesOf(cm)
-		i.Statuses = append(i.Statuses, statuses...)
+		statuses, problems := entriesOf[Status](cm)
+		i.Statuses = append(i.Statuses, slices.DeleteFunc(statuses, func(s Status) bool { return len(s.CSVs) == 0 })...)
 		return problems
 	case kindRecords:
 		records, problems := RecordsOf(cm)

@@ -65,7 +65,7 @@ func (p *Pauses) Of(key types.NamespacedName, now time.Time) *Pause {
 // SetPause stores a pause for key in the ConfigMap, or removes it if pause is nil. It drops those that have ended.
 func SetPause(cm *corev1.ConfigMap, key types.NamespacedName, pause *Pause, now time.Time) error {
 	if len(cm.Data) == 0 {
-		cm.Data = map[string]string{FormatKey: Format}
+		cm.Data = map[string]string{FormatKey: Format1}
 	}
 	if err := checkFormat(cm); err != nil && pause != nil {
 		return err

@@ -89,6 +89,19 @@ type CSV struct {
 	Replaces *string `json:"replaces,omitempty"`
 	// ReplacedBy is a successor that someone else created. It outlives both CSVs, so that this one is not created again.
 	ReplacedBy string `json:"replacedBy,omitempty"`
+	// Permanent is set once the embedded manifest has been the CSV's source. psm never retires such a CSV.
+	Permanent bool     `json:"permanent,omitempty"`
+	Enforced  Enforced `json:"enforced,omitzero"`
+}
+
+// Enforced describes a CSV as psm last enforced it. It is stored after the write that it describes.
+type Enforced struct {
+	// UID identifies the object. psm retires no other object of the same name.
+	UID types.UID `json:"uid,omitempty"`
+	// Applied is the digest of the desired CSV. It tells a repair from an update after a restart.
+	Applied string `json:"applied,omitempty"`
+	// Revision is the digest of the last revision that psm applied completely, with all its objects.
+	Revision string `json:"revision,omitempty"`
 }
 
 // Item is one of a bundle's objects.
@@ -198,35 +211,3 @@ func RecordShard(owner desired.Owner, shard int, records []Record) (*corev1.Conf
 
 // RecordsOf reads a shard.
 func RecordsOf(cm *corev1.ConfigMap) ([]Record, []error) { return entriesOf[Record](cm) }
-
-// Migrate returns the records with every CSV that only a status knows of. That is all that the
-// first release stored, so it also covers what that did while someone had gone back to it.
-func Migrate(records []Record, statuses []Status) (changed []Record) {
-	byKey, holder := map[types.NamespacedName]Record{}, map[types.NamespacedName]types.NamespacedName{}
-	for _, record := range records {
-		byKey[record.Key()] = record
-		for _, csv := range record.CSVs {
-			holder[types.NamespacedName{Namespace: record.Namespace, Name: csv.Name}] = record.Key()
-		}
-	}
-	enforced := map[types.NamespacedName]bool{}
-	for _, s := range statuses {
-		enforced[s.Key()] = s.UID != ""
-	}
-	for _, s := range statuses {
-		csv := CSV{Name: s.Name}
-		// A successor that psm enforced came from its own manifests, and those may be reverted.
-		if s.Component == "" && !enforced[types.NamespacedName{Namespace: s.Namespace, Name: s.ReplacedBy}] {
-			csv.ReplacedBy = s.ReplacedBy
-		}
-		if _, recorded := holder[s.Key()]; recorded || (s.UID == "" && csv.ReplacedBy == "") {
-			continue
-		}
-		key := s.ComponentKey()
-		record := byKey[key].Clone()
-		record.Namespace, record.Name, record.CSVs = key.Namespace, key.Name, append(record.CSVs, csv)
-		byKey[key] = record
-		changed = append(slices.DeleteFunc(changed, func(r Record) bool { return r.Key() == key }), record)
-	}
-	return changed
-}

@@ -2,6 +2,7 @@ package state
 
 import (
 	"os"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,7 +17,7 @@ import (
 
 var owner = desired.Owner{Namespace: "olm", Instance: "default"}
 
-// stored is a value of each kind that the first release did not have, with every field set.
+// stored returns the values in testdata/format-1-records.yaml.
 func stored() (Record, Request, Status, *desired.Revision) {
 	at := metav1.NewTime(now.Local())
 	ref := desired.Ref{Group: "rbac.authorization.k8s.io", Version: "v1", Kind: "Role", Namespace: "olm", Name: "widget"}
@@ -29,13 +30,14 @@ func stored() (Record, Request, Status, *desired.Revision) {
 		CSVs:      []CSV{{Name: "widget.v1", Created: true, Replaces: new(""), ReplacedBy: "widget.v2"}},
 		Inventory: []Item{{Ref: ref, Phase: desired.PhaseOthers, Found: true}},
 	}
-	status := Status{
-		Namespace: "olm", Name: "widget.v1", BundleUID: "uid", Component: "widget", Bundle: true, Version: "1.0.0", Image: "image", Phase: "Succeeded",
-		Revision: "a", Offered: "b", Repairs: []Repair{{Time: at, Object: "Role widget", Writer: "kubectl", Paths: []string{"rules"}}},
+	csv := CSVStatus{
+		Name: "widget.v1", Version: "1.0.0", Image: "image", Phase: "Succeeded",
+		Revision: "a", Repairs: []Repair{{Time: at, Object: "Role widget", Writer: "kubectl", Paths: []string{"rules"}}},
 		HealthMemory: HealthMemory{
 			Faults: map[string]metav1.Time{"Available": at}, Spec: "c", Installs: map[string]Install{"widget": {"d", "e", []string{"manager/A"}}},
 		},
 	}
+	status := Status{Namespace: "olm", Name: "widget", Bundle: true, Offered: "b", CSVs: []CSVStatus{csv}}
 	revision := &desired.Revision{Source: "widget", CSV: fixture.New(), Package: "widget", Bundle: &desired.Bundle{
 		Name: "widget", Image: "image", TargetNamespaces: []string{""}, Policy: desired.Policy{Adopt: new(true), Rollback: new(false)},
 		Objects: []*desired.Object{{Ref: ref, Phase: desired.PhaseOthers, Served: []string{"v1"}, Digest: "f", Content: []byte("content")}},
@@ -53,7 +55,9 @@ func TestRecordsOfFormat1OpenWhole(t *testing.T) {
 
 	instances, problems := Read(sample)
 	require.Empty(t, problems)
-	assert.Equal(t, []Record{record}, instances[0].Records)
+	converted := record.Clone()
+	converted.CSVs[0].Enforced = Enforced{UID: "uid", Revision: "a"}
+	assert.Equal(t, []Record{converted}, instances[0].Records)
 	assert.Equal(t, []Status{status}, instances[0].Statuses)
 	assert.Equal(t, []Request{request}, RequestsOf(sample[1]))
 	joined, err := Join([]Part{{sample[3].ObjectMeta, sample[3].BinaryData[ContentKey]}}, revision.Digest())
@@ -65,6 +69,7 @@ func TestRecordsOfFormat1OpenWhole(t *testing.T) {
 	require.NoError(t, err)
 	requests := NoRequests(owner)
 	require.NoError(t, SetRequest(requests, request))
+	sample[0].Data[FormatKey] = "2"
 	assert.Equal(t, sample[0], records)
 	assert.Equal(t, sample[1], requests)
 	parts, err := Split(owner, record.Key(), 3, revision)
@@ -72,30 +77,14 @@ func TestRecordsOfFormat1OpenWhole(t *testing.T) {
 	assert.Equal(t, sample[3].ObjectMeta, parts[0].ObjectMeta)
 }
 
-func TestMigrate(t *testing.T) {
-	type statuses = []Status
-	v1, v2 := Status{Name: "widget.v1", UID: "1"}, Status{Name: "widget.v2", UID: "2"}
-	replaced := Status{Name: "widget.v1", ReplacedBy: "widget.v2"}
-	record := func(csvs ...CSV) []Record { return []Record{{Name: "widget", CSVs: csvs}} }
-	for name, tc := range map[string]struct {
-		records  []Record
-		statuses statuses
-		want     []Record
-	}{
-		"an enforced CSV":           {statuses: statuses{v1}, want: record(CSV{Name: v1.Name})},
-		"one that was never":        {statuses: statuses{{Name: v1.Name}}},
-		"two versions":              {statuses: statuses{v1, v2}, want: record(CSV{Name: v1.Name}, CSV{Name: v2.Name})},
-		"replaced by someone":       {statuses: statuses{replaced}, want: record(CSV{Name: v1.Name, ReplacedBy: v2.Name})},
-		"replaced by psm's own":     {statuses: statuses{replaced, v2}, want: record(CSV{Name: v2.Name})},
-		"already recorded":          {records: record(CSV{Name: v1.Name, Created: true}), statuses: statuses{v1}},
-		"enforced after going back": {record(CSV{Name: v1.Name, Created: true}), statuses{v2}, record(CSV{Name: v1.Name, Created: true}, CSV{Name: v2.Name})},
-	} {
-		assert.Equal(t, tc.want, Migrate(tc.records, tc.statuses), name)
-	}
-}
-
 func TestOnlyAHigherNumberIsANewerFormat(t *testing.T) {
-	for format, want := range map[string]bool{"1": false, "2": true, "10": true, "": false, "x": false} {
-		assert.Equal(t, want, IsNewer(&corev1.ConfigMap{Data: map[string]string{FormatKey: format}}), format)
+	for name, newer := range map[string][]string{
+		RecordsName("a", 0): {"3", "10"}, StatusName("a", 0): {"3", "10"}, ControllerName("a"): {"3", "10"},
+		RequestsName("a"): {"2", "3", "10"}, PausesName: {"2", "3", "10"},
+	} {
+		for _, format := range []string{"", "x", "1", "2", "3", "10"} {
+			cm := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: map[string]string{FormatKey: format}}
+			assert.Equal(t, slices.Contains(newer, format), IsNewer(cm), "%s in format %q", name, format)
+		}
 	}
 }

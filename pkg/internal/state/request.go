@@ -25,8 +25,10 @@ func (r Request) Key() types.NamespacedName {
 	return types.NamespacedName{Namespace: r.Namespace, Name: r.Name}
 }
 
+const requestsSuffix = ".requests"
+
 // RequestsName is the name of an instance's ConfigMap with requests.
-func RequestsName(instance string) string { return "psm-" + instance + ".requests" }
+func RequestsName(instance string) string { return "psm-" + instance + requestsSuffix }
 
 // NoRequests returns that ConfigMap with no request in it.
 func NoRequests(owner desired.Owner) *corev1.ConfigMap {

@@ -22,9 +22,11 @@ import (
 )
 
 const (
-	// Format is the version of everything in this package.
-	Format = "1"
-	// FormatKey is the key that has it in every ConfigMap.
+	// format2 is the format of statuses, records and the controller ConfigMap. psm also reads them in Format1.
+	format2 = "2"
+	// Format1 is the format of pauses, requests and revisions.
+	Format1 = "1"
+	// FormatKey holds the format in every ConfigMap.
 	FormatKey = "format"
 
 	// Label marks psm's ConfigMaps. Its value says what one holds.
@@ -32,10 +34,9 @@ const (
 	kindController = "controller"
 	kindStatus     = "status"
 	kindPauses     = "pauses"
-	// The first release neither reads nor writes the following kinds, so going back to it loses none.
-	kindRecords  = "records"
-	kindRequests = "requests"
-	kindRevision = "revision"
+	kindRecords    = "records"
+	kindRequests   = "requests"
+	kindRevision   = "revision"
 
 	// WithoutRevisions selects all that psm stores but the revisions, which are large.
 	WithoutRevisions = Label + "," + Label + "!=" + kindRevision
@@ -51,7 +52,7 @@ func newConfigMap(namespace, name, kind string) *corev1.ConfigMap {
 	return &corev1.ConfigMap{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, Labels: map[string]string{Label: kind}},
-		Data:       map[string]string{FormatKey: Format},
+		Data:       map[string]string{FormatKey: formatOf(name)},
 	}
 }
 
@@ -61,22 +62,30 @@ func newInstanceConfigMap(owner desired.Owner, name, kind string) *corev1.Config
 	return cm
 }
 
-// IsNewer reports whether a later psm wrote the ConfigMap. Such a one is never overwritten; any other that cannot be read is damaged.
+// formatOf returns the format in which psm writes a ConfigMap. It goes by the name, because anyone can remove a label.
+func formatOf(name string) string {
+	if name == PausesName || strings.HasSuffix(name, requestsSuffix) {
+		return Format1
+	}
+	return format2
+}
+
+// IsNewer reports whether a later psm wrote the ConfigMap. psm never overwrites such a ConfigMap.
 func IsNewer(cm *corev1.ConfigMap) bool {
 	format, err := strconv.Atoi(cm.Data[FormatKey])
-	own, _ := strconv.Atoi(Format)
+	own, _ := strconv.Atoi(formatOf(cm.Name))
 	return err == nil && format > own
 }
 
 func checkFormat(cm *corev1.ConfigMap) error {
-	if format := cm.Data[FormatKey]; format != Format {
+	if format := cm.Data[FormatKey]; format != Format1 && format != formatOf(cm.Name) {
 		return fmt.Errorf("ConfigMap %s/%s has format %q and this psm reads %q; use the psm that wrote it, or a later one",
-			cm.Namespace, cm.Name, format, Format)
+			cm.Namespace, cm.Name, format, formatOf(cm.Name))
 	}
 	return nil
 }
 
-func encode[T Controller | Status | Pause | Record | Request](value T) (string, error) {
+func encode(value any) (string, error) {
 	var b strings.Builder
 	encoder := json.NewEncoder(&b)
 	encoder.SetEscapeHTML(false) // escapes would be six times the size that the limits allow for
@@ -88,7 +97,7 @@ func encode[T Controller | Status | Pause | Record | Request](value T) (string, 
 
 // keyed is a value that is stored under its own key.
 type keyed interface {
-	Status | Record | Request
+	Status | Record | Request | format1Status
 	Key() types.NamespacedName
 }
 

@@ -53,21 +53,30 @@ func TestFormat1OpensWhole(t *testing.T) {
 	// Writing back what was read gives the same bytes under the same names, so no field was lost.
 	controllerAgain, err := instances[0].ConfigMap()
 	require.NoError(t, err)
-	statusAgain := statusShard(t, instances[0].Owner(), ShardOf(key), instances[0].Statuses)
+	controller.Data[FormatKey] = "2"
 	pausesAgain := NoPauses("olm")
 	require.NoError(t, SetPause(pausesAgain, key, pause, now))
-	for stored, again := range map[*corev1.ConfigMap]*corev1.ConfigMap{controller: controllerAgain, status: statusAgain, pauses: pausesAgain} {
+	for stored, again := range map[*corev1.ConfigMap]*corev1.ConfigMap{controller: controllerAgain, pauses: pausesAgain} {
 		assert.Equal(t, stored.ObjectMeta, again.ObjectMeta)
 		assert.Equal(t, stored.Data, again.Data)
 	}
+	at := metav1.NewTime(now.Local())
+	assert.Equal(t, []Status{{Namespace: "olm", Name: key.Name, PauseID: "p1", CSVs: []CSVStatus{{
+		Name: key.Name, Source: "embedded", ReplacedBy: "next", HealthMemory: HealthMemory{ServiceUID: "s1"},
+		Conditions: []metav1.Condition{{Type: "InSync", Status: "True", Reason: "AsExpected", LastTransitionTime: at}},
+		Repairs:    []Repair{{Time: at, Writer: "kubectl-edit", Paths: []string{"spec.version"}}},
+	}}}}, instances[0].Statuses)
+	assert.Equal(t, []Record{{Namespace: "olm", Name: key.Name, CSVs: []CSV{
+		{Name: key.Name, ReplacedBy: "next", Permanent: true, Enforced: Enforced{UID: "u1", Applied: "d1"}},
+	}}}, instances[0].Records)
 }
 
 func TestDamageCostsTheRestNothing(t *testing.T) {
 	controller, status, _ := format1(t)
-	status.Data["0123"], controller.Data["format"] = "{", "2"
+	status.Data["0123"], controller.Data["format"] = "{", "99"
 	instances, problems := Read([]*corev1.ConfigMap{controller, status})
 	require.Len(t, problems, 2)
-	require.ErrorContains(t, problems[0], `has format "2"`)
+	require.ErrorContains(t, problems[0], `has format "99"`)
 	require.ErrorContains(t, problems[1], "entry 0123")
 	assert.Len(t, instances[0].Statuses, 1)
 }
@@ -107,18 +116,19 @@ func TestAThousandOfTheLargestStatusesFit(t *testing.T) {
 	long := strings.Repeat("x", MaxMessage)
 	var shards [Shards][]Status
 	for i := range 1000 {
-		record := Status{
-			Namespace: long[:63], Name: fmt.Sprintf("%s%03d", long[:250], i), Source: long[:MaxMessage], ReplacedBy: long[:253],
+		csv := CSVStatus{
+			Name: fmt.Sprintf("%s%03d", long[:250], i), Source: long[:MaxMessage], ReplacedBy: long[:253],
 			Conditions: slices.Repeat([]metav1.Condition{{Type: long[:20], Reason: long[:30], Message: long[:MaxMessage]}}, 8),
 		}
 		for range maxRepairs + 1 {
-			record.AddRepair(metav1.Now(), long, long, slices.Repeat([]string{long}, 50))
+			csv.AddRepair(metav1.Now(), long, long, slices.Repeat([]string{long}, 50))
 		}
-		shards[ShardOf(record.Key())] = append(shards[ShardOf(record.Key())], record)
+		status := Status{Namespace: long[:63], Name: csv.Name, CSVs: []CSVStatus{csv}}
+		shards[ShardOf(status.Key())] = append(shards[ShardOf(status.Key())], status)
 	}
-	for shard, records := range shards {
-		cm := statusShard(t, desired.Owner{Namespace: "olm", Instance: long[:63]}, shard, records)
-		assert.Len(t, cm.Data, len(records)+1)
+	for shard, statuses := range shards {
+		cm := statusShard(t, desired.Owner{Namespace: "olm", Instance: long[:63]}, shard, statuses)
+		assert.Len(t, cm.Data, len(statuses)+1)
 		assert.Less(t, cm.Size(), corev1.MaxSecretSize)
 	}
 }

@@ -1,7 +1,6 @@
 package state
 
 import (
-	"cmp"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,8 +11,8 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// These limits keep a status under 16 kB. A thousand of them over 32 shards
-// are then about half of the 1 MiB that a ConfigMap holds.
+// These limits keep the status of a CSV under 16 kB. A thousand such statuses
+// then fill each of the 32 shards to about half of a ConfigMap's 1 MiB.
 const (
 	MaxMessage   = 800
 	maxRepairs   = 5
@@ -22,39 +21,51 @@ const (
 	maxWriter    = 200
 )
 
-// Status is what an instance reports of one lone CSV, or of a bundle under the name of its CSV.
+// Status is what an instance reports about one component. No write or deletion depends on it.
 type Status struct {
-	Namespace  string             `json:"namespace"`
-	Name       string             `json:"name"`
-	Source     string             `json:"source,omitempty"`
-	Conditions []metav1.Condition `json:"conditions,omitempty"`
-	// Repairs has the last few, the newest first.
-	Repairs []Repair `json:"repairs,omitempty"`
-	// UID is that of the lone CSV that psm last enforced. No other object is ever retired.
-	UID types.UID `json:"uid,omitempty"`
-	// BundleUID is UID for a bundle's CSV. The first release would take one with a UID for a lone CSV that has lost its manifest.
-	BundleUID types.UID `json:"bundleUID,omitempty"`
-	// Applied is a digest of the CSV as it was last enforced. It tells a repair from an update across a restart.
-	Applied string `json:"applied,omitempty"`
-	// Permanent is set once the embedded manifest has been the CSV's source.
-	Permanent bool `json:"permanent,omitempty"`
-	// ReplacedBy is the CSV's successor.
-	ReplacedBy string `json:"replacedBy,omitempty"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Bundle    bool   `json:"bundle,omitempty"`
+	// Offered is the digest of the revision that the manifests ask for.
+	Offered string `json:"offered,omitempty"`
 	// PauseID is the pause that the leader has acknowledged.
 	PauseID string `json:"pauseID,omitempty"`
+	// CSVs has one entry for a bundle, and one entry for each version of a lone CSV.
+	CSVs []CSVStatus `json:"csvs"`
+	// Assessed is set when this process computed the conditions, and unset while any are restored from the cluster.
+	Assessed bool `json:"-"`
+}
 
-	// Component is empty in what the first release stored.
-	Component string `json:"component,omitempty"`
-	Bundle    bool   `json:"bundle,omitempty"`
-	Version   string `json:"version,omitempty"`
-	Image     string `json:"image,omitempty"`
-	// Phase is OLM's.
+// CSVStatus is the status of one of a component's CSVs.
+type CSVStatus struct {
+	Name    string `json:"name"`
+	Source  string `json:"source,omitempty"`
+	Version string `json:"version,omitempty"`
+	Image   string `json:"image,omitempty"`
+	// Phase is the status.phase that OLM has set.
 	Phase string `json:"phase,omitempty"`
-	// Revision is the digest of the one that was last enforced whole, and Offered of the one that the manifests ask for.
+	// Revision is the digest of the last revision that psm applied completely.
 	Revision string `json:"revision,omitempty"`
-	Offered  string `json:"offered,omitempty"`
-
+	// ReplacedBy is the CSV's successor.
+	ReplacedBy string             `json:"replacedBy,omitempty"`
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+	// Repairs has the last few repairs, the newest first.
+	Repairs []Repair `json:"repairs,omitempty"`
 	HealthMemory
+
+	// RepairCount and WriteErrors count since the process started.
+	RepairCount, WriteErrors int `json:"-"`
+	// Rival is the field manager that psm is backing off from.
+	Rival string `json:"-"`
+}
+
+// Row is one CSV's status with the fields of its component: a line of `psm status`.
+type Row struct {
+	Namespace, Component string
+	Bundle               bool
+	Offered, PauseID     string
+	Assessed             bool
+	CSVStatus
 }
 
 // HealthMemory is what one assessment of health leaves for the next, besides the conditions.
@@ -88,21 +99,37 @@ type Repair struct {
 	Paths  []string `json:"paths"`
 }
 
-// Key is where the CSV lives.
+// Key names the component.
 func (s Status) Key() types.NamespacedName {
 	return types.NamespacedName{Namespace: s.Namespace, Name: s.Name}
 }
 
-// ComponentKey is the component that the CSV is a version of.
-func (s Status) ComponentKey() types.NamespacedName {
-	return types.NamespacedName{Namespace: s.Namespace, Name: cmp.Or(s.Component, desired.Stem(s.Name))}
+// CSV returns the status of the named CSV, or nil.
+func (s Status) CSV(name string) *CSVStatus {
+	return find(s.CSVs, func(csv CSVStatus) bool { return csv.Name == name })
 }
 
-// EnforcedUID is that of the CSV that psm last enforced, of either sort.
-func (s Status) EnforcedUID() types.UID { return cmp.Or(s.UID, s.BundleUID) }
+// Rows returns one row for each CSV.
+func (s Status) Rows() []Row {
+	rows := make([]Row, len(s.CSVs))
+	for i, csv := range s.CSVs {
+		rows[i] = Row{Namespace: s.Namespace, Component: s.Name, Bundle: s.Bundle, Offered: s.Offered, PauseID: s.PauseID, Assessed: s.Assessed, CSVStatus: csv}
+	}
+	return rows
+}
+
+// Key names the CSV.
+func (r Row) Key() types.NamespacedName {
+	return types.NamespacedName{Namespace: r.Namespace, Name: r.Name}
+}
+
+// ComponentKey names the component that the CSV is a version of.
+func (r Row) ComponentKey() types.NamespacedName {
+	return types.NamespacedName{Namespace: r.Namespace, Name: r.Component}
+}
 
 // AddRepair puts a repair first, cut to the limits.
-func (s *Status) AddRepair(at metav1.Time, object, writer string, paths []string) {
+func (s *CSVStatus) AddRepair(at metav1.Time, object, writer string, paths []string) {
 	repair := Repair{Time: at, Object: text.Line(object, maxPathBytes), Writer: text.Line(writer, maxWriter)}
 	for _, path := range paths[:min(len(paths), maxPaths)] {
 		repair.Paths = append(repair.Paths, text.Line(path, maxPathBytes))
@@ -126,11 +153,5 @@ func NewStatusShard(owner desired.Owner, shard int) *corev1.ConfigMap {
 // Entry returns the status as a key and a value of its shard.
 func (s Status) Entry() (key, value string, err error) {
 	value, err = encode(s)
-	return s.EntryKey(), value, err
+	return entryKey(s.Key()), value, err
 }
-
-// EntryKey is the status's key in its shard.
-func (s Status) EntryKey() string { return entryKey(s.Key()) }
-
-// StatusesOf decodes a shard.
-func StatusesOf(cm *corev1.ConfigMap) ([]Status, []error) { return entriesOf[Status](cm) }

@@ -37,9 +37,19 @@ func (i Instance) Covers(key desired.Key) bool {
 	return i.Running && (len(i.Only) == 0 || slices.Contains(i.Only, key.String()))
 }
 
-// Enforces reports whether the instance is running and means to keep a status's CSV.
-func (i Instance) Enforces(status state.Status) bool {
-	return i.Covers(status.ComponentKey()) && health.Enforces(status)
+// Rows returns one row for each CSV in the instance's statuses, sorted by namespace and name.
+func (i Instance) Rows() []state.Row { return rowsOf(i.Statuses) }
+
+// Status returns a component's status, which is empty if there is none.
+func (i Instance) Status(component desired.Key) state.Status {
+	if at := slices.IndexFunc(i.Statuses, func(s state.Status) bool { return s.Key() == component }); at >= 0 {
+		return i.Statuses[at]
+	}
+	return state.Status{}
+}
+
+func (i Instance) enforces(row state.Row) bool {
+	return i.Covers(row.ComponentKey()) && health.Enforces(row)
 }
 
 // ReadInstances reads live. An empty field of owner matches all. problems has the parts that cannot be decoded.
@@ -114,8 +124,8 @@ func Expected(ctx context.Context, c *kube.Client, namespace, except string) (ma
 	}
 	expected := map[desired.Key]bool{}
 	for _, instance := range instances {
-		for _, status := range instance.Statuses {
-			expected[status.Key()] = expected[status.Key()] || instance.Enforces(status)
+		for _, row := range instance.Rows() {
+			expected[row.Key()] = expected[row.Key()] || instance.enforces(row)
 		}
 		for _, record := range instance.Records {
 			if target := record.Target(); target != nil && target.Outcome == state.RollingOut && instance.Covers(record.Key()) {
@@ -157,9 +167,10 @@ func ReadClaim(ctx context.Context, c *kube.Client, owner desired.Owner, csv des
 	if err != nil || !instances[0].Running {
 		return NoClaim, err
 	}
-	at := slices.IndexFunc(instances[0].Statuses, func(s state.Status) bool { return s.Key() == csv })
+	rows := instances[0].Rows()
+	at := slices.IndexFunc(rows, func(row state.Row) bool { return row.Key() == csv })
 	switch {
-	case at >= 0 && !instances[0].Enforces(instances[0].Statuses[at]):
+	case at >= 0 && !instances[0].enforces(rows[at]):
 		return NoClaim, nil
 	case at >= 0 || len(problems) > 0:
 		return Claimed, nil

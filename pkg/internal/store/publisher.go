@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -18,6 +19,8 @@ const (
 	// publishPatience is how long status waits for a backlog of other writes.
 	publishPatience = 15 * time.Second
 )
+
+var errConverting = errors.New("the records that were converted from format 1 are not stored yet")
 
 // Publisher stores the statuses and what the instance says of itself, and restores them when someone else has changed them.
 type Publisher struct {
@@ -52,7 +55,7 @@ func (p *Publisher) Reconcile(ctx context.Context, _ struct{}) (reconcile.Result
 		return reconcile.Result{}, nil
 	}
 	switch err := p.publish(ctx, controller); {
-	case kube.IsStale(err):
+	case kube.IsStale(err) || errors.Is(err, errConverting):
 		return reconcile.Result{RequeueAfter: publishRest}, nil
 	case err != nil || controller.Lease != "":
 		return reconcile.Result{}, err
@@ -80,6 +83,9 @@ func (p *Publisher) Finish(ctx context.Context) error {
 
 // publish writes the instance's own ConfigMap last, since that vouches for the statuses.
 func (p *Publisher) publish(ctx context.Context, controller state.Controller) error {
+	if p.Store.Records.converting() {
+		return errConverting // until then, a format-1 status has the only copy of a CSV's UID
+	}
 	controller.Starting = controller.Starting || !p.Store.Statuses.Complete()
 	wrote, err := p.Store.Statuses.publish(ctx)
 	defer func() {

@@ -17,8 +17,12 @@ import (
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// batchDelay gathers the records of many new components into few writes.
-const batchDelay = 50 * time.Millisecond
+const (
+	// batchDelay gathers the records of many new components into few writes.
+	batchDelay = 50 * time.Millisecond
+	// enforcedDelay applies when only state.Enforced has changed. No step waits for that write, so it stays out of a repair's way.
+	enforcedDelay = 500 * time.Millisecond
+)
 
 // Records holds the components' records. Put does not wait: a small controller writes each
 // shard conditionally, and wakes the components when their records are stored, or cannot be.
@@ -47,7 +51,9 @@ type recordShard struct {
 	writing map[desired.Key]*state.Record
 	// damaged is set when the ConfigMap has lost what stored still has, or the labels that it is found by.
 	damaged bool
-	err     error
+	// converted has the pending records that hold values from a format-1 status.
+	converted map[desired.Key]bool
+	err       error
 }
 
 // Entry is a component's record, as it is stored and as it is about to be. Either is empty but for its key if there is none.
@@ -62,7 +68,7 @@ type Entry struct {
 func newRecords(configMaps *configMaps, listener Listener) *Records {
 	r := &Records{configMaps: configMaps, listener: listener, holders: map[desired.Key]desired.Key{}}
 	for i := range r.shards {
-		r.shards[i] = recordShard{stored: map[desired.Key]state.Record{}, pending: map[desired.Key]*state.Record{}}
+		r.shards[i] = recordShard{stored: map[desired.Key]state.Record{}, pending: map[desired.Key]*state.Record{}, converted: map[desired.Key]bool{}}
 	}
 	return r
 }
@@ -121,9 +127,22 @@ func (r *Records) Holder(csv desired.Key) (desired.Key, bool) {
 
 // Put has a record stored soon, if it differs from the latest.
 func (r *Records) Put(record state.Record) {
-	if !equality.Semantic.DeepEqual(r.Get(record.Key()).Latest, record) {
-		r.submit(record.Key(), &record)
+	switch key, latest := record.Key(), r.Get(record.Key()).Latest; {
+	case equality.Semantic.DeepEqual(latest, record):
+	case equality.Semantic.DeepEqual(withoutEnforced(latest), withoutEnforced(record)):
+		r.stage(key, &record)
+		r.Dirty.AddAfter(enforcedDelay, state.ShardOf(key))
+	default:
+		r.submit(key, &record)
 	}
+}
+
+func withoutEnforced(record state.Record) state.Record {
+	record = record.Clone()
+	for i := range record.CSVs {
+		record.CSVs[i].Enforced = state.Enforced{}
+	}
+	return record
 }
 
 // Delete has a record removed soon.
@@ -150,10 +169,22 @@ func (r *Records) stage(key desired.Key, record *state.Record) int {
 	return r.pending
 }
 
-func (r *Records) migrate(records []state.Record) {
+// putConverted has the records from a conversion of format 1 stored without the delay of Put.
+func (r *Records) putConverted(records []state.Record) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	for _, record := range records {
-		r.Put(record)
+		key := record.Key()
+		r.change(key, func(s *recordShard) { s.pending[key], s.converted[key] = &record, true })
+		r.Dirty.AddAfter(batchDelay, state.ShardOf(key))
 	}
+}
+
+// converting reports whether a record from putConverted is not stored yet.
+func (r *Records) converting() bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return slices.ContainsFunc(r.shards[:], func(s recordShard) bool { return len(s.converted) > 0 })
 }
 
 // change keeps the count and the holders in step with a change to one component's entry. It needs the lock.
@@ -238,6 +269,7 @@ func (s *recordShard) adopt(key desired.Key, record *state.Record) {
 		delete(s.pending, key)
 	}
 	delete(s.stored, key)
+	delete(s.converted, key)
 	if record != nil {
 		s.stored[key] = *record
 	}

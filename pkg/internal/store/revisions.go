@@ -139,10 +139,10 @@ func (r *Revisions) write(ctx context.Context, key desired.Key, entry state.Revi
 func objectOf(kind schema.GroupVersionKind, part state.Part) client.Object {
 	content := map[string][]byte{state.ContentKey: part.Content}
 	if kind == kube.SecretKind {
-		content[state.FormatKey] = []byte(state.Format)
+		content[state.FormatKey] = []byte(state.Format1)
 		return &corev1.Secret{ObjectMeta: *part.DeepCopy(), Data: content}
 	}
-	return &corev1.ConfigMap{ObjectMeta: *part.DeepCopy(), Data: map[string]string{state.FormatKey: state.Format}, BinaryData: content}
+	return &corev1.ConfigMap{ObjectMeta: *part.DeepCopy(), Data: map[string]string{state.FormatKey: state.Format1}, BinaryData: content}
 }
 
 func (r *Revisions) index(ctx context.Context, kind schema.GroupVersionKind) (map[string]string, error) {

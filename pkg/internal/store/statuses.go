@@ -3,14 +3,13 @@ package store
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"maps"
 	"reflect"
 	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
@@ -19,17 +18,10 @@ import (
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// Report is a status with what only this process knows. A slice or map in it is replaced, never changed, so a copy is safe to read.
-type Report struct {
-	state.Status
-	// Assessed is set once the conditions come from this process alone.
-	Assessed                 bool
-	RepairCount, WriteErrors int
-	// Rival is the writer that psm is backing off from.
-	Rival string
-}
+// maxStatusBytes keeps a component with very many CSVs from filling the shard that it shares with other components.
+const maxStatusBytes = 128 << 10
 
-// Statuses holds the latest reports. The Publisher stores them.
+// Statuses holds each component's latest status. The Publisher stores them.
 type Statuses struct {
 	// Changed is the Publisher's source.
 	Changed watch.Source[struct{}]
@@ -38,25 +30,27 @@ type Statuses struct {
 	reported   func(desired.Key)
 
 	mu          sync.RWMutex
-	byComponent map[desired.Key][]Report
-	// awaited has the components that this process has yet to judge. It is nil until they are known.
+	byComponent map[desired.Key]state.Status
+	// byCSV has the components whose status lists a CSV. There are two while the CSV moves to another component.
+	byCSV map[desired.Key][]desired.Key
+	// awaited has the components that this process has yet to assess. It is nil until Await is called.
 	awaited map[desired.Key]bool
-	// unencoded has the statuses that entries lacks, and nil for one that it should no longer have.
-	unencoded map[desired.Key]*state.Status
-	// reporters has the component that each status is from.
-	reporters map[desired.Key]desired.Key
+	// unencoded has the components whose status has changed since entries was updated.
+	unencoded map[desired.Key]bool
 
-	// publishing guards the rest.
+	// publishing guards the fields below.
 	publishing sync.Mutex
 	entries    [state.Shards]map[string]string
-	// agreed has each shard's ConfigMap for as long as it is known to equal its entries.
-	agreed [state.Shards]*corev1.ConfigMap
+	// upToDate has each shard's ConfigMap for as long as the ConfigMap is known to equal entries.
+	upToDate [state.Shards]*corev1.ConfigMap
+	// converting is set until every status that was read in format 1 is stored in format 2.
+	converting bool
 }
 
 func newStatuses(configMaps *configMaps, reported func(desired.Key)) *Statuses {
 	s := &Statuses{
 		configMaps: configMaps, reported: reported,
-		byComponent: map[desired.Key][]Report{}, unencoded: map[desired.Key]*state.Status{}, reporters: map[desired.Key]desired.Key{},
+		byComponent: map[desired.Key]state.Status{}, byCSV: map[desired.Key][]desired.Key{}, unencoded: map[desired.Key]bool{},
 	}
 	for shard := range s.entries {
 		s.entries[shard] = map[string]string{}
@@ -64,85 +58,108 @@ func newStatuses(configMaps *configMaps, reported func(desired.Key)) *Statuses {
 	return s
 }
 
-func (s *Statuses) restore(statuses []state.Status) {
-	for _, status := range statuses {
-		s.Set(status.ComponentKey(), append(slices.Clone(s.Of(status.ComponentKey())), Report{Status: status}))
+func (s *Statuses) restore(instance *state.Instance) {
+	s.publishing.Lock()
+	defer s.publishing.Unlock()
+	s.converting = instance.HasFormat1
+	for _, status := range instance.Statuses {
+		s.Set(status)
 	}
 }
 
-// Of returns a component's reports.
-func (s *Statuses) Of(component desired.Key) []Report {
+// Of returns a component's status, with only the key set if there is none. Its slices and maps are read-only.
+func (s *Statuses) Of(component desired.Key) state.Status {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.byComponent[component]
+	status := s.byComponent[component]
+	status.Namespace, status.Name = component.Namespace, component.Name
+	return status
 }
 
-// OfCSV returns the report under a CSV's name, whichever component it is from.
-func (s *Statuses) OfCSV(csv desired.Key) (Report, bool) {
+// OfCSV returns the row of a CSV, whichever component the CSV belongs to.
+func (s *Statuses) OfCSV(csv desired.Key) (state.Row, bool) {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	for _, report := range s.byComponent[s.reporters[csv]] {
-		if report.Name == csv.Name {
-			return report, true
-		}
+	var statuses []state.Status
+	for _, component := range s.byCSV[csv] {
+		status := s.byComponent[component]
+		status.CSVs = []state.CSVStatus{*status.CSV(csv.Name)}
+		statuses = append(statuses, status)
 	}
-	return Report{}, false
+	if len(statuses) == 0 {
+		return state.Row{}, false
+	}
+	return rowsOf(statuses)[0], true
 }
 
-// Components lists those that have a report.
+// Components lists the components that have a status.
 func (s *Statuses) Components() []desired.Key {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	return slices.Collect(maps.Keys(s.byComponent))
 }
 
-// All returns every report, by namespace and name.
-func (s *Statuses) All() []Report {
+// All returns one row for each CSV, sorted by namespace and name.
+func (s *Statuses) All() []state.Row {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	var all []Report
-	for component, reports := range s.byComponent {
-		for _, report := range reports {
-			if s.reporters[report.Key()] == component {
-				all = append(all, report)
-			}
-		}
-	}
-	slices.SortFunc(all, func(a, b Report) int { return desired.CompareKeys(a.Key(), b.Key()) })
-	return all
+	return rowsOf(slices.Collect(maps.Values(s.byComponent)))
 }
 
-// Set replaces a component's reports, and takes ownership of them.
-func (s *Statuses) Set(component desired.Key, reports []Report) {
-	if s.replace(component, reports) {
+// rowsOf returns one row for each CSV, sorted. If two components list a CSV, the component that enforces the CSV wins.
+func rowsOf(statuses []state.Status) []state.Row {
+	var rows []state.Row
+	for _, status := range statuses {
+		rows = append(rows, status.Rows()...)
+	}
+	slices.SortFunc(rows, func(a, b state.Row) int {
+		return cmp.Or(desired.CompareKeys(a.Key(), b.Key()), enforcedFirst(a, b), cmp.Compare(a.Component, b.Component))
+	})
+	return slices.CompactFunc(rows, func(a, b state.Row) bool { return a.Key() == b.Key() })
+}
+
+func enforcedFirst(a, b state.Row) int {
+	switch {
+	case health.Enforces(a) == health.Enforces(b):
+		return 0
+	case health.Enforces(a):
+		return -1
+	}
+	return 1
+}
+
+// Set replaces a component's status, or removes it if it has no CSVs. The caller must not change the status afterwards.
+func (s *Statuses) Set(status state.Status) {
+	if s.replace(status) {
 		s.Changed.Add(struct{}{})
-		s.reported(component)
+		s.reported(status.Key())
 	}
 }
 
-func (s *Statuses) replace(component desired.Key, reports []Report) (changed bool) {
+func (s *Statuses) replace(status state.Status) (changed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	component := status.Key()
+	if len(status.CSVs) == 0 {
+		status = state.Status{}
+	}
 	previous := s.byComponent[component]
-	if s.awaited[component] && !slices.ContainsFunc(reports, func(r Report) bool { return !r.Assessed }) {
+	if s.awaited[component] && (status.Assessed || len(status.CSVs) == 0) {
 		delete(s.awaited, component)
-	} else if reflect.DeepEqual(previous, reports) {
+	} else if reflect.DeepEqual(previous, status) {
 		return false
 	}
-	for _, old := range previous {
-		if s.reporters[old.Key()] == component {
-			delete(s.reporters, old.Key())
-			s.unencoded[old.Key()] = nil
+	for _, row := range previous.Rows() {
+		csv := row.Key()
+		if s.byCSV[csv] = slices.DeleteFunc(s.byCSV[csv], func(key desired.Key) bool { return key == component }); len(s.byCSV[csv]) == 0 {
+			delete(s.byCSV, csv)
 		}
 	}
-	for i, report := range reports {
-		s.reporters[report.Key()] = component
-		if len(report.Conditions) > 0 {
-			s.unencoded[report.Key()] = &reports[i].Status
-		}
+	for _, row := range status.Rows() {
+		s.byCSV[row.Key()] = append(s.byCSV[row.Key()], component)
 	}
-	s.byComponent[component] = reports
-	if len(reports) == 0 {
+	s.byComponent[component], s.unencoded[component] = status, true
+	if len(status.CSVs) == 0 {
 		delete(s.byComponent, component)
 	}
 	return true
@@ -153,7 +170,7 @@ func (s *Statuses) Await(components []desired.Key) {
 	s.mu.Lock()
 	s.awaited = map[desired.Key]bool{}
 	for _, key := range components {
-		if reports := s.byComponent[key]; len(reports) == 0 || slices.ContainsFunc(reports, func(r Report) bool { return !r.Assessed }) {
+		if !s.byComponent[key].Assessed {
 			s.awaited[key] = true
 		}
 	}
@@ -168,74 +185,43 @@ func (s *Statuses) Complete() bool {
 	return s.awaited != nil && len(s.awaited) == 0
 }
 
-// publish writes the shards that differ from the reports, whichever of the two has changed.
+// publish writes every shard that differs from the statuses in memory.
 func (s *Statuses) publish(ctx context.Context) (wrote bool, err error) {
 	s.publishing.Lock()
 	defer s.publishing.Unlock()
 	err = s.encode()
-	// The second round removes what the first had to keep, or finds it outdated.
-	for round := 0; round == 0 || (round == 1 && wrote); round++ {
+	for {
 		for shard := range s.entries {
-			written, writeErr := s.publishShard(ctx, shard, round == 1)
+			written, writeErr := s.publishShard(ctx, shard)
 			wrote, err = wrote || written, cmp.Or(err, writeErr)
 		}
+		if err != nil || !s.converting {
+			return wrote, err
+		}
+		s.converting = false // a second round removes the format-1 entries
 	}
-	return wrote, err
 }
 
-func (s *Statuses) publishShard(ctx context.Context, shard int, outdated bool) (wrote bool, _ error) {
-	live, entries := s.liveShard(shard), s.entries[shard]
-	if (live == nil && len(entries) == 0) || (live != nil && live == s.agreed[shard]) {
+func (s *Statuses) publishShard(ctx context.Context, shard int) (wrote bool, _ error) {
+	live, entries := s.configMaps.get(state.StatusName(s.configMaps.owner.Instance, shard)), s.entries[shard]
+	if (len(entries) == 0 && (live == nil || s.converting)) || (live != nil && live == s.upToDate[shard]) {
 		return false, nil
 	}
 	cm := state.NewStatusShard(s.configMaps.owner, shard)
-	maps.Copy(cm.Data, entries)
-	if agrees(live, cm) {
-		s.agreed[shard] = live
-		return false, nil
-	}
-	if s.keepLastStatuses(cm, live, shard, outdated); agrees(live, cm) {
-		return false, nil
-	}
-	return true, s.configMaps.put(ctx, cm, live)
-}
-
-func (s *Statuses) liveShard(shard int) *corev1.ConfigMap {
-	return s.configMaps.get(state.StatusName(s.configMaps.owner.Instance, shard))
-}
-
-// keepLastStatuses leaves a component's old status in cm until another shard has its new one.
-// A status moves with its CSV's name, and a component that had none would escape every wait and command.
-func (s *Statuses) keepLastStatuses(cm, live *corev1.ConfigMap, shard int, outdated bool) {
-	if live == nil {
-		return
-	}
-	removed := &corev1.ConfigMap{Data: maps.Clone(live.Data)}
-	maps.DeleteFunc(removed.Data, func(key, _ string) bool { return key != state.FormatKey && cm.Data[key] != "" })
-	statuses, _ := state.StatusesOf(removed) // a damaged entry is not worth keeping
-	for _, status := range statuses {
-		reports := s.Of(status.ComponentKey())
-		if len(reports) > 0 && !slices.ContainsFunc(reports, func(r Report) bool {
-			holder := s.liveShard(state.ShardOf(r.Key()))
-			return state.ShardOf(r.Key()) == shard || (holder != nil && holder.Data[r.EntryKey()] != "")
-		}) {
-			cm.Data[status.EntryKey()] = live.Data[status.EntryKey()]
-			if outdated {
-				_, cm.Data[status.EntryKey()], _ = unknown(status).Entry() // it has just been decoded
-			}
+	if live != nil && s.converting {
+		// Conversion moves a status to another shard. Keep the old entries until every shard is written, or a crash would lose a status.
+		for key, value := range live.Data {
+			cm.Data[key] = cmp.Or(cm.Data[key], value)
 		}
 	}
-}
-
-// unknown keeps a status whose successor cannot be stored from vouching for a version that may be gone.
-func unknown(status state.Status) *state.Status {
-	for _, conditionType := range []string{health.InSync, health.Available, health.Progressing, health.Degraded} {
-		meta.SetStatusCondition(&status.Conditions, metav1.Condition{
-			Type: conditionType, Status: metav1.ConditionUnknown, Reason: string(health.WriteFailed),
-			Message: "psm cannot store the component's current status; see its log",
-		})
+	maps.Copy(cm.Data, entries)
+	if !agrees(live, cm) {
+		return true, s.configMaps.put(ctx, cm, live)
 	}
-	return &status
+	if !s.converting {
+		s.upToDate[shard] = live
+	}
+	return false, nil
 }
 
 func agrees(live, wanted *corev1.ConfigMap) bool {
@@ -249,15 +235,32 @@ func hasLabels(cm *corev1.ConfigMap, wanted labels.Set) bool {
 func (s *Statuses) encode() (err error) {
 	s.mu.Lock()
 	unencoded := s.unencoded
-	s.unencoded = map[desired.Key]*state.Status{}
+	s.unencoded = map[desired.Key]bool{}
 	s.mu.Unlock()
-	for csv, status := range unencoded {
-		shard := state.ShardOf(csv)
-		key, value, encodeErr := cmp.Or(status, &state.Status{Namespace: csv.Namespace, Name: csv.Name}).Entry()
-		s.entries[shard][key], s.agreed[shard], err = value, nil, cmp.Or(err, encodeErr)
-		if status == nil || encodeErr != nil {
+	for component := range unencoded {
+		shard, status := state.ShardOf(component), s.Of(component)
+		status.CSVs = storedCSVs(status)
+		key, value, encodeErr := status.Entry()
+		s.entries[shard][key], s.upToDate[shard], err = value, nil, cmp.Or(err, encodeErr)
+		if len(status.CSVs) == 0 || encodeErr != nil {
 			delete(s.entries[shard], key)
 		}
 	}
 	return err
+}
+
+// storedCSVs returns the CSVs that have conditions, as many as fit into maxStatusBytes, the enforced CSVs first.
+func storedCSVs(status state.Status) (csvs []state.CSVStatus) {
+	size := 0
+	for _, row := range slices.SortedStableFunc(slices.Values(status.Rows()), enforcedFirst) {
+		if len(row.Conditions) == 0 {
+			continue
+		}
+		encoded, _ := json.Marshal(row.CSVStatus) // Entry reports the error
+		if size += len(encoded); size > maxStatusBytes && len(csvs) > 0 {
+			break
+		}
+		csvs = append(csvs, row.CSVStatus)
+	}
+	return csvs
 }

@@ -97,8 +97,8 @@ func (s *Store) Load(ctx context.Context) (previous state.Controller, problems [
 	instances, problems := state.Read(s.configMaps.informer.In(s.configMaps.owner.Namespace))
 	for _, instance := range instances {
 		previous = instance.Controller
-		s.Statuses.restore(instance.Statuses)
-		s.Records.migrate(state.Migrate(instance.Records, instance.Statuses))
+		s.Records.putConverted(instance.Converted)
+		s.Statuses.restore(instance)
 	}
 	return previous, problems, nil
 }
@@ -141,7 +141,11 @@ func (s *Store) Forget(ctx context.Context, key desired.Key) error {
 			return err
 		}
 	}
-	s.Statuses.Set(key, nil)
+	// Records converted from format 1 must be stored before the statuses that they came from are overwritten.
+	if err := s.Records.Flush(ctx); err != nil {
+		return err
+	}
+	s.Statuses.Set(state.Status{Namespace: key.Namespace, Name: key.Name})
 	_, err := s.Statuses.publish(ctx)
 	return err
 }

@@ -6,8 +6,10 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -15,6 +17,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/health"
@@ -77,12 +80,11 @@ func (w *world) shard() *corev1.ConfigMap {
 	return w.configMap(state.RecordsName(w.owner.Instance, state.ShardOf(w.key)))
 }
 
-func (w *world) statusShard(status state.Status) *corev1.ConfigMap {
-	return w.configMap(state.StatusName(w.owner.Instance, state.ShardOf(status.Key())))
-}
-
-func (w *world) status(name string, inSync health.Reason) state.Status {
-	return state.Status{Namespace: w.Namespace, Name: name, UID: "uid", Conditions: []metav1.Condition{{Type: health.InSync, Reason: string(inSync)}}}
+// status returns the status of the CSV's component.
+func (w *world) status(csv string, inSync health.Reason) state.Status {
+	return state.Status{Namespace: w.Namespace, Name: desired.Stem(csv), CSVs: []state.CSVStatus{
+		{Name: csv, Conditions: []metav1.Condition{{Type: health.InSync, Reason: string(inSync)}}},
+	}}
 }
 
 func (w *world) publisher(c state.Controller) *store.Publisher {
@@ -93,7 +95,8 @@ func (w *world) publisher(c state.Controller) *store.Publisher {
 // publish uses a new Publisher, which owes no rest.
 func (w *world) publish(c state.Controller, statuses ...state.Status) {
 	for _, status := range statuses {
-		w.Statuses.Set(status.ComponentKey(), []store.Report{{Status: status, Assessed: true}})
+		status.Assessed = true
+		w.Statuses.Set(status)
 	}
 	_, err := w.publisher(c).Reconcile(w.Context(), struct{}{})
 	require.NoError(w, err)
@@ -207,7 +210,7 @@ func TestNewerFormatIsNeverOverwritten(t *testing.T) {
 	w := newWorld(t)
 	w.Records.Put(w.record("widget.v1"))
 	require.NoError(t, w.flush())
-	w.Patch(w.shard(), `{"data": {"format": "2"}}`)
+	w.Patch(w.shard(), `{"data": {"format": "99"}}`)
 	_, problems := w.start(watch.NewSnapshot)
 	assert.Len(t, problems, 1)
 	writes := w.Writes()
@@ -220,24 +223,7 @@ func TestNewerFormatIsNeverOverwritten(t *testing.T) {
 	require.ErrorContains(t, w.Revisions.Save(t.Context(), w.key, entry, revision), "a later psm")
 	assert.Equal(t, writes, w.Writes())
 	_, err := store.Expected(t.Context(), w.Client, w.Namespace, "other")
-	assert.ErrorContains(t, err, `format "2"`)
-}
-
-func TestStatusOfTheFirstReleaseBecomesARecord(t *testing.T) {
-	w := newWorld(t)
-	status := w.status("widget.v1", health.Replaced)
-	status.ReplacedBy = "widget.v2"
-	w.publish(state.Controller{OpenShift: true}, status)
-
-	previous, _ := w.start(watch.NewSnapshot)
-	assert.True(t, previous.OpenShift)
-	assert.Equal(t, []store.Report{{Status: status}}, w.Statuses.Of(w.key))
-	require.NoError(t, w.flush())
-	assert.Equal(t, []state.CSV{{Name: "widget.v1", ReplacedBy: "widget.v2"}}, w.Records.Get(w.key).Stored.CSVs)
-
-	require.NoError(t, w.Forget(t.Context(), w.key))
-	assert.Empty(t, w.instance(t).Records)
-	assert.Empty(t, w.instance(t).Statuses)
+	assert.ErrorContains(t, err, `format "99"`)
 }
 
 func TestInstanceIsCurrentOnceEveryComponentIsJudged(t *testing.T) {
@@ -258,58 +244,64 @@ func TestInstanceIsCurrentOnceEveryComponentIsJudged(t *testing.T) {
 	assert.False(t, w.instance(t).Running)
 }
 
-func TestStatusMovesBetweenComponents(t *testing.T) {
+func TestCSVOfTwoComponentsHasOneRow(t *testing.T) {
 	w := newWorld(t)
-	status := w.status("widget.v1", health.AsExpected)
-	w.publish(state.Controller{}, status)
-	status.Component = "bundle"
-	w.publish(state.Controller{}, status)
-	assert.Len(t, w.Statuses.All(), 1)
-	w.Statuses.Set(w.key, nil)
-	w.publish(state.Controller{})
-	assert.Equal(t, []state.Status{status}, w.instance(t).Statuses)
-	report, _ := w.Statuses.OfCSV(status.Key())
-	assert.Equal(t, status, report.Status)
+	old, moved := w.status("widget.v1", health.NotInManifests), w.status("widget.v1", health.AsExpected)
+	moved.Name = "zebra"
+	check := func(component string) {
+		row, _ := w.Statuses.OfCSV(w.Key("widget.v1"))
+		assert.Equal(t, component, row.Component)
+		assert.Equal(t, []state.Row{row}, w.Statuses.All())
+		row.Assessed = false
+		assert.Equal(t, []state.Row{row}, w.instance(t).Rows())
+	}
+	w.publish(state.Controller{}, moved, old)
+	check("zebra")
+	moved.CSVs = nil
+	w.publish(state.Controller{}, moved)
+	check("widget")
+	assert.Equal(t, moved, w.Statuses.Of(moved.Key()))
 }
 
-func TestComponentAlwaysHasAStoredStatus(t *testing.T) {
-	tests := map[string]func(w *world, old, moved state.Status){
-		"upgraded": func(*world, state.Status, state.Status) {},
-		"restored to before the upgrade": func(w *world, old, moved state.Status) {
-			backup := w.statusShard(old)
-			w.publish(state.Controller{}, moved)
-			w.Delete(w.statusShard(moved))
-			w.Patch(backup, `{"data": {%q: %q}}`, old.EntryKey(), backup.Data[old.EntryKey()])
-			w.start(watch.NewCache)
-		},
+func TestStatusWithVeryManyCSVsFitsAndKeepsTheEnforcedCSV(t *testing.T) {
+	w := newWorld(t)
+	status := state.Status{Namespace: w.Namespace, Name: "widget"}
+	for version := range 2000 {
+		csv := w.status(fmt.Sprint("widget.v", version), health.Replaced).CSVs[0]
+		csv.Source = strings.Repeat("x", state.MaxMessage)
+		status.CSVs = append(status.CSVs, csv)
 	}
-	for name, before := range tests {
-		t.Run(name, func(t *testing.T) {
-			w := newWorld(t)
-			old, moved := w.status("widget.v1", health.AsExpected), w.status("widget.v1", health.AsExpected)
-			for version := 2; state.ShardOf(moved.Key()) == state.ShardOf(old.Key()); version++ {
-				moved.Name = fmt.Sprint("widget.v", version)
-			}
-			w.publish(state.Controller{}, old)
-			before(w, old, moved)
-
-			w.Proxy.Inject(func(_ context.Context, r harness.Request) int {
-				if r.Method == http.MethodPost {
-					return http.StatusInternalServerError
-				}
-				return 0
-			})
-			w.Statuses.Set(w.key, []store.Report{{Status: moved, Assessed: true}})
-			_, err := w.publisher(state.Controller{}).Reconcile(w.Context(), struct{}{})
-			require.Error(t, err)
-			kept := w.instance(t).Statuses
-			require.Len(t, kept, 1)
-			assert.Equal(t, old.Name, kept[0].Name)
-			assert.Equal(t, metav1.ConditionUnknown, health.ConditionOf(kept[0].Conditions, health.InSync).Status)
-
-			w.Proxy.Inject(nil)
-			w.publish(state.Controller{})
-			assert.Equal(t, []state.Status{moved}, w.instance(t).Statuses)
-		})
-	}
+	status.CSVs = append(status.CSVs, w.status("widget.v9999", health.AsExpected).CSVs...)
+	w.publish(state.Controller{}, status)
+	stored := w.instance(t).Status(w.key)
+	assert.NotNil(t, stored.CSV("widget.v9999"))
+	assert.Greater(t, len(stored.CSVs), 100)
+	assert.Len(t, w.Statuses.All(), len(status.CSVs), "the metrics have every CSV")
 }
+
+func TestOnlyAChangeOfEnforcedIsDelayed(t *testing.T) {
+	w := newWorld(t)
+	queue := &delays{}
+	require.NoError(t, w.Records.Dirty.Start(t.Context(), queue))
+	record := w.record("widget.v1")
+	for _, change := range []func(*state.CSV){
+		func(*state.CSV) {},
+		func(csv *state.CSV) { csv.Enforced.UID = "1" },
+		func(csv *state.CSV) { csv.Enforced.UID, csv.Permanent = "2", true },
+	} {
+		record = record.Clone()
+		change(&record.CSVs[0])
+		w.Records.Put(record)
+		require.NoError(t, w.flush())
+		assert.Equal(t, []state.Record{record}, w.instance(t).Records)
+	}
+	assert.Equal(t, []time.Duration{0, 500 * time.Millisecond, 0}, queue.after)
+}
+
+// delays is a queue that only records how long each key is to wait.
+type delays struct {
+	priorityqueue.PriorityQueue[int]
+	after []time.Duration
+}
+
+func (d *delays) AddWithOpts(o priorityqueue.AddOpts, _ ...int) { d.after = append(d.after, o.After) }

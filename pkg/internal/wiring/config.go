@@ -36,6 +36,6 @@ type Config struct {
 
 	ClusterOperator, ReleaseVersion string
 	Metrics                         prometheus.Registerer
-	// Reported, unless nil, gets a component's statuses whenever this process has judged it anew. It must not block.
-	Reported func(component desired.Key, statuses []state.Status)
+	// Reported, unless nil, gets a component's status whenever this process has assessed the component. It must not block.
+	Reported func(status state.Status)
 }

@@ -127,8 +127,8 @@ func (i *instance) enforces(csv desired.Key) bool {
 
 // expects reports whether the instance is about to create a CSV, or will once its manifest can be read.
 func (i *instance) expects(csv desired.Key) bool {
-	if report, found := i.store.Statuses.OfCSV(csv); found && report.Assessed {
-		return health.Enforces(report.Status)
+	if row, found := i.store.Statuses.OfCSV(csv); found && row.Assessed {
+		return health.Enforces(row)
 	}
 	return i.enforces(csv)
 }

@@ -70,7 +70,7 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		}
 		send(m.repairs, prometheus.CounterValue, float64(c.RepairCount))
 		send(m.writeErrors, prometheus.CounterValue, float64(c.WriteErrors))
-		send(m.enforced, prometheus.GaugeValue, boolValues[health.Enforces(c.Status)])
+		send(m.enforced, prometheus.GaugeValue, boolValues[health.Enforces(c)])
 		send(m.rolledBack, prometheus.GaugeValue, boolValues[health.ConditionOf(c.Conditions, health.InSync).Reason == health.RolledBack])
 		for _, condition := range c.Conditions {
 			send(m.condition, prometheus.GaugeValue, statusValues[condition.Status], condition.Type)
