@@ -148,5 +148,5 @@ func TestABundleKeepsItsStatusAcrossCSVs(t *testing.T) {
 	next := s.report("widget.v2")
 	assert.Len(t, s.reports, 1)
 	assert.Equal(t, 3, next.RepairCount)
-	assert.Empty(t, next.Applied+string(next.BundleUID), "or creating the new CSV would count as a repair")
+	assert.Empty(t, next.Applied+string(next.UID), "or creating the new CSV would count as a repair")
 }
