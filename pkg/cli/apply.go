@@ -26,7 +26,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/wiring"
 )
 
-// applyTimings let the next apply follow soon after one that was killed. No standby has an API server's restart to ride out.
+// applyTimings are short, so that the next apply can start soon after a killed apply. No standby needs a long Lease.
 var applyTimings = election.Timings{Lease: 15 * time.Second, Renew: 10 * time.Second, Retry: 2 * time.Second}
 
 // afterDeadline is the default time that a rollback gets once --rollout-deadline has passed.
@@ -52,7 +52,7 @@ Without --namespace it installs into the context's namespace, if that names one.
 		Example: `  psm apply -n operators --bundle ./bundle
   psm apply -n operators --bundle oci://registry.example/widget-bundle:v2 --rollback`,
 		Args:        cobra.NoArgs,
-		Annotations: map[string]string{windsDown: "true"},
+		Annotations: map[string]string{gracefulShutdown: "true"},
 		RunE:        o.run,
 	}
 	o.bind(cmd, g)
@@ -104,7 +104,7 @@ func (o *applyOptions) config(c *kube.Client) (wiring.Config, error) {
 	}, errors.Join(ignoreErr, catalogErr)
 }
 
-// refuseEnforced fails before the first write, which the controllers' own check of each component would not.
+// refuseEnforced fails if a running psm enforces any of the components. The controllers would notice only after writing the other components.
 func (o *applyOptions) refuseEnforced(ctx context.Context, c *kube.Client, picked *selection) error {
 	namespaces := append(picked.set.Namespaces(), o.namespace)
 	slices.Sort(namespaces)
@@ -120,7 +120,7 @@ func (o *applyOptions) refuseEnforced(ctx context.Context, c *kube.Client, picke
 		}
 		for _, e := range r.Entries {
 			isOf := func(m *desired.Revision) bool { return m.Key() == e.Key() || componentOf(m) == e.ComponentKey() }
-			isEarlierRun := e.OneShot && e.Owner == o.owner() // the Lease has this one wait for it
+			isEarlierRun := e.OneShot && e.Owner == o.owner() // this run waits for that run's Lease
 			if e.Enforced() && !isEarlierRun && slices.ContainsFunc(picked.components, isOf) {
 				return enforcedError(e.ComponentKey(), e.Owner)
 			}

@@ -20,7 +20,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// tracker follows what the controllers in this process report, and ends their run when nothing is left to wait for.
+// tracker follows the statuses of the controllers in this process, and stops the controllers when nothing is pending.
 type tracker struct {
 	owner     desired.Owner
 	revisions []*desired.Revision
@@ -66,14 +66,14 @@ func (t *tracker) update() {
 		}
 	}
 	t.progress = r.AwaitRevisions(t.revisions)
-	// Nobody would finish what this run leaves half done, so one failure does not end it.
+	// A failed component does not end the run, because no other process would finish the remaining rollouts.
 	t.pending = slices.Concat(t.progress.Pending, rollingBack)
 	if t.finished = len(t.pending) == 0; t.finished {
 		t.finish()
 	}
 }
 
-// showPending looks once a second, since OLM passes through many phases faster than anyone reads.
+// showPending updates the display once a second, because OLM changes phases faster than anyone can read.
 func (t *tracker) showPending() (stop func()) {
 	stopped := make(chan struct{})
 	var showing sync.WaitGroup
@@ -97,7 +97,7 @@ func (t *tracker) showPending() (stop func()) {
 	}
 }
 
-// rollbackLacks says what a component that is rolled back needs to run on the earlier revision. It is empty if nothing.
+// rollbackLacks says what a rolled-back component still needs to run the earlier revision, or returns "".
 func rollbackLacks(status state.Status) string {
 	if !isRolledBack(status) {
 		return ""
@@ -136,7 +136,7 @@ func (s *stepSink) Info(_ int, message string, keysAndValues ...any) {
 	for pair := range slices.Chunk(keysAndValues, 2) {
 		values[pair[0]] = fmt.Sprint(pair[len(pair)-1])
 	}
-	// A line with a reason is about a condition, which shows among what is pending.
+	// A line with a reason describes a condition, and the pending lines already show conditions.
 	if values["reason"] == "" {
 		subject := cmp.Or(values["object"], values["name"], values["csv"], values["component"])
 		s.show(text.Join(": ", cmp.Or(values["did"], message), subject, cmp.Or(values["cause"], values["why"])))

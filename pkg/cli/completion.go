@@ -35,7 +35,7 @@ func (g *globals) completeName(cmd *cobra.Command, args []string, _ string) ([]s
 
 func (g *globals) completeFlags(root *cobra.Command) {
 	kubeconfig := func() clientcmdapi.Config {
-		config, _ := g.clientConfig().RawConfig() // one that cannot be read offers nothing
+		config, _ := g.clientConfig().RawConfig() // an unreadable kubeconfig gives no completions
 		return config
 	}
 	for flag, values := range map[string]func(context.Context) []string{

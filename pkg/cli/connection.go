@@ -36,7 +36,7 @@ type globals struct {
 	overrides  clientcmd.ConfigOverrides
 }
 
-// bind takes kubectl's connection flags from client-go. The rare ones are hidden, so that a command's own stand out in its help.
+// bind adds kubectl's connection flags. It hides the rare flags, so that a command's own flags stand out in its help.
 func (g *globals) bind(root *cobra.Command) {
 	g.persistent = root.PersistentFlags()
 	names := clientcmd.RecommendedConfigOverrideFlags("")
@@ -79,7 +79,7 @@ func (g *globals) clientConfig() clientcmd.ClientConfig {
 	return clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, o)
 }
 
-// asKubeconfig lets every flag apply to a pod's account. client-go's own fallback would drop --as without a word.
+// asKubeconfig converts the in-cluster config, so that all connection flags apply. client-go's own fallback silently ignores --as.
 func asKubeconfig(pod *rest.Config, withToken bool) clientcmdapi.Config {
 	const name = "in-cluster"
 	config := clientcmdapi.NewConfig()
@@ -93,7 +93,7 @@ func asKubeconfig(pod *rest.Config, withToken bool) clientcmdapi.Config {
 	return *config
 }
 
-// contextNamespace is empty if the context names none.
+// contextNamespace returns the kubeconfig context's namespace, or "".
 func (g *globals) contextNamespace() string {
 	config, _ := g.clientConfig().RawConfig() // connect reports a kubeconfig that cannot be read
 	if current := config.Contexts[cmp.Or(g.overrides.CurrentContext, config.CurrentContext)]; current != nil {
@@ -102,7 +102,7 @@ func (g *globals) contextNamespace() string {
 	return ""
 }
 
-// search says where a command looks for the controller of the named component, or of any.
+// search says where to look for the controller of the named component, or for any controller if there is no name.
 func (g *globals) search(names ...string) report.Search {
 	s := report.Search{Usual: []string{defaultNamespace}}
 	for _, namespace := range []string{cmp.Or(g.contextNamespace(), metav1.NamespaceDefault), upstreamNamespace} {
@@ -119,7 +119,7 @@ func (g *globals) search(names ...string) report.Search {
 	return s
 }
 
-// read connects, and reads the state that has the named component, or any.
+// read connects to the cluster, and reads the state that search finds.
 func (g *globals) read(ctx context.Context, names ...string) (*kube.Client, *report.Report, error) {
 	c, err := g.connect()
 	if err != nil {
@@ -129,7 +129,7 @@ func (g *globals) read(ctx context.Context, names ...string) (*kube.Client, *rep
 	return c, r, err
 }
 
-// whoAmI never fails: clusters before 1.28 cannot say, which must not stop anyone.
+// whoAmI returns the user's name. It never fails, because clusters before 1.28 lack the API.
 func whoAmI(ctx context.Context, c *kube.Client) string {
 	review := &authenticationv1.SelfSubjectReview{}
 	_ = c.Create(ctx, review)

@@ -55,7 +55,7 @@ func (o *deleteOptions) run(cmd *cobra.Command, names []string) error {
 	}
 	records, err := r.Records(names[0])
 	if err != nil {
-		// The lookup is only a courtesy here, so its own failure adds nothing.
+		// The lookup only improves the error message, so ignore its failure.
 		if advice, _ := retainedAdvice(ctx, c, path.Base(names[0])); advice != "" {
 			return errors.Join(err, errors.New(advice))
 		}
@@ -86,7 +86,7 @@ func (o *deleteOptions) run(cmd *cobra.Command, names []string) error {
 	return nil
 }
 
-// retainedAdvice says how to delete the CRDs that a component has left, of which psm has no record any more. It is empty if there are none.
+// retainedAdvice says how to delete the CRDs that an uninstalled component left behind, or returns "" if there are none.
 func retainedAdvice(ctx context.Context, c *kube.Client, name string) (string, error) {
 	crds, err := uninstall.RetainedCRDs(ctx, c, name)
 	if len(crds) == 0 {
@@ -96,7 +96,7 @@ func retainedAdvice(ctx context.Context, c *kube.Client, name string) (string, e
 		name, strings.Join(crds, " ")), nil
 }
 
-// refuseEnforced also asks the controllers elsewhere, and those that have no record of the component yet.
+// refuseEnforced fails if any running controller enforces the component, even from another namespace or without a record yet.
 func (o *deleteOptions) refuseEnforced(ctx context.Context, c *kube.Client, records []report.Stored) error {
 	key := records[0].Key()
 	if records[0].Enforced() {

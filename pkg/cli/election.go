@@ -53,7 +53,7 @@ func newElection(ctx context.Context, c *kube.Client, owner desired.Owner, timin
 	}, nil
 }
 
-// topologyAtStart only picks the Lease's timings, so unlike for a CSV, a guess does no harm.
+// topologyAtStart may guess the topology. That is safe because the result only selects the Lease's timings.
 func topologyAtStart(ctx context.Context, c *kube.Client, topology component.Topology) component.Topology {
 	if topology != "" {
 		return topology
@@ -69,7 +69,7 @@ func topologyAtStart(ctx context.Context, c *kube.Client, topology component.Top
 	return topology
 }
 
-// readOnce is for a Setting on a snapshot.
+// readOnce reads a Setting from a snapshot cache.
 func readOnce[T any](setting *openshift.Setting[T]) (T, error) {
 	setting.Follow()
 	return setting.Get()

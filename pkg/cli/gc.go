@@ -86,7 +86,7 @@ func (o *gcOptions) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
-	// A listing cannot know how long an owner has been gone, so it goes by the objects' age alone.
+	// A listing cannot know how long an owner has been gone, so only the objects' age counts.
 	sinceEver := prune.Absences{}
 	for owner := range absences {
 		sinceEver[owner] = time.Time{}
@@ -103,7 +103,7 @@ func (o *gcOptions) run(cmd *cobra.Command, _ []string) error {
 	return errors.Join(append(o.failures, result.print(cmd.OutOrStdout(), o.format, o.delete))...)
 }
 
-// survey reads the objects and finds which of their owners are gone. Given earlier absences, it only confirms those.
+// survey reads the objects and finds the owners that are gone. If earlier is given, survey checks only those owners again.
 func (o *gcOptions) survey(ctx context.Context, earlier prune.Absences) ([]*prune.Object, prune.Absences, error) {
 	expected, err := store.Expected(ctx, o.cluster, metav1.NamespaceAll, "")
 	if err != nil {
@@ -134,7 +134,7 @@ func (o *gcOptions) survey(ctx context.Context, earlier prune.Absences) ([]*prun
 	return objects, absences, nil
 }
 
-// collect deletes those of the orphans that still are after the grace period.
+// collect waits for the grace period, and deletes the objects that are still orphans.
 func (o *gcOptions) collect(ctx context.Context, orphans []*prune.Object, absences prune.Absences) ([]gcItem, error) {
 	select {
 	case <-time.After(o.grace):
@@ -154,7 +154,7 @@ func (o *gcOptions) collect(ctx context.Context, orphans []*prune.Object, absenc
 		}
 		item, err := itemOf(object), orphan.Delete(ctx, o.cluster, object)
 		if item.Deleted = err == nil; item.Deleted {
-			// The owner's namespace may be gone too, and the output is the record then.
+			// The Event is lost if the owner's namespace is gone too. The command's output still lists the deletion.
 			events.Normal(object.Owner, "", event.Collected, fmt.Sprintf("Deleted %s %s, which this CSV left behind", object.Kind, object.Name))
 		} else if !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 			o.failures = append(o.failures, err)

@@ -9,13 +9,13 @@ import (
 )
 
 const (
-	// windsDown marks the commands that have a Lease to release, and status to store, after a signal.
-	windsDown = "winds-down"
-	// signalGrace is what the others get to end by themselves. Some work cannot be cancelled, such as a credential plugin's.
+	// gracefulShutdown marks the commands that must release a Lease and store their status after a signal.
+	gracefulShutdown = "graceful-shutdown"
+	// signalGrace is how long other commands get to exit. Some work, such as a credential plugin, cannot be cancelled.
 	signalGrace = time.Second
 )
 
-// Main is Execute for a whole process, which the first SIGINT or SIGTERM ends. It returns the exit code.
+// Main runs Execute with the process's arguments, cancels it on SIGINT or SIGTERM, and returns the exit code.
 func Main() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -28,7 +28,7 @@ func Main() int {
 		stop() // a second signal ends the process at once
 	}
 	cmd, _, _ := newRoot(false).Find(os.Args[1:])
-	if cmd.Annotations[windsDown] != "" {
+	if cmd.Annotations[gracefulShutdown] != "" {
 		return <-code
 	}
 	select {

@@ -43,13 +43,13 @@ type manifestFlags struct {
 	globalNamespace, nodeSelectorText    string
 	// home is the controller's namespace, if one was found.
 	home string
-	// stdin is kept for a command that loads twice.
+	// stdin keeps the standard input for a command that loads the manifests twice.
 	stdin bytes.Buffer
 	// storedNodeSelector and storedPriorityClass come from the controller's settings.
 	storedNodeSelector, storedPriorityClass *string
 }
 
-// bindSources is for a command that leaves all else to the controller's settings.
+// bindSources adds only the flags that name manifests. The other values come from the controller's settings.
 func (s *manifestFlags) bindSources(cmd *cobra.Command, g *globals) {
 	s.globals, s.flags = g, cmd.Flags()
 	s.name, s.globalNamespace, s.topology = "packageserver", "openshift-marketplace", autoTopology
@@ -133,7 +133,7 @@ func (s *manifestFlags) allIgnored() []string {
 	return rules
 }
 
-// settings is what a controller stores, and adopt takes back for each flag that was not given.
+// settings returns the flags as a controller stores them. adopt reads them back for each flag that was not given.
 func (s *manifestFlags) settings() state.Settings {
 	settings := state.Settings{
 		Topology: string(s.fixedTopology()), Ignore: s.allIgnored(), GlobalNamespace: s.globalNamespace, Adopt: s.adopts, AllowDowntime: s.allowDowntime,
@@ -173,7 +173,7 @@ func unlessGiven[T any](flags *pflag.FlagSet, name string, value *T, stored T) {
 	}
 }
 
-// loader checks the flags and prepares to read the manifests. stdin is nil for a command that must be able to read again.
+// loader validates the flags and prepares to read the manifests. stdin is nil for a command that reloads them.
 func (s *manifestFlags) loader(stdin io.Reader) (*source.Loader, error) {
 	if err := s.owner().Validate(); err != nil {
 		return nil, err

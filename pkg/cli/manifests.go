@@ -23,12 +23,12 @@ import (
 type selection struct {
 	set        *desired.Set
 	components []*desired.Revision
-	// failures are reported at the end, so that one bad manifest costs the others nothing.
+	// failures are reported at the end, so that one bad manifest does not stop the others.
 	failures []error
 	warnings int
 }
 
-// load reads the manifests once, and picks the named ones, or all. c is nil for a command that asks no cluster.
+// load reads the manifests once, and selects the named components, or all. c is nil for a command that works offline.
 func (s *manifestFlags) load(ctx context.Context, cmd *cobra.Command, c *kube.Client, names []string) (*selection, error) {
 	loader, err := s.loader(cmd.InOrStdin())
 	if err != nil {
@@ -57,7 +57,7 @@ func (s *manifestFlags) load(ctx context.Context, cmd *cobra.Command, c *kube.Cl
 	return picked, nil
 }
 
-// unlessCancelled abandons work that cannot be cancelled, such as parsing.
+// unlessCancelled returns when ctx ends, even if the work cannot be cancelled, such as parsing.
 func unlessCancelled[T any](ctx context.Context, work func() T) (result T, finished bool) {
 	done := make(chan T, 1)
 	go func() { done <- work() }()
@@ -97,7 +97,7 @@ func (s *selection) keep(names []string) error {
 	return nil
 }
 
-// newest has the revision that the manifests ask for, of each component in the selection.
+// newest returns the newest revision of each selected component.
 func (s *selection) newest() []*desired.Revision {
 	gathered := desired.Gather(s.set, nil)
 	var revisions []*desired.Revision
@@ -114,7 +114,7 @@ func (s *selection) fail(err error) { s.failures = append(s.failures, err) }
 
 func (s *selection) err(more ...error) error { return errors.Join(append(s.failures, more...)...) }
 
-// answer ends a command that asks a question. A failure outweighs either answer.
+// answer returns the result of a yes-or-no command, such as diff. A failure takes precedence over the answer.
 func (s *selection) answer(yes bool) error {
 	if err := s.err(); err != nil || yes {
 		return err
@@ -143,8 +143,8 @@ func requireUsable(set *desired.Set) error {
 	return errors.New("--manifests holds no ClusterServiceVersion; in a folder, psm reads the files that end in .yaml, .yml or .json")
 }
 
-// findController connects, and takes the settings of the controller that these flags would start.
-// A caller who may not read its state gets an empty report, and goes on with the flags alone.
+// findController connects, and adopts the stored settings of the instance that the flags name.
+// A caller who may not read the instance's state gets an empty report, and only the flags apply.
 func (s *manifestFlags) findController(cmd *cobra.Command, names []string) (*kube.Client, *report.Report, error) {
 	c, r, err := s.read(cmd.Context(), names...)
 	if err != nil && (c == nil || kube.IsUnreachable(err)) {
@@ -157,7 +157,7 @@ func (s *manifestFlags) findController(cmd *cobra.Command, names []string) (*kub
 	return c, r, nil
 }
 
-// adoptController takes the settings of the controller that these flags would start, and returns what it has stored, if anything.
+// adoptController adopts the settings of the instance that the flags name, and returns the instance's stored state, if any.
 func (s *manifestFlags) adoptController(r *report.Report) *state.Instance {
 	candidates := slices.DeleteFunc(slices.Clone(r.Instances), func(i store.Instance) bool {
 		name := i.Owner().Instance
@@ -197,7 +197,7 @@ func (s *selection) replacedBy(key desired.Key, controller *state.Instance) stri
 	return s.set.Successor(key)
 }
 
-// componentOf is the name that a revision's component has, unless a record gives it another.
+// componentOf returns the default key of a revision's component. A record may give the component another name.
 func componentOf(r *desired.Revision) desired.Key {
 	if r.Bundle != nil {
 		return desired.Key{Namespace: r.CSV.Namespace, Name: r.Bundle.Name}

@@ -49,7 +49,7 @@ func printData[T any](out io.Writer, format string, value T) error {
 	return err
 }
 
-// say prints a line that may hold other people's text.
+// say prints a line, sanitized because it may contain text from the cluster.
 func say(out io.Writer, format string, args ...any) {
 	fmt.Fprintln(out, text.Printable(fmt.Sprintf(format, args...)))
 }
@@ -73,7 +73,7 @@ func terminalWidth(out io.Writer) int {
 	return 80
 }
 
-// checkedWriter remembers the first write that failed, so that no command passes with its output lost.
+// checkedWriter remembers the first write error, so that a command fails if its output is lost.
 type checkedWriter struct {
 	io.Writer
 	err error

@@ -78,7 +78,7 @@ func newResume(g *globals) *cobra.Command {
 	}, p.resume)
 }
 
-// find gives a controller that has only just created the CSV a moment to report it.
+// find looks up the component, and waits briefly in case the controller has only just created the CSV.
 func (p *pauser) find(ctx context.Context, name string) error {
 	c, r, err := p.read(ctx, name)
 	if err != nil {
@@ -99,7 +99,7 @@ func (p *pauser) find(ctx context.Context, name string) error {
 	return err
 }
 
-// names has those that a pause may be stored under, the one for a new pause first. A bundle's pause outlives its CSV's name.
+// names returns the keys that a pause may be stored under. A new pause uses the first key, which for a bundle survives a renamed CSV.
 func (p *pauser) names() []desired.Key {
 	if p.entry.Bundle {
 		return []desired.Key{p.entry.ComponentKey(), p.entry.Key()}
@@ -131,8 +131,8 @@ func (p *pauser) resume(cmd *cobra.Command) error {
 	return p.await(cmd, nil)
 }
 
-// await returns when every running instance that knows the component reports the pause that is stored,
-// which by then may be someone else's. From then on none has a write under way. own is nil for a resume.
+// await waits until every running instance with the component has acknowledged the stored pause, which may be someone else's by then.
+// After that, no instance has a write in progress. own is nil for a resume.
 func (p *pauser) await(cmd *cobra.Command, own *state.Pause) error {
 	ctx, cancel := context.WithTimeout(cmd.Context(), p.timeout)
 	defer cancel()
@@ -166,7 +166,7 @@ func (p *pauser) await(cmd *cobra.Command, own *state.Pause) error {
 	return nil
 }
 
-// stored returns the pause that holds now, or nil. If that cannot be read, it returns the last that was known.
+// stored returns the current pause, or nil. If the pauses cannot be read, it returns known.
 func (p *pauser) stored(ctx context.Context, known *state.Pause) *state.Pause {
 	cm := &corev1.ConfigMap{}
 	if _, err := p.client.Find(ctx, desired.Key{Namespace: p.entry.Owner.Namespace, Name: state.PausesName}, cm); err != nil {
@@ -187,7 +187,7 @@ func idOf(pause *state.Pause) string {
 	return pause.ID
 }
 
-// pauseOutcome fails when someone has undone what was asked for.
+// pauseOutcome returns the message for the user, or an error if someone has undone the pause or the resume.
 func pauseOutcome(key desired.Key, own, stored *state.Pause) (string, error) {
 	switch {
 	case own == nil && stored == nil:

@@ -26,7 +26,7 @@ func (o *catalogOptions) bind(cmd *cobra.Command) {
 		"reach a catalog at another address, as NAMESPACE/NAME=HOST:PORT; repeatable")
 }
 
-// resolver still lacks its Cluster.
+// resolver returns a Resolver. The caller sets its Cluster.
 func (o *catalogOptions) resolver(globalNamespace string) (*dependency.Resolver, error) {
 	r := &dependency.Resolver{GlobalNamespace: globalNamespace, Timeout: o.timeout, Addresses: map[resolve.CatalogKey]string{}}
 	for _, override := range o.addresses {
@@ -81,7 +81,7 @@ func (o *resolveOptions) run(cmd *cobra.Command, names []string) error {
 	}
 	controller := o.adoptController(r)
 	if o.packageServerImage() == "" {
-		o.image = "unused" // no image bears on what a CSV requires
+		o.image = "unused" // the image does not affect a CSV's requirements
 	}
 	resolver, err := o.catalogs.resolver(o.globalNamespace)
 	if err != nil {

@@ -126,7 +126,7 @@ func newRetry(g *globals) *cobra.Command {
 
 func (q *requester) running() bool { return q.stored.Instance.Covers(q.stored.Key()) }
 
-// checkWritable refuses a request that a running instance would put off, and then carry out when nobody expects it.
+// checkWritable refuses a request for a paused or observed component, because psm would carry it out later, when nobody expects it.
 func (q *requester) checkWritable() error {
 	if !q.running() {
 		return nil
@@ -165,7 +165,7 @@ func (q *requester) send(ctx context.Context, to int) error {
 		if at < 0 || records[at].Request == q.stored.Request {
 			return false
 		}
-		// The status follows the record a moment later, and a wait that came next would go by the old one.
+		// Wait for the status too. It is stored after the record, and a following `psm status --wait` would read the old status.
 		answer = &records[at]
 		return answer.Request != request.ID || answer.Refusal != "" || isRolledBack(answer.Status()) == (to != 0)
 	})

@@ -19,16 +19,16 @@ import (
 
 const (
 	exitOK = 0
-	// exitNo is an error, or the answer "no" from a command that asks a question.
+	// exitNo is the exit code for an error, and for "no" from a yes-or-no command such as diff.
 	exitNo = 1
-	// exitTrouble is an error in a command whose exitNo is an answer.
+	// exitTrouble is the exit code for an error in a yes-or-no command.
 	exitTrouble = 2
 
 	// asksQuestion marks the commands that use exitTrouble.
 	asksQuestion = "asks-question"
 )
 
-// errAnswerIsNo ends a command that has printed all there is to say.
+// errAnswerIsNo makes a command exit with exitNo, without an error message.
 var errAnswerIsNo = errors.New("the answer is no")
 
 // Execute runs the command that args name, as in os.Args, and returns its exit code.
@@ -39,7 +39,7 @@ func Execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	out := &checkedWriter{Writer: stdout}
 	root.SetOut(out)
 	root.SetErr(stderr)
-	// client-go takes its logger from the context. Only start puts one there that writes.
+	// client-go takes its logger from the context. Discard its log, unless start installs a logger.
 	cmd, err := root.ExecuteContextC(klog.NewContext(ctx, logr.Discard()))
 	if out.err != nil && (err == nil || errors.Is(err, errAnswerIsNo)) {
 		err = out.err
@@ -110,9 +110,9 @@ func oneName(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// impliesStart lets flags alone start the controller, as they do the stock manager.
+// impliesStart makes `psm FLAGS` mean `psm start FLAGS`, because the stock manager is run without a command.
 func impliesStart(root *cobra.Command, g *globals) {
-	root.Annotations = map[string]string{windsDown: "true"}
+	root.Annotations = map[string]string{gracefulShutdown: "true"}
 	options := &startOptions{}
 	options.bind(root, g)
 	root.Flags().VisitAll(func(f *pflag.Flag) { f.Hidden = true })

@@ -61,7 +61,7 @@ func newStart(g *globals) *cobra.Command {
 			"  psm start --namespace operators --manifests ./csvs\n" +
 			"  psm start --namespace operators --bundle oci://registry.example/widget-bundle:v1 --rollback",
 		Args:        cobra.NoArgs,
-		Annotations: map[string]string{windsDown: "true"},
+		Annotations: map[string]string{gracefulShutdown: "true"},
 		RunE:        func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
 	}
 	o.bind(cmd, g)
@@ -103,7 +103,7 @@ func (o *startOptions) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	// The probes answer while the manifests load. If both fail, the manifests' fault is reported too.
+	// Serve the probes while the manifests load. If serving fails, an error in the manifests is still reported.
 	registry := prometheus.NewRegistry()
 	c, err := o.connect()
 	if err == nil {
@@ -126,7 +126,7 @@ func (o *startOptions) run(cmd *cobra.Command) error {
 	return o.enforce(ctx, c, config)
 }
 
-// ensureOwnNamespace creates the one that --bundle installs into, since the Lease and the records must be there before anything else.
+// ensureOwnNamespace creates psm's namespace for --bundle, because the Lease and the records are written there first.
 func (o *startOptions) ensureOwnNamespace(ctx context.Context, c *kube.Client) {
 	if len(o.bundles) == 0 || o.observe {
 		return
@@ -139,7 +139,7 @@ func (o *startOptions) ensureOwnNamespace(ctx context.Context, c *kube.Client) {
 	}
 }
 
-// checkManifests lets the controller start with none if more may come without anyone changing a source.
+// checkManifests accepts an empty set of manifests only if manifests may still arrive without a change to the sources.
 func (o *startOptions) checkManifests(set *desired.Set) error {
 	if err := requireUsable(set); err != nil && !set.AnyPending() && !set.Unreachable() {
 		return err
@@ -153,7 +153,7 @@ func (o *startOptions) checkManifests(set *desired.Set) error {
 	return errors.New("--cluster-operator reports the release's version; set " + releaseVariable)
 }
 
-// enforce runs the controllers whenever this replica leads, which without a Lease is always.
+// enforce runs the controllers whenever this replica is the leader, or always if there is no leader election.
 func (o *startOptions) enforce(ctx context.Context, c *kube.Client, config wiring.Config) error {
 	leading := prometheus.NewGauge(prometheus.GaugeOpts{Name: "psm_leader", Help: "1 while this replica enforces, 0 on a standby."})
 	config.Metrics.MustRegister(leading)
@@ -191,7 +191,7 @@ func (o *startOptions) config() (wiring.Config, error) {
 	return config, err
 }
 
-// followManifests reloads in the background, on a standby too, which then has the last good version of a broken file.
+// followManifests reloads the manifests in the background. A standby reloads too, so that it has the last good version of a broken file.
 func followManifests(ctx context.Context, loader *source.Loader, first source.Result, rules desired.IgnoreRules) *desired.Latest[desired.Set] {
 	log := logr.FromContextOrDiscard(ctx)
 	var known []string

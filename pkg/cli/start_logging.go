@@ -18,7 +18,7 @@ func (o *loggingOptions) bind(cmd *cobra.Command) {
 	choiceFlag(cmd, &o.format, "log-format", "", "log format", formatText, formatJSON)
 }
 
-// into also gives the logger to the libraries that keep a global one, so that every line has the same format.
+// into puts the logger into ctx and into the libraries' global variables, so that every line has the same format.
 func (o *loggingOptions) into(ctx context.Context, out io.Writer) context.Context {
 	// client-go logs request bodies, and with them environment values, only far below the debug level.
 	levels := map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "error": slog.LevelError}

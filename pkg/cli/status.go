@@ -81,7 +81,7 @@ func (o *statusOptions) run(cmd *cobra.Command, names []string) error {
 	return o.show(cmd, r)
 }
 
-// narrow keeps only the entries of a name, unless that is empty.
+// narrow keeps only the entries with that name. An empty name keeps all entries.
 func narrow(r *report.Report, name string) (err error) {
 	if name != "" {
 		r.Entries, err = r.Named(name)
@@ -89,8 +89,8 @@ func narrow(r *report.Report, name string) (err error) {
 	return err
 }
 
-// lasts reports whether waiting is pointless. The API server may come back and a component may appear, but rights do not come by waiting.
-func lasts(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) }
+// isPermanent reports whether a read error makes waiting pointless. Only missing rights do: the API server may come back.
+func isPermanent(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) }
 
 func (o *statusOptions) follow(cmd *cobra.Command, c *kube.Client, search report.Search) (failure error) {
 	var warned string
@@ -101,7 +101,7 @@ func (o *statusOptions) follow(cmd *cobra.Command, c *kube.Client, search report
 		switch {
 		case err == nil:
 			warned, failure = "", o.show(cmd, r)
-		case lasts(err):
+		case isPermanent(err):
 			failure = err
 		case err.Error() != warned:
 			warned = err.Error()
@@ -138,7 +138,7 @@ func statusItemOf(e report.Entry) statusItem {
 	}
 }
 
-// layOut also returns the notices that the format has no place for.
+// layOut formats the report. It returns separately the notices that the output format cannot hold.
 func (o *statusOptions) layOut(r *report.Report, width int) (output string, notices []string, _ error) {
 	switch o.format {
 	case formatName:

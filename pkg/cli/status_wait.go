@@ -17,7 +17,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/report"
 )
 
-// await ends with the last status that it saw, whatever the outcome.
+// await runs status --wait, and always prints the last status that it read.
 func (o *statusOptions) await(cmd *cobra.Command, c *kube.Client, search report.Search) error {
 	ctx, cancel := context.WithTimeout(cmd.Context(), o.wait)
 	defer cancel()
@@ -29,14 +29,14 @@ func (o *statusOptions) await(cmd *cobra.Command, c *kube.Client, search report.
 	search.Follow(ctx, c, func(r *report.Report, err error) bool {
 		if w.unread = err; err != nil {
 			w.display.Show([]string{err.Error()})
-			return lasts(err)
+			return isPermanent(err)
 		}
 		w.failure = w.assess(ctx, r)
 		return w.failure != nil || w.over()
 	})
 	w.display.Show(nil)
 	switch {
-	case w.failure != nil || lasts(w.unread):
+	case w.failure != nil || isPermanent(w.unread):
 		return cmp.Or(w.failure, w.unread)
 	case w.unread != nil:
 		return fmt.Errorf("cannot read the status, after waiting up to %s: %w", o.wait, w.unread)
@@ -52,17 +52,17 @@ type waiter struct {
 	name    string
 	display *printer.Progress
 
-	// revisions are read once the controller is known, since its namespace and settings shape them.
+	// revisions are loaded once the controller is known, because they depend on its namespace and settings.
 	revisions []*desired.Revision
 	settled   bool
 	last      *report.Report
 	progress  report.Progress
 	failedAt  time.Time
-	// unread is why the last read failed, and failure what has ended the wait.
+	// unread is the error of the last read, and failure is the error that ended the wait.
 	unread, failure error
 }
 
-// over believes a failure only once it has lasted. For a moment after new manifests, a status can pair them with the condition on the old.
+// over reports whether the wait has ended. A failure must persist, because a status can briefly pair new manifests with an old condition.
 func (w *waiter) over() bool {
 	const lasting = time.Second
 	if len(w.progress.Failed) == 0 {
@@ -115,7 +115,7 @@ func newProgress(cmd *cobra.Command) *printer.Progress {
 	return p
 }
 
-// outcomeOf is nil if a wait has ended well. ctx is the command's, which only a signal ends.
+// outcomeOf returns nil if the wait has succeeded. ctx is the command's context, which ends only on a signal.
 func outcomeOf(ctx context.Context, p report.Progress, limit time.Duration) error {
 	list := func(lines []string) string { return "\n  " + strings.Join(firstFew(lines, "components"), "\n  ") }
 	switch {

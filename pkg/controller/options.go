@@ -15,31 +15,31 @@ import (
 
 // Options says what to enforce, and under which name.
 type Options struct {
-	// Namespace holds the status and the pauses, the bundles, and the manifests that name no namespace. It is required.
+	// Namespace is where the status and the pauses are stored. Bundles, and manifests without a namespace, are installed there. It is required.
 	Namespace string
-	// Instance tells this reconciler from others in the cluster. It is required, and must be a DNS label.
+	// Instance distinguishes this reconciler from others in the cluster. It is required, and must be a DNS label.
 	Instance string
 	// Manifests are the CSVs to enforce, and Bundles the whole operators. At least one of either is required.
 	Manifests []*component.Manifest
 	Bundles   []Bundle
-	// GlobalNamespace has the catalogs that every namespace resolves against. If it is empty, only local ones count.
+	// GlobalNamespace has the catalogs that every namespace resolves against. If it is empty, only a namespace's own catalogs count.
 	GlobalNamespace string
 
-	// Topology shapes the CSVs that follow one. If it is empty, the cluster's applies.
+	// Topology overrides the cluster's topology for the CSVs that adapt to it.
 	Topology component.Topology
-	// Ignore has rules as the command's --ignore takes them.
+	// Ignore has rules in the syntax of the --ignore flag.
 	Ignore []string
-	// Observe has drift reported, and nothing written but the status and Events.
+	// Observe reports drift without repairing it. Only the status and Events are written.
 	Observe bool
-	// Prune has what the manifests no longer have deleted, and what CSVs leave behind, after PruneGrace or a minute.
+	// Prune deletes what the manifests no longer have, and what deleted CSVs leave behind, after PruneGrace (a minute by default).
 	Prune      bool
 	PruneGrace time.Duration
 
-	// Rollback has a revision that is not good within RolloutDeadline, or ten minutes, replaced by the last good one.
+	// Rollback returns to the last good revision when a new revision is not good within RolloutDeadline (ten minutes by default).
 	Rollback        bool
 	RolloutDeadline time.Duration
 	// DeleteFailedSuccessor lets the reconciler delete a CSV that it created and that never succeeded.
-	// Without it, a fix or a rollback under another CSV name waits for someone to do that.
+	// Without it, a fix or a rollback under another CSV name waits until someone deletes that CSV.
 	DeleteFailedSuccessor bool
 	// AllowDowntime lets a rollout delete a Deployment whose selector changes.
 	AllowDowntime bool
@@ -51,9 +51,9 @@ type Options struct {
 type Bundle struct {
 	// FS has manifests/ and metadata/ at its root.
 	FS fs.FS
-	// Name is the component's. It defaults to the package's.
+	// Name is the component's name. It defaults to the package's name.
 	Name string
-	// TargetNamespaces are those that the operator watches. One empty name means all, and none leaves the choice to the CSV's install modes.
+	// TargetNamespaces are the namespaces that the operator watches. A single empty name means all. If unset, the CSV's install modes decide.
 	TargetNamespaces []string
 }
 

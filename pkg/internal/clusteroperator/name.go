@@ -7,7 +7,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/desired"
 )
 
-// CheckName refuses a name that OLM writes itself: the two would overwrite each other.
+// CheckName refuses the name of a ClusterOperator that OLM writes, because psm and OLM would overwrite each other.
 func CheckName(name string, set *desired.Set) error {
 	const olm = "operator-lifecycle-manager"
 	labelled := func(r *desired.Revision) bool { return r.CSV.Labels["olm.clusteroperator.name"] == name }

@@ -1,4 +1,4 @@
-// Package clusteroperator keeps a ClusterOperator by the cluster-version operator's contract.
+// Package clusteroperator maintains a ClusterOperator, as the cluster-version operator expects it.
 package clusteroperator
 
 import (
@@ -23,8 +23,8 @@ import (
 const (
 	// writeInterval is the least time between two writes. The changes meanwhile go out together.
 	writeInterval = 500 * time.Millisecond
-	// patience is how long the status waits for a backlog of other writes.
-	patience     = 15 * time.Second
+	// maxDelay is how long the status waits behind a backlog of other writes.
+	maxDelay     = 15 * time.Second
 	longestRetry = 30 * time.Second
 )
 
@@ -55,7 +55,7 @@ func (r *Reconciler) Start(cache *watch.Cache) {
 	r.informer.Use(metav1.NamespaceNone)
 }
 
-// Reconcile writes nothing until this process has judged every component: an old condition says nothing of a new release.
+// Reconcile writes nothing until this process has assessed every component, because a restored condition may describe an earlier release.
 func (r *Reconciler) Reconcile(ctx context.Context, key struct{}) (reconcile.Result, error) {
 	if r.informer == nil || !r.informer.State(metav1.NamespaceNone).Usable() || !r.Statuses.Complete() {
 		return reconcile.Result{}, nil
@@ -84,7 +84,7 @@ func (r *Reconciler) delay() time.Duration {
 	if wait := time.Until(r.nextWrite); wait > 0 {
 		return wait
 	}
-	if r.Writes.Defers(r.waitingSince, patience) {
+	if r.Writes.Defers(r.waitingSince, maxDelay) {
 		return kube.Lull
 	}
 	r.waitingSince = time.Time{}

@@ -11,7 +11,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/health"
 )
 
-// status reports the release's version only once every component has rolled out, since the cluster's upgrade goes on from there.
+// status reports the release's version only after every component has rolled out, because that version lets the cluster's upgrade continue.
 func (r *Reconciler) status(previous configv1.ClusterOperatorStatus) configv1.ClusterOperatorStatus {
 	status := configv1.ClusterOperatorStatus{
 		Versions: previous.Versions, Extension: previous.Extension,
@@ -38,7 +38,7 @@ func (r *Reconciler) status(previous configv1.ClusterOperatorStatus) configv1.Cl
 	return status
 }
 
-// condition goes by way of metav1.Condition, for apimachinery to decide the time of the last transition.
+// condition converts through metav1.Condition, so that apimachinery sets the time of the last transition.
 func condition(kind configv1.ClusterStatusConditionType, v health.Condition, previous configv1.ClusterOperatorStatus) configv1.ClusterOperatorStatusCondition {
 	var conditions []metav1.Condition
 	for _, c := range previous.Conditions {

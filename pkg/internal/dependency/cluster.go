@@ -56,7 +56,7 @@ func (c liveCluster) Subscriptions(ctx context.Context, namespace string) ([]res
 	return observe.ListSubscriptions(ctx, c.client, namespace)
 }
 
-// catalogSource stands in for the API module's type, which panics on `updateStrategy: {}` and on a source without an address yet.
+// catalogSource replaces the API module's type, which panics on `updateStrategy: {}` and on a source that has no address yet.
 type catalogSource struct {
 	Spec struct {
 		Address  string `json:"address"`
@@ -101,7 +101,7 @@ func ListCSVs(ctx context.Context, c *kube.Client, namespace string) ([]*observe
 	return csvs, nil
 }
 
-// ListNeighbours is ListCSVs in the terms of a resolution.
+// ListNeighbours returns the result of ListCSVs as input for package resolve.
 func ListNeighbours(ctx context.Context, c *kube.Client, namespace string) ([]resolve.Neighbour, error) {
 	csvs, err := ListCSVs(ctx, c, namespace)
 	var neighbours []resolve.Neighbour

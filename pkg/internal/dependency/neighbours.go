@@ -8,8 +8,8 @@ import (
 	"github.com/psm-project/psm/pkg/internal/resolve"
 )
 
-// Neighbours returns the possible providers for a revision. planned has the newest manifest of each component that is
-// still to be kept in the namespace. The revision's own other versions are left out, since it is to take their place.
+// Neighbours returns the CSVs that could provide what a revision requires. planned has the newest manifest of each
+// component in the namespace. Other versions of the revision's operator are left out, because the revision replaces them.
 func Neighbours(revision *desired.Revision, live []*observe.CSV, planned []*desired.Revision) []resolve.Neighbour {
 	var neighbours []resolve.Neighbour
 	own := revision.Version()
@@ -32,8 +32,8 @@ func isOtherVersion(csv *observe.CSV, version desired.Version) bool {
 	return !csv.Copied && csv.Name != version.Name && csv.Version.Related(version)
 }
 
-// addsTo cuts a manifest down to the APIs that its live versions lack, and reports whether it still counts.
-// A version that is held or was rolled back would otherwise be a second owner for as long as that lasts.
+// addsTo removes from a manifest the APIs that its live versions already own, and reports whether the manifest still counts.
+// Otherwise a held or rolled-back version would look like a second owner of those APIs.
 func addsTo(manifest *resolve.Neighbour, version desired.Version, live []*observe.CSV) bool {
 	counts := true
 	for _, csv := range live {

@@ -26,13 +26,13 @@ import (
 )
 
 const (
-	// resolvePeriod bounds how long a change goes unseen that no watch shows: a catalog's content, or a newly served API.
+	// resolvePeriod is how soon psm notices changes that no watch shows: a catalog's content, or a newly served API.
 	resolvePeriod = 5 * time.Minute
-	// firstRetry and longestRetry pace a resolution whose outcome is likely to pass.
+	// firstRetry and longestRetry bound the backoff after a failure that is probably temporary.
 	firstRetry, longestRetry = 2 * time.Second, 30 * time.Second
 )
 
-// Reconciler keeps a condition on each component's dependencies, and subscribes to the missing ones if it has an Approval.
+// Reconciler computes each component's DependenciesResolved condition. If Approval is set, it subscribes to missing packages.
 type Reconciler struct {
 	Client     *kube.Client
 	Resolver   *Resolver
@@ -41,9 +41,9 @@ type Reconciler struct {
 	Statuses   *store.Statuses
 	Events     *event.Recorder
 	Owner      desired.Owner
-	// Approval is that of the Subscriptions to create. If it is empty, none are.
+	// Approval is the install plan approval of the Subscriptions that psm creates. If it is empty, psm creates none.
 	Approval v1alpha1.Approval
-	// Resolved gets a component whose condition has changed. It must not block.
+	// Resolved is called with a component whose condition has changed. It must not block.
 	Resolved func(component desired.Key)
 	// Queue is the controller's source.
 	Queue watch.Source[desired.Key]
@@ -54,7 +54,7 @@ type Reconciler struct {
 	subscribing sync.Mutex
 
 	mu sync.RWMutex
-	// dependents has, by namespace, the components that need anything. It is replaced, never changed.
+	// dependents lists the components with requirements, by namespace. The map is replaced, never modified.
 	dependents map[string][]desired.Key
 	outcomes   map[desired.Key]outcome
 }
@@ -69,30 +69,30 @@ func newBackoff() workqueue.TypedRateLimiter[desired.Key] {
 	return workqueue.NewTypedItemExponentialFailureRateLimiter[desired.Key](firstRetry, longestRetry)
 }
 
-// Condition is the DependenciesResolved condition of a component that needs anything. It is zero until that is known.
+// Condition returns the DependenciesResolved condition of a component with requirements. It is zero until the first resolution.
 func (r *Reconciler) Condition(component desired.Key) health.Condition {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return r.outcomes[component].condition
 }
 
-// Reconcile resolves a component's newest manifest. A fault is part of the condition, and so no error.
+// Reconcile resolves a component's newest manifest. It reports a failure in the condition, and returns no error.
 func (r *Reconciler) Reconcile(ctx context.Context, key desired.Key) (reconcile.Result, error) {
 	components := r.Components()
 	if !needsAny(components.Component(key)) {
 		r.backoff.Forget(key)
-		r.conclude(key, outcome{})
+		r.setOutcome(key, outcome{})
 		return reconcile.Result{}, nil
 	}
 	if r.CSVs.State(key.Namespace).Phase == watch.Pending || r.copies.State(key.Namespace).Phase == watch.Pending {
 		return reconcile.Result{}, nil // the first list queues it again
 	}
-	next, settled := r.judge(ctx, key, components)
+	next, settled := r.resolveAndSubscribe(ctx, key, components)
 	if ctx.Err() != nil {
 		return reconcile.Result{}, nil
 	}
-	r.conclude(key, next)
-	r.Reported(key) // it may have come into sync before the outcome was there to say that this matters
+	r.setOutcome(key, next)
+	r.Reported(key) // the component may have come into sync before awaitsSync was set
 	if !settled {
 		return reconcile.Result{RequeueAfter: r.backoff.When(key)}, nil
 	}
@@ -100,7 +100,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, key desired.Key) (reconcile.
 	return reconcile.Result{RequeueAfter: resolvePeriod}, nil
 }
 
-func (r *Reconciler) judge(ctx context.Context, key desired.Key, components *desired.Components) (_ outcome, settled bool) {
+func (r *Reconciler) resolveAndSubscribe(ctx context.Context, key desired.Key, components *desired.Components) (_ outcome, settled bool) {
 	revision := components.Component(key).Newest()
 	result, err := r.resolve(ctx, revision, components)
 	if err != nil {
@@ -130,7 +130,7 @@ func (r *Reconciler) resolve(ctx context.Context, revision *desired.Revision, co
 	return r.Resolver.Resolve(ctx, revision, Neighbours(revision, live, planned))
 }
 
-func (r *Reconciler) conclude(component desired.Key, next outcome) {
+func (r *Reconciler) setOutcome(component desired.Key, next outcome) {
 	r.mu.Lock()
 	previous := r.outcomes[component]
 	if r.outcomes == nil {

@@ -1,5 +1,5 @@
-// Package dependency resolves a CSV's requirements against a live cluster: it
-// fetches what package resolve asks for, until that has its answer.
+// Package dependency resolves a CSV's requirements against a live cluster.
+// It fetches the facts that package resolve asks for, until resolve has a result.
 package dependency
 
 import (
@@ -37,7 +37,7 @@ type Cluster interface {
 type Resolver struct {
 	Cluster         Cluster
 	GlobalNamespace string
-	// Timeout is how long a catalog has for one question.
+	// Timeout limits each query to a catalog.
 	Timeout time.Duration
 	// Addresses replaces the addresses of some catalogs.
 	Addresses map[resolve.CatalogKey]string
@@ -62,7 +62,7 @@ func (r *Resolver) Resolve(ctx context.Context, revision *desired.Revision, neig
 	s := &session{Resolver: r, facts: facts, clients: map[resolve.CatalogKey]*catalog.Client{}}
 	defer s.close()
 	for {
-		// Listing again after the last answer keeps out a catalog that was deleted while it was being asked.
+		// List the catalogs again after the last answer, to leave out a catalog that was deleted during the query.
 		if facts.Catalogs, err = r.Cluster.Catalogs(ctx, revision.CSV.Namespace, r.GlobalNamespace); err != nil {
 			return resolve.Result{}, err
 		}
@@ -126,7 +126,7 @@ func (s *session) fetch(ctx context.Context, missing resolve.Missing) {
 	fetching.Wait()
 }
 
-// ask never fails for a question about older bundles, so that the catalog's other answers still count.
+// ask ignores the failure of a query for older bundles, so that the catalog's other answers still count.
 func (s *session) ask(ctx context.Context, client *catalog.Client, address string, q resolve.Question) (resolve.Answer, error) {
 	if !q.Older {
 		return client.Ask(ctx, q)

@@ -8,13 +8,13 @@ import (
 	"time"
 )
 
-// scanPause is how long a catalog is spared after an unfinished scan. It spans many retries and two periodic resolutions.
+// scanPause is how long psm does not scan a catalog after a scan timed out. It spans two periodic resolutions.
 const scanPause = 15 * time.Minute
 
 var errScanPaused = errors.New("the catalog did not finish an earlier scan")
 
-// scanLimiter rations the question that makes a file-based catalog decode all its bundles. Such a catalog goes on after the
-// caller has given up, so repeating the question would pile up work on it. The zero value is ready for use.
+// scanLimiter limits scans: the queries that make a file-based catalog decode all its bundles. The catalog keeps
+// working after the caller has timed out, so repeated scans would pile up. The zero value is ready for use.
 type scanLimiter struct {
 	mu sync.Mutex
 	// running has, by address, a channel that is closed when the scan there returns.
@@ -22,7 +22,7 @@ type scanLimiter struct {
 	pausedUntil map[string]time.Time
 }
 
-// run calls scan when no other runs at that address, unless one failed there within scanPause.
+// run calls scan once no other scan runs at the address, unless a scan failed there within scanPause.
 func (l *scanLimiter) run(ctx context.Context, address string, scan func() error) error {
 	for ctx.Err() == nil {
 		other, err := l.acquire(address)

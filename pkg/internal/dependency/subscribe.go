@@ -21,7 +21,7 @@ func Subscribe(
 	if err != nil || slices.ContainsFunc(existing, func(s resolve.Subscription) bool { return s.Package == install.Package }) {
 		return false, err
 	}
-	// A name that follows from the package makes the server refuse a duplicate that another writer races in.
+	// Name the Subscription after the package, so that the API server refuses a concurrent duplicate.
 	name := install.Package
 	if slices.ContainsFunc(existing, func(s resolve.Subscription) bool { return s.Name == name }) {
 		name += "-psm"

@@ -16,7 +16,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// watches follows what bears on a resolution. Only copies is read: a resolution lists the rest anew.
+// watches has the informers that trigger a resolution. A resolution reads only copies from its informer, and lists the other kinds live.
 type watches struct {
 	copies        *watch.Informer[observe.CSV]
 	catalogs      *watch.Informer[resolve.Catalog]
@@ -44,7 +44,7 @@ func (r *Reconciler) Start(cache *watch.Cache) {
 	}
 }
 
-// Use takes the manifests after each change. Calls must follow Start, and one another.
+// Use is called with the manifests after each change. Call it after Start, and never concurrently.
 func (r *Reconciler) Use(components *desired.Components) {
 	dependents := map[string][]desired.Key{}
 	for _, key := range components.Keys() {
@@ -79,7 +79,7 @@ func flatten(byNamespace map[string][]desired.Key) []desired.Key {
 	return slices.Concat(slices.Collect(maps.Values(byNamespace))...)
 }
 
-// CSVChanged hears of a live CSV. Either may be nil.
+// CSVChanged is called when a live CSV changes. before or after may be nil.
 func (r *Reconciler) CSVChanged(before, after *observe.CSV) {
 	dependents := r.dependentsIn(cmp.Or(after, before).Namespace)
 	if len(dependents) > 0 && (before == nil || after == nil || !reflect.DeepEqual(before.Neighbour, after.Neighbour)) {
@@ -87,10 +87,10 @@ func (r *Reconciler) CSVChanged(before, after *observe.CSV) {
 	}
 }
 
-// CSVsRefreshed hears that a namespace's CSVs have been listed, or can no longer be.
+// CSVsRefreshed is called when listing a namespace's CSVs has succeeded or has begun to fail.
 func (r *Reconciler) CSVsRefreshed(namespace string) { r.queueIn(namespace) }
 
-// Reported hears that a component's status has changed, which may allow subscribing for it.
+// Reported is called when a component's status changes, because psm subscribes only for a component that is in sync.
 func (r *Reconciler) Reported(component desired.Key) {
 	if r.Approval == "" {
 		return

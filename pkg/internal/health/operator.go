@@ -11,14 +11,14 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// Summary is the health of an instance's components together, in the terms of a ClusterOperator.
+// Summary is the combined health of an instance's components, as the conditions of a ClusterOperator.
 type Summary struct {
 	Available, Progressing, Degraded, Upgradeable Condition
 	// RolledOut is set when every component runs what its manifest says, and nothing older.
 	RolledOut bool
 }
 
-// Summarize leaves out the components that the instance does not enforce.
+// Summarize combines the rows. It ignores CSVs that the instance does not enforce.
 func Summarize(components []state.Row) Summary {
 	where := func(conditionType string, status metav1.ConditionStatus) (Reason, string) {
 		var reason Reason
@@ -59,20 +59,20 @@ func Summarize(components []state.Row) Summary {
 	return s
 }
 
-// Enforces reports whether a status is of a component that its instance means to keep.
+// Enforces reports whether the instance enforces the row's CSV.
 func Enforces(c state.Row) bool { return ConditionOf(c.Conditions, InSync).Reason.Enforced() }
 
-// Awaited says what a component lacks to be in sync and rolled out completely. It is empty if nothing.
+// Awaited describes the first condition that keeps a CSV from being in sync and rolled out, or returns "".
 func Awaited(c state.Row) string {
-	return firstOff(c.Conditions, InSync, Available, Progressing)
+	return firstUnmet(c.Conditions, InSync, Available, Progressing)
 }
 
-// Unhealthy is Awaited without regard to whether the component is in sync.
+// Unhealthy is like Awaited, but ignores InSync.
 func Unhealthy(conditions []metav1.Condition) string {
-	return firstOff(conditions, Available, Progressing)
+	return firstUnmet(conditions, Available, Progressing)
 }
 
-func firstOff(conditions []metav1.Condition, conditionTypes ...string) string {
+func firstUnmet(conditions []metav1.Condition, conditionTypes ...string) string {
 	for _, conditionType := range conditionTypes {
 		wanted := metav1.ConditionTrue
 		if conditionType == Progressing {

@@ -22,14 +22,14 @@ var collectable = []schema.GroupVersionKind{
 	kube.MutatingWebhookKind, kube.ValidatingWebhookKind, kube.APIServiceKind, kube.ClusterRoleBindingKind, kube.ClusterRoleKind,
 }
 
-// anyOwnerLabel has selectors that together match each object with an owner label once. One selector cannot say "or".
+// anyOwnerLabel has disjoint selectors that together match every object with an owner label. A single selector cannot say "or".
 var anyOwnerLabel = []string{
 	prune.LabelOwner,
 	"!" + prune.LabelOwner + "," + prune.LabelOwnerNamespace,
 	"!" + prune.LabelOwner + ",!" + prune.LabelOwnerNamespace + "," + prune.LabelOwnerKind,
 }
 
-// List reads, live, every object with any of the owner labels. A kind that cannot be read costs the others nothing.
+// List reads every object with an owner label from the API server. It reports a kind that cannot be read, and goes on.
 func List(ctx context.Context, c *kube.Client) (objects []*prune.Object, problems []error) {
 	for _, kind := range collectable {
 		for _, selector := range anyOwnerLabel {
@@ -52,7 +52,7 @@ func List(ctx context.Context, c *kube.Client) (objects []*prune.Object, problem
 	return objects, problems
 }
 
-// OwnerGone reports whether the API server says, now, that this CSV does not exist. An error shows nothing either way.
+// OwnerGone asks the API server whether a CSV is gone. After an error, the answer is unknown.
 func OwnerGone(ctx context.Context, c *kube.Client, csv desired.Key) (bool, error) {
 	found, err := c.Find(ctx, csv, kube.Metadata(kube.CSVKind, csv))
 	if err != nil {
@@ -61,7 +61,7 @@ func OwnerGone(ctx context.Context, c *kube.Client, csv desired.Key) (bool, erro
 	return !found, nil
 }
 
-// Delete deletes an object unless it has changed since it was read, as it does when OLM hands it to a new CSV.
+// Delete deletes an object unless it has changed since it was read. OLM changes an object when it hands the object to a new CSV.
 func Delete(ctx context.Context, c *kube.Client, o *prune.Object) error {
 	at := slices.IndexFunc(collectable, func(kind schema.GroupVersionKind) bool { return kind.Kind == o.Kind })
 	if at < 0 {

@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	// unwatchedRecheck is how often psm looks again at what no watch shows: another instance, or a CSV outside the informer.
+	// unwatchedRecheck is how often psm polls for what no watch shows: another instance, or a CSV outside the informer.
 	unwatchedRecheck = 10 * time.Second
 	firstRetry       = 100 * time.Millisecond
 )
@@ -42,7 +42,7 @@ type Reconciler struct {
 	// Expected reports whether this instance is about to create a CSV, or will once its manifest can be read.
 	Expected func(csv desired.Key) bool
 	Events   *event.Recorder
-	// Deletions has the one label for the kind.
+	// Deletions counts deletions by kind.
 	Deletions *prometheus.CounterVec
 	// Queue is the controller's source.
 	Queue watch.Source[Key]
@@ -50,15 +50,15 @@ type Reconciler struct {
 	mu        sync.Mutex
 	informers map[string]*watch.Informer[prune.Object]
 	backoff   workqueue.TypedRateLimiter[Key]
-	// inScope has every namespace that has ever been among the enforced ones.
+	// enforced has the namespaces that psm enforces now, and inScope all that it has ever enforced.
 	enforced, inScope sets.Set[string]
-	// absences has, for each object, since when its owner has been missing.
+	// absences has the time at which each object's owner was first missing.
 	absences map[Key]prune.Absences
 	// ambiguous has the objects whose incomplete labels have been logged.
 	ambiguous sets.Set[Key]
 }
 
-// Reconcile judges one object. It logs a fault itself, to say what follows from it.
+// Reconcile deletes one object if it is due. It logs errors itself, together with their consequence.
 func (r *Reconciler) Reconcile(ctx context.Context, key Key) (reconcile.Result, error) {
 	r.mu.Lock()
 	informer := r.informers[key.Kind]
@@ -86,7 +86,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, key Key) (reconcile.Result, 
 	return reconcile.Result{RequeueAfter: wait}, nil
 }
 
-// isCandidate rules out, without a request, each object that a watch will bring back if it should ever go.
+// isCandidate filters objects without sending a request. A watch requeues a filtered object if it becomes a candidate.
 func (r *Reconciler) isCandidate(ctx context.Context, key Key, o *prune.Object) bool {
 	r.mu.Lock()
 	if o == nil {
@@ -104,7 +104,7 @@ func (r *Reconciler) isCandidate(ctx context.Context, key Key, o *prune.Object) 
 	return inScope && !o.Incomplete && (!enforced || r.CSVs.Get(o.Owner) == nil) && !r.Expected(o.Owner)
 }
 
-// untilDue returns how long to wait before looking again, and zero if the object is to go now. Only live reads can show that.
+// untilDue returns how long to wait before the next check, or zero if live reads show that the object may be deleted now.
 func (r *Reconciler) untilDue(ctx context.Context, o *prune.Object) (time.Duration, error) {
 	gone, err := OwnerGone(ctx, r.Client, o.Owner)
 	if err != nil || !gone {
@@ -126,7 +126,7 @@ func (r *Reconciler) untilDue(ctx context.Context, o *prune.Object) (time.Durati
 	return 0, nil
 }
 
-// noteAbsence returns the end of an object's grace period, and whether a watch would show its owner's return before that.
+// noteAbsence returns the end of an object's grace period, and whether a watch would show the owner coming back.
 func (r *Reconciler) noteAbsence(o *prune.Object) (due time.Time, watched bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -138,7 +138,7 @@ func (r *Reconciler) noteAbsence(o *prune.Object) (due time.Time, watched bool) 
 	return due, r.enforced.Has(o.Owner.Namespace)
 }
 
-// keep ends an object's grace period, so that the next one starts from the beginning.
+// keep resets an object's grace period.
 func (r *Reconciler) keep(key Key) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -148,7 +148,7 @@ func (r *Reconciler) keep(key Key) {
 func (r *Reconciler) collect(ctx context.Context, o *prune.Object) error {
 	err := Delete(ctx, r.Client, o)
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return nil // the watch brings what it has become
+		return nil // the watch requeues the object if it still exists
 	}
 	if err != nil {
 		return err
@@ -159,7 +159,7 @@ func (r *Reconciler) collect(ctx context.Context, o *prune.Object) error {
 	return nil
 }
 
-// retry logs only the first of a run of failures.
+// retry requeues with backoff, and logs only the first of consecutive failures.
 func (r *Reconciler) retry(ctx context.Context, key Key, err error, message string) reconcile.Result {
 	if ctx.Err() == nil && r.backoff.NumRequeues(key) == 0 {
 		logr.FromContextOrDiscard(ctx).Error(err, message)

@@ -37,7 +37,7 @@ func (r *Reconciler) Start(cache *watch.Cache) {
 	}
 }
 
-// Use names the namespaces that are enforced now. One that psm has left stays in scope, since what its last CSV left behind is still to go.
+// Use sets the enforced namespaces. A namespace that is no longer enforced stays in scope, because its last CSV may have left objects.
 func (r *Reconciler) Use(namespaces ...string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -49,7 +49,7 @@ func (r *Reconciler) Use(namespaces ...string) {
 	}
 }
 
-// OwnerChanged starts the grace period anew for all that a CSV owns. The CSV has come or gone, or is no longer expected.
+// OwnerChanged restarts the grace period of a CSV's objects. Call it when the CSV appears, disappears or is no longer expected.
 func (r *Reconciler) OwnerChanged(csv desired.Key) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

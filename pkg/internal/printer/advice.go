@@ -10,7 +10,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/report"
 )
 
-// advice has the next step for the reasons that call for one. $NAME and $NAMESPACE are the CSV's.
+// advice has the user's next step for each reason that needs one. $NAME and $NAMESPACE stand for the CSV's name and namespace.
 var advice = map[health.Reason]string{
 	health.Drifted:               "see the change with 'psm diff -n $NAMESPACE $NAME'",
 	health.Fighting:              "stop the other writer, or leave the field to it with --ignore",
@@ -38,7 +38,7 @@ var advice = map[health.Reason]string{
 	health.InstallNeeded:         "install the providers that 'psm resolve' names",
 }
 
-// adviceFor is empty for a Degraded that only repeats another condition's reason.
+// adviceFor returns the next step for a condition, or "" for a Degraded condition that repeats another condition's reason.
 func adviceFor(c metav1.Condition, e report.Entry) string {
 	repeats := func(other metav1.Condition) bool { return other.Type != c.Type && other.Reason == c.Reason }
 	if c.Type == health.Degraded && slices.ContainsFunc(e.Conditions, repeats) {

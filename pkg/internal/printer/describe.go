@@ -23,7 +23,7 @@ const (
 	listedEvents = 10
 )
 
-// Description is the one page about a component.
+// Description formats the output of `psm describe`.
 func Description(d report.Description, now time.Time, width int) string {
 	p := &page{width: width}
 	p.summary(d)
@@ -93,7 +93,7 @@ func (p *page) objects(inventory []state.Item) {
 	}
 }
 
-// section starts one that was read from the cluster, and reports whether it has anything to show.
+// section starts a section of objects from the cluster, and reports whether there are any objects to show.
 func (p *page) section(title string, count int, err error) bool {
 	switch {
 	case err != nil:

@@ -1,4 +1,4 @@
-// Package printer lays out what people read. It cleans all text again, since others can write to psm's ConfigMaps too.
+// Package printer formats output for people. It sanitizes all text, because others can write to psm's ConfigMaps too.
 package printer
 
 import (
@@ -13,10 +13,10 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// maxLine holds the longest message with its heading.
+// maxLine is long enough for the longest message and its heading.
 const maxLine = 2 * state.MaxMessage
 
-// page gathers lines, and fits them to a width unless that is 0.
+// page collects lines, and fits them to a width. A width of 0 means no limit.
 type page struct {
 	strings.Builder
 	width int
@@ -43,10 +43,10 @@ func (p *page) table(indent string, rows [][]string) {
 		}
 		fmt.Fprintln(table, indent+strings.Join(cells, "\t"))
 	}
-	_ = table.Flush() // a Builder takes everything
+	_ = table.Flush() // writing to a Builder cannot fail
 }
 
-// fit shortens one column until the table is no wider than the page, or the column no longer says anything.
+// fit shortens one column until the table fits the page, or the column would become unreadable.
 func (p *page) fit(rows [][]string, column int) {
 	const narrowest, gap = 12, 2
 	if p.width == 0 || len(rows) == 0 {
@@ -99,7 +99,7 @@ func wrap(s, indent string, width int) string {
 	}
 }
 
-// foldPaths writes what neighbouring paths have in common once: a.b.{c, d}.
+// foldPaths writes the common prefix of neighbouring paths once: a.b.{c, d}.
 func foldPaths(paths []string) string {
 	const worthwhile = 20
 	var groups []string
@@ -120,7 +120,7 @@ func foldPaths(paths []string) string {
 	return strings.Join(groups, ", ")
 }
 
-// commonParent ends in a dot, and never in one within the name of a list's item.
+// commonParent returns the common prefix of two paths up to a dot. A dot within a list item's name does not count.
 func commonParent(a, b string) string {
 	end, depth := 0, 0
 	for i := 0; i < min(len(a), len(b)) && a[i] == b[i]; i++ {

@@ -10,10 +10,10 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// Progress shows what a wait still lacks: on a terminal as lines that are redrawn, and elsewhere as one plain line for each change.
+// Progress shows what a wait is waiting for. It redraws the lines on a terminal, and otherwise prints a line for each change.
 type Progress struct {
 	Out io.Writer
-	// Width is the terminal's, or 0 if Out is none.
+	// Width is the terminal's width, or 0 if Out is not a terminal.
 	Width int
 
 	mu    sync.Mutex
@@ -39,7 +39,7 @@ func (p *Progress) Show(pending []string) {
 	}
 }
 
-// Step prints a line that stays, above what is pending.
+// Step prints a permanent line above the pending lines.
 func (p *Progress) Step(step string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -60,5 +60,5 @@ func (p *Progress) draw(above string, lines []string) {
 		}
 	}
 	p.shown = lines
-	_, _ = io.WriteString(p.Out, b.String()) // progress is a courtesy
+	_, _ = io.WriteString(p.Out, b.String()) // lost progress output must not fail the command
 }

@@ -24,7 +24,7 @@ type StatusOptions struct {
 
 var statusColumns = []string{health.InSync, health.Available, health.Progressing, health.Degraded, health.Paused}
 
-// Status is a table of the entries, followed by what each has to say.
+// Status formats a table of the entries, followed by each entry's messages.
 func Status(r *report.Report, o StatusOptions) string {
 	if len(r.Entries) == 0 {
 		return ""
@@ -107,7 +107,7 @@ func repairLine(repair state.Repair) string {
 	return text.Join(": ", what, foldPaths(repair.Paths))
 }
 
-// Names has one line for each entry, as the other commands take it.
+// Names prints each entry's name on a line, in the form that the other commands accept.
 func Names(r *report.Report) string {
 	p := &page{}
 	for _, e := range r.Entries {

@@ -21,13 +21,13 @@ type Description struct {
 	Entry
 	Record state.Record
 	Pods   []corev1.Pod
-	// Events are those about its CSVs and pods, the oldest first.
+	// Events are about the component's CSVs and pods, the oldest first.
 	Events []corev1.Event
-	// PodsErr and EventsErr say why those are missing. The right to read the status does not include them.
+	// PodsErr and EventsErr say why Pods and Events are empty. A user who may read the status may lack those rights.
 	PodsErr, EventsErr error
 }
 
-// Describe adds what the cluster has to an entry.
+// Describe adds the record, the pods and the Events to an entry.
 func (r *Report) Describe(ctx context.Context, c *kube.Client, e Entry) Description {
 	d := Description{Entry: e, Record: r.RecordOf(e)}
 	d.Pods, d.PodsErr = podsOf(ctx, c, e.Key())

@@ -12,10 +12,10 @@ import (
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// recheck is how often the state is read without news of it, since a Lease expires without an event.
+// recheck is the polling period. Polling is needed because a Lease expires without a watch event.
 const recheck = 2 * time.Second
 
-// Follow calls done with the report, now and whenever it may have changed. It returns true once done does, and false if ctx ends first.
+// Follow calls done with the report, now and after each possible change, until done returns true. It returns false if ctx ends first.
 func (s Search) Follow(ctx context.Context, c *kube.Client, done func(*Report, error) bool) bool {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -11,7 +11,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/state"
 )
 
-// Name is how people write a CSV or a component: without the namespace that they asked about.
+// Name formats a CSV's or a component's key, without the namespace if that is the report's namespace.
 func (r *Report) Name(key desired.Key) string {
 	if key.Namespace == r.Namespace {
 		return key.Name
@@ -24,7 +24,7 @@ func (r *Report) InstanceName(owner desired.Owner) string {
 	return r.Name(desired.Key{Namespace: owner.Namespace, Name: owner.Instance})
 }
 
-// Named returns the entries of the CSV with a name, or else of the component with it.
+// Named returns the entries of the CSV with that name, or else the entries of the component with that name.
 func (r *Report) Named(name string) ([]Entry, error) {
 	if len(r.Entries) == 0 {
 		return nil, fmt.Errorf("no component is named %q: %s", name, r.Nothing())
@@ -49,7 +49,7 @@ func (r *Report) hasEntry(name string, keyOf func(Entry) desired.Key) bool {
 	return slices.ContainsFunc(r.Entries, func(e Entry) bool { return desired.Named(keyOf(e), name) })
 }
 
-// One returns the entry that a name means. Of a component's several CSVs, that is the one in force.
+// One returns the entry for a name. If the component has several CSVs, it picks the CSV in force.
 func (r *Report) One(name string) (Entry, error) {
 	entries, err := r.Named(name)
 	if err != nil {
@@ -62,7 +62,7 @@ func (r *Report) One(name string) (Entry, error) {
 	return slices.MaxFunc(entries, func(a, b Entry) int { return rank(a) - rank(b) }), nil
 }
 
-// RecordOf returns the record behind an entry. It is empty if there is none, as in what the first release stored.
+// RecordOf returns the record of an entry's component, which is empty if there is none.
 func (r *Report) RecordOf(e Entry) state.Record {
 	for _, stored := range r.records() {
 		if stored.Instance.Owner() == e.Owner && stored.Key() == e.ComponentKey() {
@@ -72,7 +72,7 @@ func (r *Report) RecordOf(e Entry) state.Record {
 	return state.Record{}
 }
 
-// Records returns each instance's record of the component that a name means, that of the one which enforces it, or did last, first.
+// Records returns each instance's record of the named component. The instance that enforces the component, or last did, comes first.
 func (r *Report) Records(name string) ([]Stored, error) {
 	all := r.records()
 	if len(all) == 0 && len(r.Entries) == 0 {
@@ -128,7 +128,7 @@ func (s Stored) isNamed(name string) bool {
 	})
 }
 
-// Enforced reports whether the instance is running and means to keep the component. One that has not reported on it yet does.
+// Enforced reports whether the instance is running and enforces the component. It assumes so until the instance has reported.
 func (s Stored) Enforced() bool {
 	rows := s.Status().Rows()
 	return s.Instance.Covers(s.Key()) && (!s.Instance.Current || len(rows) == 0 || slices.ContainsFunc(rows, health.Enforces))

@@ -1,5 +1,5 @@
-// Package report reads what controllers have stored, for the commands that people and pipelines run.
-// It finds the controllers, picks a component by any of its names, and says what a wait still lacks.
+// Package report reads what controllers have stored, for psm's commands. It finds the controllers,
+// looks up a component by any of its names, and says what a wait is still waiting for.
 package report
 
 import (
@@ -31,13 +31,13 @@ type Report struct {
 type Entry struct {
 	state.Row
 	Owner desired.Owner
-	// Stale is set when the instance is not running for the component, and Starting while it has yet to judge it.
+	// Stale is set when no running replica enforces the component. Starting is set until the replica has assessed every component.
 	Stale, Starting bool
-	// OneShot marks what `psm apply` reported, which is meant to go stale.
+	// OneShot marks a status from `psm apply`, which is expected to become stale.
 	OneShot bool
 }
 
-// Enforced reports whether a running instance means to keep the CSV.
+// Enforced reports whether a running instance enforces the CSV.
 func (e Entry) Enforced() bool { return !e.Stale && health.Enforces(e.Row) }
 
 // Stored is one instance's record of a component.
@@ -49,7 +49,7 @@ type Stored struct {
 // Status returns the same instance's status of the component.
 func (s Stored) Status() state.Status { return s.Instance.Status(s.Key()) }
 
-// Running reports whether any instance is.
+// Running reports whether any instance is running.
 func (r *Report) Running() bool {
 	return slices.ContainsFunc(r.Instances, func(i store.Instance) bool { return i.Running })
 }
@@ -64,7 +64,7 @@ func (r *Report) add(instances []store.Instance) {
 			})
 		}
 	}
-	// What a stopped instance says of a component is history once a running one speaks of it.
+	// Drop a stopped instance's entry if a running instance reports the same CSV or bundle.
 	csvs, bundles := map[desired.Key]bool{}, map[desired.Key]bool{}
 	for _, e := range r.Entries {
 		if !e.Stale {
@@ -77,7 +77,7 @@ func (r *Report) add(instances []store.Instance) {
 	slices.SortStableFunc(r.Entries, func(a, b Entry) int { return desired.CompareKeys(a.Key(), b.Key()) })
 }
 
-// dropTakenOver removes what a stopped instance says of a component that another has taken over from it, running or not.
+// dropTakenOver removes a stopped instance's entries for components that another instance has taken over.
 func (r *Report) dropTakenOver() {
 	records := map[desired.Key]map[desired.Owner]state.Record{}
 	for _, i := range r.Instances {
@@ -88,17 +88,17 @@ func (r *Report) dropTakenOver() {
 			records[record.Key()][i.Owner()] = record
 		}
 	}
-	speakers := map[desired.Key][]desired.Owner{}
+	reporters := map[desired.Key][]desired.Owner{}
 	for _, e := range r.Entries {
-		speakers[e.ComponentKey()] = append(speakers[e.ComponentKey()], e.Owner)
+		reporters[e.ComponentKey()] = append(reporters[e.ComponentKey()], e.Owner)
 	}
 	r.Entries = slices.DeleteFunc(r.Entries, func(e Entry) bool {
 		of := records[e.ComponentKey()]
-		return e.Stale && slices.ContainsFunc(speakers[e.ComponentKey()], func(other desired.Owner) bool { return of[other].Continues(of[e.Owner]) })
+		return e.Stale && slices.ContainsFunc(reporters[e.ComponentKey()], func(other desired.Owner) bool { return of[other].Continues(of[e.Owner]) })
 	})
 }
 
-// Nothing says that no controller was found, and where it was looked for.
+// Nothing returns the message that no controller was found, with the namespaces that were searched.
 func (r *Report) Nothing() string {
 	switch len(r.Searched) {
 	case 0:

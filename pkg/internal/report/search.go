@@ -24,13 +24,13 @@ import (
 type Search struct {
 	// Everywhere covers every namespace that the caller can read.
 	Everywhere bool
-	// Namespace is the one that the user named: a controller's, or a component's.
+	// Namespace is the namespace that the user gave. It may be a controller's or a component's.
 	Namespace string
 	// Usual has the namespaces where a controller tends to run, the likeliest first.
 	Usual []string
-	// Name, if any, picks among those.
+	// Name, if set, prefers the usual namespace whose controller has a component of that name.
 	Name string
-	// Thorough looks for the other controllers of Namespace's components even if one runs in Namespace itself.
+	// Thorough also searches other namespaces when a controller runs in Namespace.
 	Thorough bool
 }
 
@@ -55,7 +55,7 @@ func readIn(ctx context.Context, c *kube.Client, namespace string) (*Report, err
 	return r, err
 }
 
-// readUsual takes the first namespace with a running controller, or else the first with a stopped one.
+// readUsual takes the first namespace with a running controller, or else the first with a stopped controller.
 func (s Search) readUsual(ctx context.Context, c *kube.Client) (*Report, error) {
 	rank := func(r *Report) int {
 		known := s.Name == "" || r.knows(s.Name)
@@ -86,7 +86,7 @@ func (s Search) readUsual(ctx context.Context, c *kube.Client) (*Report, error) 
 	return best, nil
 }
 
-// readNamed adds what controllers elsewhere say of the namespace's components, unless one in the namespace answers the question.
+// readNamed reads Namespace. Unless a controller there has the component, it adds what other controllers report about Namespace.
 func (s Search) readNamed(ctx context.Context, c *kube.Client) (*Report, error) {
 	r, refusal := readIn(ctx, c, s.Namespace)
 	if refusal != nil && !apierrors.IsForbidden(refusal) {
@@ -129,7 +129,7 @@ func enforcersOf(ctx context.Context, c *kube.Client, namespace string) []string
 	return namespaces
 }
 
-// restrict keeps what instances have stored of one namespace's components, and the instances that have any.
+// restrict keeps only the statuses and records of one namespace's components, and drops instances that have none.
 func restrict(instances []store.Instance, namespace string) []store.Instance {
 	return slices.DeleteFunc(instances, func(i store.Instance) bool {
 		i.Statuses = slices.DeleteFunc(i.Statuses, func(s state.Status) bool { return s.Namespace != namespace })
@@ -146,7 +146,7 @@ func (s Search) readAll(ctx context.Context, c *kube.Client) (*Report, error) {
 	}
 	namespaces, readable := slices.Clone(s.Usual), false
 	var list corev1.NamespaceList
-	_ = c.List(ctx, &list) // without that right too, the usual ones are left
+	_ = c.List(ctx, &list) // if this is forbidden too, only the usual namespaces are read
 	for _, namespace := range list.Items {
 		namespaces = append(namespaces, namespace.Name)
 	}

@@ -9,18 +9,18 @@ import (
 	"github.com/psm-project/psm/pkg/internal/health"
 )
 
-// Progress is how far a wait has come. The zero value means that it is over.
+// Progress is the state of a wait. The zero value means that the wait has succeeded.
 type Progress struct {
 	// Pending says what each component still lacks.
 	Pending []string
-	// Failed says why each of those that waiting will not help is not in force.
+	// Failed gives the reason for each component that will not roll out, however long the wait.
 	Failed []string
 }
 
-// Await judges the entries that are enforced, or would be if their instance ran, whichever revision that is.
+// Await checks that every enforced entry has rolled out, whatever its revision. Entries of stopped instances count as pending.
 func (r *Report) Await() Progress {
 	entries := slices.DeleteFunc(slices.Clone(r.Entries), func(e Entry) bool { return !health.Enforces(e.Row) })
-	// What `psm apply` left behind would keep a controller's components from ever passing.
+	// Entries from a finished `psm apply` stay stale forever, so ignore them if there are other entries.
 	isLeftover := func(e Entry) bool { return e.OneShot && e.Stale }
 	if slices.ContainsFunc(entries, func(e Entry) bool { return !isLeftover(e) }) {
 		entries = slices.DeleteFunc(entries, isLeftover)
@@ -40,11 +40,11 @@ func (r *Report) Await() Progress {
 	return p
 }
 
-// AwaitRevisions judges whether these very revisions have rolled out.
+// AwaitRevisions checks that exactly these revisions have rolled out.
 func (r *Report) AwaitRevisions(revisions []*desired.Revision) Progress {
 	p := Progress{Pending: r.unreadable()}
 	for _, revision := range revisions {
-		lacks, failed := r.judge(revision)
+		lacks, failed := r.awaitRevision(revision)
 		switch line := r.Name(revision.Key()) + ": " + lacks; {
 		case failed:
 			p.Failed = append(p.Failed, line)
@@ -72,7 +72,7 @@ func (r *Report) lacks(e Entry) string {
 	return health.Awaited(e.Row)
 }
 
-func (r *Report) judge(revision *desired.Revision) (lacks string, failed bool) {
+func (r *Report) awaitRevision(revision *desired.Revision) (lacks string, failed bool) {
 	digest := revision.Digest()
 	entries := slices.DeleteFunc(slices.Clone(r.Entries), func(e Entry) bool {
 		return e.Namespace != revision.CSV.Namespace || (e.Revision != digest && e.Offered != digest)
@@ -80,7 +80,7 @@ func (r *Report) judge(revision *desired.Revision) (lacks string, failed bool) {
 	if len(entries) == 0 {
 		return r.undelivered(revision), false
 	}
-	// Another instance may be offered the same revision, and give way to the one that enforces it.
+	// Several instances may have the same revision in their manifests. Prefer the instance that enforces the revision.
 	rank := func(e Entry) int {
 		return countTrue(!e.Stale, e.Enforced(), e.Enforced() && e.Revision == digest, e.Key() == revision.Key())
 	}
@@ -96,7 +96,7 @@ func (r *Report) judge(revision *desired.Revision) (lacks string, failed bool) {
 	return fmt.Sprintf("psm has read revision %s, and has not put it in force yet", desired.ShortDigest(digest)), false
 }
 
-// refuses reports whether the instance has read a revision, and will not put it in force as things are.
+// refuses reports whether the instance has read a revision, and has declined to put it in force.
 func (e Entry) refuses(revision *desired.Revision) bool {
 	if e.Stale || e.Starting || e.Offered != revision.Digest() {
 		return false
@@ -105,7 +105,7 @@ func (e Entry) refuses(revision *desired.Revision) bool {
 	if reason == health.RolloutHeld || reason == health.RolledBack {
 		return true
 	}
-	// An earlier version of a lone CSV has an entry of its own, and is meant to be replaced.
+	// An earlier version of a lone CSV has its own entry, and Replaced is no refusal there.
 	return (e.Bundle || e.Key() == revision.Key()) &&
 		slices.Contains([]health.Reason{health.Replaced, health.OtherInstance, health.ManifestClash, health.CopiedCSV}, reason)
 }

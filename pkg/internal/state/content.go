@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// ContentKey has a part's bytes in its ConfigMap or Secret.
+	// ContentKey holds a part's bytes in its ConfigMap or Secret.
 	ContentKey = "content"
-	// partBytes leaves room for the metadata within the 1 MiB of either.
+	// partBytes leaves room for metadata within the 1 MiB limit of a ConfigMap or Secret.
 	partBytes = 1000 << 10
 
 	labelRecord      = "psm.record"
@@ -25,7 +25,7 @@ const (
 	annotationParts  = "psm.parts"
 )
 
-// Part is one ConfigMap's or Secret's share of a revision's content.
+// Part is the piece of a revision's content that one ConfigMap or Secret holds.
 type Part struct {
 	metav1.ObjectMeta
 	Content []byte
@@ -36,14 +36,14 @@ func RevisionLabels(instance string) map[string]string {
 	return map[string]string{Label: kindRevision, component.LabelInstance: instance}
 }
 
-// ComponentRevisionLabels select those of one component.
+// ComponentRevisionLabels select the stored revisions of one component.
 func ComponentRevisionLabels(instance string, key types.NamespacedName) map[string]string {
 	labels := RevisionLabels(instance)
 	labels[labelRecord] = entryKey(key)
 	return labels
 }
 
-// SlotLabels select the parts of one.
+// SlotLabels select the parts of one revision.
 func SlotLabels(instance string, key types.NamespacedName, slot int) map[string]string {
 	labels := ComponentRevisionLabels(instance, key)
 	labels[labelSlot] = strconv.Itoa(slot)
@@ -58,7 +58,7 @@ func PartName(instance string, key types.NamespacedName, slot, part int) string 
 // DigestOfPart returns the digest of the revision that a part belongs to.
 func DigestOfPart(part metav1.Object) string { return part.GetAnnotations()[annotationDigest] }
 
-// Split returns the stored form of a revision, with the first part last: once that is written, all are.
+// Split cuts a revision into parts, in the order to write them. Part 0 comes last, so its presence shows that all parts are stored.
 func Split(owner desired.Owner, key types.NamespacedName, slot int, revision *desired.Revision) ([]Part, error) {
 	packed, err := revision.Pack()
 	if err != nil {
@@ -77,7 +77,7 @@ func Split(owner desired.Owner, key types.NamespacedName, slot int, revision *de
 	return parts, nil
 }
 
-// Join reads a revision from the parts in its slot, among which may be some of an earlier one.
+// Join assembles a revision from the parts in its slot. It ignores parts that an earlier revision left in the slot.
 func Join(parts []Part, digest string) (*desired.Revision, error) {
 	var packed []byte
 	for i, count := 0, 1; i < count; i++ {

@@ -17,19 +17,19 @@ const controllerKey = "controller"
 type Controller struct {
 	Namespace string `json:"namespace"`
 	Instance  string `json:"instance"`
-	// Lease shows whether the instance is running. Without one, Stopped and Renewed do.
+	// Lease shows whether the instance is running. Without a Lease, Stopped and Renewed show it.
 	Lease   string      `json:"lease,omitempty"`
 	Stopped bool        `json:"stopped,omitempty"`
 	Renewed metav1.Time `json:"renewed,omitzero"`
-	// Holder is the replica that wrote this. While another holds the Lease, the status is its predecessor's.
+	// Holder is the replica that wrote this. If another replica holds the Lease, the statuses are still the previous leader's.
 	Holder string `json:"holder,omitempty"`
-	// Starting is set until that replica has judged every component.
+	// Starting is set until Holder has assessed every component.
 	Starting bool `json:"starting,omitempty"`
-	// Only, if not empty, has the components that the instance acts for. The status of any other is stale.
+	// Only, if not empty, lists the components that the instance enforces. The status of any other component is stale.
 	Only []string `json:"only,omitempty"`
-	// Problems has the first few sources that it cannot read.
+	// Problems has the first few sources that the instance cannot read.
 	Problems []string `json:"problems,omitempty"`
-	// OpenShift is set once the cluster has been seen to be one, so that no later 404 passes for plain Kubernetes.
+	// OpenShift is set once psm has seen OpenShift's APIs, so that a later 404 is not mistaken for plain Kubernetes.
 	OpenShift bool     `json:"openShift,omitempty"`
 	Observe   bool     `json:"observe,omitempty"`
 	Settings  Settings `json:"settings"`
@@ -46,7 +46,7 @@ func (c Controller) Owner() desired.Owner {
 	return desired.Owner{Namespace: c.Namespace, Instance: c.Instance}
 }
 
-// Settings are the flags that shape the instance's CSVs, kept so that `psm diff` can agree with it.
+// Settings are the flags that affect the instance's CSVs. They are stored so that `psm diff` uses the same values.
 type Settings struct {
 	Topology        string   `json:"topology,omitempty"`
 	Ignore          []string `json:"ignore,omitempty"`
@@ -73,7 +73,7 @@ type Embedded struct {
 	KeepVersion   bool     `json:"keepVersion,omitempty"`
 }
 
-// ControllerName is the name of an instance's ConfigMap. An instance name has no dot, so no two names meet.
+// ControllerName is the name of an instance's ConfigMap. An instance name has no dot, so names of different instances cannot collide.
 func ControllerName(instance string) string { return "psm-" + instance + ".controller" }
 
 // ConfigMap returns the stored form.

@@ -9,7 +9,7 @@ import (
 	"github.com/psm-project/psm/pkg/component"
 )
 
-// Instance is all that one instance has stored, but for the content of its revisions.
+// Instance is everything that one instance has stored, except the content of its revisions.
 type Instance struct {
 	Controller
 	Statuses []Status
@@ -20,8 +20,7 @@ type Instance struct {
 	Converted []Record
 }
 
-// Read decodes psm's ConfigMaps into instances, in order. What cannot be read
-// is left out and reported, and costs the rest nothing.
+// Read decodes psm's ConfigMaps into sorted instances, and converts format 1. It skips and reports what it cannot decode.
 func Read(configMaps []*corev1.ConfigMap) (instances []*Instance, problems []error) {
 	old := map[*Instance][]format1Status{}
 	for _, cm := range configMaps {

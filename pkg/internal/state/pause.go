@@ -12,7 +12,7 @@ import (
 // Its name is fixed, so that the right to pause can be granted on it alone.
 const PausesName = "psm-pauses"
 
-// Pause keeps psm from writing one component. Its name is a lone CSV's, or a bundle's component's.
+// Pause keeps psm from writing one component. Name is the CSV's name for a lone CSV, and the component's name for a bundle.
 type Pause struct {
 	ID        string    `json:"id"`
 	Namespace string    `json:"namespace"`
@@ -20,7 +20,7 @@ type Pause struct {
 	By        string    `json:"by"`
 	Reason    string    `json:"reason,omitempty"`
 	Until     time.Time `json:"until"`
-	// Unreadable marks an entry that this psm cannot decode. It holds until it is removed, as someone meant to pause.
+	// Unreadable marks an entry that this psm cannot decode. Someone meant to pause, so the pause holds until it is removed.
 	Unreadable bool `json:"-"`
 }
 
@@ -62,7 +62,7 @@ func (p *Pauses) Of(key types.NamespacedName, now time.Time) *Pause {
 	return &pause
 }
 
-// SetPause stores a pause for key in the ConfigMap, or removes it if pause is nil. It drops those that have ended.
+// SetPause stores a pause for key in the ConfigMap, or removes it if pause is nil. It also drops pauses that have ended.
 func SetPause(cm *corev1.ConfigMap, key types.NamespacedName, pause *Pause, now time.Time) error {
 	if len(cm.Data) == 0 {
 		cm.Data = map[string]string{FormatKey: Format1}
@@ -81,7 +81,7 @@ func SetPause(cm *corev1.ConfigMap, key types.NamespacedName, pause *Pause, now 
 	return err
 }
 
-// DropEndedPauses removes the pauses that have ended by then. It returns when the next one ends, or zero.
+// DropEndedPauses removes the pauses that have ended by now. It returns when the next pause ends, or zero.
 func DropEndedPauses(cm *corev1.ConfigMap, now time.Time) (next time.Time) {
 	for entry, pause := range PausesOf(cm).entries {
 		switch {

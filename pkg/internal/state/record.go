@@ -13,46 +13,46 @@ import (
 	"github.com/psm-project/psm/pkg/internal/desired"
 )
 
-// Record is what a later deletion or rollback of one component depends on. It is stored before the cluster is changed.
+// Record holds what a later deletion or rollback of a component depends on. psm stores it before changing the cluster.
 type Record struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
-	// Source is where the manifest is now, if that is not where the revision in force came from.
+	// Source is where the manifest is now. It is empty if the revision in force came from the same place.
 	Source string `json:"source,omitempty"`
 	// History has the last revisions, the newest first.
 	History []Revision `json:"history,omitempty"`
 	// InForce is the number of the revision that psm enforces, or 0.
 	InForce int `json:"inForce,omitempty"`
-	// CRDsFrom is the number of the revision that a rollback or a revert has gone back from, or 0. The CRDs keep the fields of both.
+	// CRDsFrom is the number of the newer revision after a rollback or a revert, or 0. The CRDs keep the fields of both revisions.
 	CRDsFrom int `json:"crdsFrom,omitempty"`
-	// Rollback is set while the manifests' revision is not to be tried.
+	// Rollback is set while psm must not try the revision in the manifests.
 	Rollback *Rollback `json:"rollback,omitempty"`
-	// Request is the ID of the last one that has been handled, and Refusal why it was not carried out.
+	// Request is the ID of the last request that psm handled. Refusal says why psm refused that request, if it did.
 	Request string `json:"request,omitempty"`
 	Refusal string `json:"refusal,omitempty"`
-	// Takeovers counts how often the record has gone from one instance to another.
+	// Takeovers goes up each time another instance takes the record over. Commands compare the counters to find the newer record.
 	Takeovers int `json:"takeovers,omitempty"`
-	// CSVs has those that psm has created or enforced, or is about to, and that may still exist.
+	// CSVs lists the CSVs that psm has created or enforced, or is about to, and that may still exist.
 	CSVs []CSV `json:"csvs,omitempty"`
-	// Inventory has likewise the other objects.
+	// Inventory lists the bundle's other objects by the same rule.
 	Inventory []Item `json:"inventory,omitempty"`
 }
 
-// Outcome is what became of a revision. Programs match on these, so none may change.
+// Outcome is what became of a revision. Scripts match on the values, so they must not change.
 type Outcome string
 
 // The outcomes.
 const (
 	RollingOut Outcome = "RollingOut"
 	Good       Outcome = "Good"
-	// Failed is a revision that was rolled back before it had rolled out, and RolledBack one that was good or healthy until then.
+	// Failed means rolled back before the rollout finished. RolledBack means rolled back while good or healthy.
 	Failed     Outcome = "Failed"
 	RolledBack Outcome = "RolledBack"
-	// Superseded is one that was not yet good when the next came.
+	// Superseded means that the next revision arrived before this revision was good.
 	Superseded Outcome = "Superseded"
 )
 
-// Revision is one entry of a component's history. Its content is stored apart.
+// Revision is one entry of a component's history. Its content is stored separately.
 type Revision struct {
 	Number  int         `json:"number"`
 	Digest  string      `json:"digest"`
@@ -62,12 +62,12 @@ type Revision struct {
 	Image   string      `json:"image,omitempty"`
 	Bundle  bool        `json:"bundle,omitempty"`
 	Time    metav1.Time `json:"time"`
-	// RolledOut is when it first ran completely.
+	// RolledOut is when the revision first finished rolling out.
 	RolledOut metav1.Time `json:"rolledOut,omitzero"`
 	Outcome   Outcome     `json:"outcome"`
-	// Cause says why it failed.
+	// Cause says why the revision failed.
 	Cause string `json:"cause,omitempty"`
-	// Slot tells the stored contents of one component apart. Slots are reused, so psm needs no right to delete.
+	// Slot numbers the place where the content is stored. Slots are reused, so psm needs no right to delete.
 	Slot int `json:"slot"`
 	// Secret is set when the content is stored in Secrets, and not in ConfigMaps.
 	Secret bool `json:"secret,omitempty"`
@@ -75,7 +75,7 @@ type Revision struct {
 
 // Rollback holds a component at an earlier revision.
 type Rollback struct {
-	// Offered is the digest of the manifests at that time. Any other ends the rollback.
+	// Offered is the digest of the manifests at the time of the rollback. A different digest ends the rollback.
 	Offered string `json:"offered"`
 	Cause   string `json:"cause"`
 }
@@ -83,11 +83,11 @@ type Rollback struct {
 // CSV is one of a component's CSVs.
 type CSV struct {
 	Name string `json:"name"`
-	// Created is set when psm made it, and did not find it there.
+	// Created is set if psm created the CSV, and unset if psm adopted it.
 	Created bool `json:"created,omitempty"`
-	// Replaces, unless nil, stands in for the manifest's spec.replaces.
+	// Replaces, unless nil, overrides the manifest's spec.replaces.
 	Replaces *string `json:"replaces,omitempty"`
-	// ReplacedBy is a successor that someone else created. It outlives both CSVs, so that this one is not created again.
+	// ReplacedBy is a successor that someone else created. It is kept after both CSVs are gone, so that psm does not recreate this CSV.
 	ReplacedBy string `json:"replacedBy,omitempty"`
 	// Permanent is set once the embedded manifest has been the CSV's source. psm never retires such a CSV.
 	Permanent bool     `json:"permanent,omitempty"`
@@ -108,11 +108,11 @@ type Enforced struct {
 type Item struct {
 	desired.Ref
 	Phase desired.Phase `json:"phase"`
-	// Found marks an object that someone else had created with the same content. psm keeps it so, and never deletes it.
+	// Found marks an object that someone else had created with the same content. psm enforces the object, and never deletes it.
 	Found bool `json:"found,omitempty"`
 }
 
-// Key is the component's.
+// Key names the component.
 func (r Record) Key() types.NamespacedName {
 	return types.NamespacedName{Namespace: r.Namespace, Name: r.Name}
 }
@@ -136,7 +136,7 @@ func (r Record) LastOf(csv string) *Revision {
 	return find(r.History, func(entry Revision) bool { return entry.CSV == csv })
 }
 
-// LastGood returns the newest good revision that differs from the one in force, or nil.
+// LastGood returns the newest good revision whose digest differs from the revision in force, or nil.
 func (r Record) LastGood() *Revision {
 	target := r.Target()
 	return find(r.History, func(entry Revision) bool {
@@ -144,7 +144,7 @@ func (r Record) LastGood() *Revision {
 	})
 }
 
-// Continues reports whether the record has gone on from another instance's, which has not changed since.
+// Continues reports whether this record was taken over from earlier, and earlier has gained no revision since.
 func (r Record) Continues(earlier Record) bool {
 	if r.Takeovers <= earlier.Takeovers || len(r.History) == 0 || len(earlier.History) == 0 {
 		return false
@@ -153,7 +153,7 @@ func (r Record) Continues(earlier Record) bool {
 	if entry := r.Revision(last.Number); entry != nil {
 		return entry.Digest == last.Digest
 	}
-	return last.Time.Before(&r.History[0].Time) // it may have left the history
+	return last.Time.Before(&r.History[0].Time) // the revision may have been dropped from the history
 }
 
 // CSV returns the entry with a name, or nil.

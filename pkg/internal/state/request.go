@@ -7,20 +7,20 @@ import (
 	"github.com/psm-project/psm/pkg/internal/desired"
 )
 
-// Request is the last `psm rollback` or `psm retry` of a component. It is
-// kept apart from the pauses, so that the right to pause does not include it.
+// Request is the last `psm rollback` or `psm retry` of a component. Requests have their own
+// ConfigMap, so that the right to pause does not include the right to roll back.
 type Request struct {
 	ID        string `json:"id"`
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
 	By        string `json:"by"`
-	// From is the revision that was in force when the request was made, which keeps an old request from meeting a new record.
+	// From is the digest of the revision in force when the request was made. It keeps an old request from applying to a later revision.
 	From string `json:"from"`
 	// RollBackTo is a revision's number, or 0 for a retry.
 	RollBackTo int `json:"rollBackTo,omitempty"`
 }
 
-// Key is the component's.
+// Key names the component.
 func (r Request) Key() types.NamespacedName {
 	return types.NamespacedName{Namespace: r.Namespace, Name: r.Name}
 }
@@ -30,12 +30,12 @@ const requestsSuffix = ".requests"
 // RequestsName is the name of an instance's ConfigMap with requests.
 func RequestsName(instance string) string { return "psm-" + instance + requestsSuffix }
 
-// NoRequests returns that ConfigMap with no request in it.
+// NoRequests returns an instance's ConfigMap of requests, empty.
 func NoRequests(owner desired.Owner) *corev1.ConfigMap {
 	return newInstanceConfigMap(owner, RequestsName(owner.Instance), kindRequests)
 }
 
-// RequestsOf leaves out what it cannot read.
+// RequestsOf decodes the requests, and skips damaged entries.
 func RequestsOf(cm *corev1.ConfigMap) []Request {
 	requests, _ := entriesOf[Request](cm)
 	return requests

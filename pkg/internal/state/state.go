@@ -1,6 +1,5 @@
-// Package state defines what psm stores in a cluster, and its form as
-// ConfigMaps. What one release writes, every later one must read: add fields,
-// and never rename one or change its meaning without a new Format and a migration.
+// Package state defines what psm stores in a cluster, and how it is encoded as ConfigMaps. Every later release
+// must read what a release wrote. Adding a field is safe. Renaming a field or changing its meaning needs a new format and a conversion.
 package state
 
 import (
@@ -29,7 +28,7 @@ const (
 	// FormatKey holds the format in every ConfigMap.
 	FormatKey = "format"
 
-	// Label marks psm's ConfigMaps. Its value says what one holds.
+	// Label marks psm's ConfigMaps. Its value is the kind of state in the ConfigMap.
 	Label          = "psm.state"
 	kindController = "controller"
 	kindStatus     = "status"
@@ -38,11 +37,11 @@ const (
 	kindRequests   = "requests"
 	kindRevision   = "revision"
 
-	// WithoutRevisions selects all that psm stores but the revisions, which are large.
+	// WithoutRevisions selects all of psm's ConfigMaps except the revisions, which are large.
 	WithoutRevisions = Label + "," + Label + "!=" + kindRevision
 )
 
-// entryKey stands for a CSV or a component in a ConfigMap, whose keys are too short for a namespace and the longest name.
+// entryKey hashes the name of a CSV or a component, because a namespace and a name can be too long for a ConfigMap's key.
 func entryKey(key types.NamespacedName) string {
 	sum := sha256.Sum256([]byte(key.String()))
 	return hex.EncodeToString(sum[:10])
@@ -88,7 +87,7 @@ func checkFormat(cm *corev1.ConfigMap) error {
 func encode(value any) (string, error) {
 	var b strings.Builder
 	encoder := json.NewEncoder(&b)
-	encoder.SetEscapeHTML(false) // escapes would be six times the size that the limits allow for
+	encoder.SetEscapeHTML(false) // an escape takes six bytes, which would break the size limits
 	if err := encoder.Encode(value); err != nil {
 		return "", fmt.Errorf("encode psm's state: %w", err)
 	}
@@ -101,13 +100,13 @@ type keyed interface {
 	Key() types.NamespacedName
 }
 
-// put stores a value in a ConfigMap, in place of any other with its key.
+// put stores a value in a ConfigMap, replacing the value with the same key.
 func put[T keyed](cm *corev1.ConfigMap, value T) (err error) {
 	cm.Data[entryKey(value.Key())], err = encode(value)
 	return err
 }
 
-// entriesOf decodes a ConfigMap in the order of its keys. A damaged entry costs the others nothing.
+// entriesOf decodes a ConfigMap in the order of its keys. It skips and reports damaged entries.
 func entriesOf[T keyed](cm *corev1.ConfigMap) (values []T, problems []error) {
 	if err := checkFormat(cm); err != nil {
 		return nil, []error{err}
@@ -126,10 +125,10 @@ func entriesOf[T keyed](cm *corev1.ConfigMap) (values []T, problems []error) {
 	return values, problems
 }
 
-// Shards is the number of ConfigMaps that an instance spreads its status over, and likewise its records.
+// Shards is the number of ConfigMaps for an instance's statuses, and also the number for its records.
 const Shards = 32
 
-// ShardOf says which of them holds a key.
+// ShardOf returns the shard that holds a component.
 func ShardOf(key types.NamespacedName) int {
 	return int(sha256.Sum256([]byte(key.String()))[0]) % Shards
 }

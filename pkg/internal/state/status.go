@@ -68,29 +68,29 @@ type Row struct {
 	CSVStatus
 }
 
-// HealthMemory is what one assessment of health leaves for the next, besides the conditions.
+// HealthMemory is what a health assessment needs from the previous assessment, besides the conditions.
 type HealthMemory struct {
-	// ServiceUID is the Service that the LoadBalancerReady condition speaks of.
+	// ServiceUID is the Service that the LoadBalancerReady condition describes.
 	ServiceUID types.UID `json:"serviceUID,omitempty"`
-	// Faults has, for each condition at fault, since when it has been.
+	// Faults has the time at which each unhealthy condition became unhealthy.
 	Faults map[string]metav1.Time `json:"faults,omitempty"`
-	// Spec is a digest of the CSV's deployments. A rollout's faults count from its last change.
+	// Spec is a digest of the CSV's deployments. When it changes, the rollout's fault timer restarts.
 	Spec string `json:"spec,omitempty"`
 	// Installs has, for each Deployment, the last spec that OLM was seen to have installed.
 	Installs map[string]Install `json:"installs,omitempty"`
 }
 
-// Install pairs a deployment of a CSV with the Deployment that OLM made of it.
+// Install pairs a deployment in a CSV with the Deployment that OLM created from it.
 type Install struct {
-	// Spec is a digest of the former.
+	// Spec is a digest of the deployment in the CSV.
 	Spec string `json:"spec"`
-	// Deployment identifies the latter. It is empty if psm changed the CSV before it had seen that.
+	// Deployment identifies the live Deployment. It is empty if psm changed the CSV before it saw the Deployment.
 	Deployment string `json:"deployment,omitempty"`
-	// Overridden has the variables that OLM gives other values, and that Spec therefore leaves out.
+	// Overridden lists the environment variables that OLM overrides. Spec leaves them out.
 	Overridden []string `json:"overridden,omitempty"`
 }
 
-// Repair is one undoing of drift.
+// Repair describes drift that psm reverted.
 type Repair struct {
 	Time metav1.Time `json:"time"`
 	// Object is empty for the CSV.
@@ -128,7 +128,7 @@ func (r Row) ComponentKey() types.NamespacedName {
 	return types.NamespacedName{Namespace: r.Namespace, Name: r.Component}
 }
 
-// AddRepair puts a repair first, cut to the limits.
+// AddRepair puts a repair first in the list, and truncates both to the size limits.
 func (s *CSVStatus) AddRepair(at metav1.Time, object, writer string, paths []string) {
 	repair := Repair{Time: at, Object: text.Line(object, maxPathBytes), Writer: text.Line(writer, maxWriter)}
 	for _, path := range paths[:min(len(paths), maxPaths)] {

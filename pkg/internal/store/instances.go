@@ -22,17 +22,17 @@ import (
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// Instance is what an instance has stored, and whether it is there to stand by that.
+// Instance is an instance's stored state, and whether the instance is running.
 type Instance struct {
 	*state.Instance
 	Running bool
-	// Current is set when the replica that is running has judged every component.
+	// Current is set when the running replica has assessed every component.
 	Current bool
-	// Overdue is the time since its Lease was last renewed, once a renewal has been missed, and zero before.
+	// Overdue is the time since the Lease was last renewed. It is zero until a renewal has been missed.
 	Overdue time.Duration
 }
 
-// Covers reports whether the instance is running for a component.
+// Covers reports whether the instance is running and responsible for a component.
 func (i Instance) Covers(key desired.Key) bool {
 	return i.Running && (len(i.Only) == 0 || slices.Contains(i.Only, key.String()))
 }
@@ -87,12 +87,12 @@ func readInstances(ctx context.Context, c *kube.Client, namespace, selector stri
 	return instances, problems, nil
 }
 
-// undescribed stands for an instance that has not said anything of itself. It does so some time after its first writes, but takes its Lease before.
+// undescribed describes an instance without a controller ConfigMap. A new instance takes its Lease before it writes that ConfigMap.
 func undescribed(owner desired.Owner) state.Controller {
 	return state.Controller{Namespace: owner.Namespace, Instance: owner.Instance, Lease: owner.Lease(), Starting: true}
 }
 
-// withLiveness goes by the Lease, or for an instance without one, by what that last said of itself.
+// withLiveness finds out whether an instance is running: from its Lease, or without a Lease from its controller ConfigMap.
 func withLiveness(ctx context.Context, c *kube.Client, stored *state.Instance) (Instance, error) {
 	if stored.Stopped || stored.Lease == "" {
 		running := !stored.Stopped && (stored.Renewed.IsZero() || time.Since(stored.Renewed.Time) < state.RenewExpiry)
@@ -112,8 +112,8 @@ func withLiveness(ctx context.Context, c *kube.Client, stored *state.Instance) (
 	return instance, nil
 }
 
-// Expected returns the CSVs that running instances, other than except, mean to keep.
-// An empty namespace means all. It fails if any of their state cannot be read.
+// Expected returns the CSVs that running instances other than except enforce.
+// An empty namespace means all namespaces. Expected fails if any state cannot be read.
 func Expected(ctx context.Context, c *kube.Client, namespace, except string) (map[desired.Key]bool, error) {
 	instances, problems, err := readInstances(ctx, c, namespace, state.WithoutRevisions+","+component.LabelInstance+"!="+except)
 	if err != nil {
@@ -144,19 +144,19 @@ func hasKey(m map[desired.Key]bool, key desired.Key) bool {
 	return found
 }
 
-// Claim is what an instance whose labels a CSV carries has to say of it.
+// Claim says whether the instance that a CSV's labels name still enforces the CSV.
 type Claim int
 
 // The claims.
 const (
-	// NoClaim is an instance that is not running, or no longer wants the CSV.
+	// NoClaim means that the instance is not running, or no longer enforces the CSV.
 	NoClaim Claim = iota
-	// Unreported is one that is running, and has not reported on the CSV yet.
+	// Unreported means that the instance is running, and has no status of the CSV yet.
 	Unreported
 	Claimed
 )
 
-// ReadClaim asks another instance's state.
+// ReadClaim reads another instance's state to find its claim on a CSV.
 func ReadClaim(ctx context.Context, c *kube.Client, owner desired.Owner, csv desired.Key) (Claim, error) {
 	instances, problems, err := ReadInstances(ctx, c, owner)
 	if err == nil && len(instances) == 0 {
@@ -178,13 +178,13 @@ func ReadClaim(ctx context.Context, c *kube.Client, owner desired.Owner, csv des
 	return Unreported, nil
 }
 
-// SendRequest stores a request for an instance. It is an apply, for which a right on that one ConfigMap is enough.
+// SendRequest stores a request for an instance. It uses server-side apply, which needs a right on that one ConfigMap only.
 func SendRequest(ctx context.Context, c *kube.Client, owner desired.Owner, request state.Request) error {
 	cm, live := state.NoRequests(owner), &corev1.ConfigMap{}
 	key := client.ObjectKeyFromObject(cm)
 	_, err := c.Find(ctx, key, live)
 	if err == nil && state.IsNewer(live) {
-		cm = live // which SetRequest refuses
+		cm = live // SetRequest then fails with the error about the format
 	}
 	if err == nil {
 		err = state.SetRequest(cm, request)
@@ -194,7 +194,7 @@ func SendRequest(ctx context.Context, c *kube.Client, owner desired.Owner, reque
 		data, err = json.Marshal(cm)
 	}
 	if err == nil {
-		// A manager for each component leaves the requests for the others in place.
+		// Each component has its own field manager, so that the apply keeps the other components' requests.
 		manager := client.FieldOwner(drift.FieldManager + "-request-" + desired.DigestOf(request.Key()))
 		err = c.Patch(ctx, cm, client.RawPatch(types.ApplyPatchType, data), manager, client.ForceOwnership)
 	}

@@ -11,7 +11,7 @@ import (
 )
 
 // Open reads an instance's state once, for a command that runs no controller.
-// If only a part cannot be decoded, it returns the Store beside the error.
+// If a part cannot be decoded, Open returns both the Store and the error.
 func Open(ctx context.Context, snapshot *watch.Cache, c *kube.Client, owner desired.Owner) (*Store, error) {
 	s := New(snapshot, c, owner, &kube.Activity{}, Listener{
 		Components: func(...desired.Key) {}, All: func() {}, Membership: func() {}, Reported: func(desired.Key) {},

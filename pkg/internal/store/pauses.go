@@ -18,9 +18,9 @@ import (
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// Pauses follows the pauses of a namespace. A small controller keeps their ConfigMap tidy.
+// Pauses watches the pauses of a namespace. It is also the controller that maintains their ConfigMap.
 type Pauses struct {
-	// Changed is that controller's source.
+	// Changed triggers Reconcile.
 	Changed watch.Source[struct{}]
 
 	client   *kube.Client
@@ -37,7 +37,7 @@ func newPauses(cache *watch.Cache, c *kube.Client, namespace string, changed fun
 	p := &Pauses{client: c, key: desired.Key{Namespace: namespace, Name: state.PausesName}}
 	refreshed := func(string) {
 		changed()
-		p.Changed.AddAfter(publishRest, struct{}{}) // out of the way of the first writes
+		p.Changed.AddAfter(publishInterval, struct{}{}) // delayed, so that it does not compete with the first repairs
 	}
 	p.informer = watch.New(cache, watch.Kind[*corev1.ConfigMap, pauses]{
 		Name: "ConfigMap", List: &corev1.ConfigMapList{}, Fields: watch.Named(state.PausesName),
@@ -50,7 +50,7 @@ func newPauses(cache *watch.Cache, c *kube.Client, namespace string, changed fun
 	return p
 }
 
-// State says how far the pauses are known.
+// State says whether the pauses have been read, and are being watched.
 func (p *Pauses) State() watch.State { return p.informer.State(p.key.Namespace) }
 
 // Of returns the pause that holds for a name at that time, or nil.
@@ -61,8 +61,8 @@ func (p *Pauses) Of(name desired.Key, now time.Time) *state.Pause {
 	return nil
 }
 
-// Reconcile makes the ConfigMap exist, so that people who pause need no right to create
-// one. It drops the pauses that have ended, since an admission policy has no clock.
+// Reconcile creates the ConfigMap, so that people who pause need no right to create ConfigMaps.
+// It removes ended pauses, because the admission policy that reads them has no clock.
 func (p *Pauses) Reconcile(ctx context.Context, _ struct{}) (result reconcile.Result, err error) {
 	live := p.informer.Get(p.key)
 	switch {
@@ -85,7 +85,7 @@ func (p *Pauses) Reconcile(ctx context.Context, _ struct{}) (result reconcile.Re
 	return result, nil
 }
 
-// SetPause removes the pauses of a component's names, and stores pause unless it is nil. It returns the one that held before, if any.
+// SetPause removes the pauses under a component's names, and stores pause unless it is nil. It returns the previous pause, if any.
 func SetPause(ctx context.Context, c *kube.Client, namespace string, names []desired.Key, pause *state.Pause) (previous *state.Pause, err error) {
 	key := client.ObjectKey{Namespace: namespace, Name: state.PausesName}
 	err = retry.OnError(wait.Backoff{Steps: 30, Duration: 10 * time.Millisecond, Factor: 1.1, Jitter: 3}, kube.IsStale, func() error {

@@ -14,27 +14,27 @@ import (
 )
 
 const (
-	// publishRest is the least time between two rounds of status writes. The changes meanwhile go out together.
-	publishRest = 500 * time.Millisecond
-	// publishPatience is how long status waits for a backlog of other writes.
-	publishPatience = 15 * time.Second
+	// publishInterval is the least time between two rounds of status writes.
+	publishInterval = 500 * time.Millisecond
+	// maxPublishDelay is how long statuses wait behind a backlog of other writes.
+	maxPublishDelay = 15 * time.Second
 )
 
 var errConverting = errors.New("the records that were converted from format 1 are not stored yet")
 
-// Publisher stores the statuses and what the instance says of itself, and restores them when someone else has changed them.
+// Publisher stores the statuses and the controller ConfigMap, and restores them when someone else changes them.
 type Publisher struct {
 	Store *Store
-	// Describe returns the instance as it is now, and false until it has read its state.
+	// Describe returns the content of the controller ConfigMap, or false until the stored state has been read.
 	Describe func() (state.Controller, bool)
 	Writes   *kube.Activity
 
-	mu                   sync.Mutex
-	waitingSince, rested time.Time
-	finished             bool
+	mu                      sync.Mutex
+	waitingSince, nextWrite time.Time
+	finished                bool
 }
 
-// Reconcile publishes in a lull of other writes, at most twice a second.
+// Reconcile publishes when no other write is in progress, at most twice a second.
 func (p *Publisher) Reconcile(ctx context.Context, _ struct{}) (reconcile.Result, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -44,9 +44,9 @@ func (p *Publisher) Reconcile(ctx context.Context, _ struct{}) (reconcile.Result
 	switch {
 	case p.finished || p.Store.ReadOnly() != nil:
 		return reconcile.Result{}, nil
-	case time.Now().Before(p.rested):
-		return reconcile.Result{RequeueAfter: time.Until(p.rested) + time.Millisecond}, nil
-	case p.Writes.Defers(p.waitingSince, publishPatience):
+	case time.Now().Before(p.nextWrite):
+		return reconcile.Result{RequeueAfter: time.Until(p.nextWrite) + time.Millisecond}, nil
+	case p.Writes.Defers(p.waitingSince, maxPublishDelay):
 		return reconcile.Result{RequeueAfter: kube.Lull}, nil
 	}
 	p.waitingSince = time.Time{}
@@ -56,15 +56,15 @@ func (p *Publisher) Reconcile(ctx context.Context, _ struct{}) (reconcile.Result
 	}
 	switch err := p.publish(ctx, controller); {
 	case kube.IsStale(err) || errors.Is(err, errConverting):
-		return reconcile.Result{RequeueAfter: publishRest}, nil
+		return reconcile.Result{RequeueAfter: publishInterval}, nil
 	case err != nil || controller.Lease != "":
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{RequeueAfter: state.RenewPeriod / 2}, nil
 }
 
-// Finish stores what is left when the instance stops. Without a Lease it sets
-// Stopped, so that `psm status` can tell. With one, releasing it says so.
+// Finish publishes for the last time when the instance stops. An instance without
+// a Lease also sets Stopped, because `psm status` has no released Lease to go by.
 func (p *Publisher) Finish(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -81,7 +81,7 @@ func (p *Publisher) Finish(ctx context.Context) error {
 	return err
 }
 
-// publish writes the instance's own ConfigMap last, since that vouches for the statuses.
+// publish writes the controller ConfigMap last, because readers take it to mean that the statuses are current.
 func (p *Publisher) publish(ctx context.Context, controller state.Controller) error {
 	if p.Store.Records.converting() {
 		return errConverting // until then, a format-1 status has the only copy of a CSV's UID
@@ -90,7 +90,7 @@ func (p *Publisher) publish(ctx context.Context, controller state.Controller) er
 	wrote, err := p.Store.Statuses.publish(ctx)
 	defer func() {
 		if wrote {
-			p.rested = time.Now().Add(publishRest)
+			p.nextWrite = time.Now().Add(publishInterval)
 		}
 	}()
 	if err != nil {
@@ -106,7 +106,7 @@ func (p *Publisher) publish(ctx context.Context, controller state.Controller) er
 		}
 	}
 	cm, err := controller.ConfigMap()
-	if err != nil || agrees(live, cm) {
+	if err != nil || matches(live, cm) {
 		return err
 	}
 	wrote = true

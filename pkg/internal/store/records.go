@@ -24,10 +24,10 @@ const (
 	enforcedDelay = 500 * time.Millisecond
 )
 
-// Records holds the components' records. Put does not wait: a small controller writes each
-// shard conditionally, and wakes the components when their records are stored, or cannot be.
+// Records holds the components' records. Put does not wait for the write. Records is also a controller
+// that writes each shard, and then requeues the shard's components, whether the write succeeded or not.
 type Records struct {
-	// Dirty is that controller's source. It has shards.
+	// Dirty queues the shards to write.
 	Dirty watch.Source[int]
 
 	configMaps *configMaps
@@ -37,31 +37,31 @@ type Records struct {
 	shards [state.Shards]recordShard
 	// pending counts the records that are not stored yet.
 	pending int
-	// holders has, for each CSV, the component whose latest record has it.
+	// holders maps each CSV to the component whose latest record lists the CSV.
 	holders map[desired.Key]desired.Key
 }
 
 type recordShard struct {
-	// seen is the ConfigMap that stored came from.
+	// seen is the ConfigMap that the stored records were decoded from.
 	seen   *corev1.ConfigMap
 	stored map[desired.Key]state.Record
 	// pending has nil for a record to delete.
 	pending map[desired.Key]*state.Record
-	// writing is what was pending when the write that is under way began.
+	// writing is a copy of pending from the start of the write in progress.
 	writing map[desired.Key]*state.Record
-	// damaged is set when the ConfigMap has lost what stored still has, or the labels that it is found by.
+	// damaged is set when the ConfigMap has lost records or its labels, and must be written again.
 	damaged bool
 	// converted has the pending records that hold values from a format-1 status.
 	converted map[desired.Key]bool
 	err       error
 }
 
-// Entry is a component's record, as it is stored and as it is about to be. Either is empty but for its key if there is none.
+// Entry is a component's record as stored, and with its pending change. A record that does not exist has only its key set.
 type Entry struct {
 	Stored, Latest state.Record
-	// Exists is set if Latest does.
+	// Exists is set if Latest exists, and Pending until Latest is stored.
 	Exists, Pending bool
-	// Err is why the pending one is not stored yet.
+	// Err is the error of the last attempt to store Latest.
 	Err error
 }
 
@@ -125,7 +125,7 @@ func (r *Records) Holder(csv desired.Key) (desired.Key, bool) {
 	return key, found
 }
 
-// Put has a record stored soon, if it differs from the latest.
+// Put queues a record to be stored, unless it equals the latest record.
 func (r *Records) Put(record state.Record) {
 	switch key, latest := record.Key(), r.Get(record.Key()).Latest; {
 	case equality.Semantic.DeepEqual(latest, record):
@@ -145,7 +145,7 @@ func withoutEnforced(record state.Record) state.Record {
 	return record
 }
 
-// Delete has a record removed soon.
+// Delete queues a record to be removed.
 func (r *Records) Delete(key desired.Key) {
 	if r.Get(key).Exists {
 		r.submit(key, nil)
@@ -161,7 +161,7 @@ func (r *Records) submit(key desired.Key, record *state.Record) {
 	r.Dirty.AddAfter(delay, state.ShardOf(key))
 }
 
-// stage returns how many records are pending.
+// stage makes a record pending, and returns how many records are pending.
 func (r *Records) stage(key desired.Key, record *state.Record) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -169,7 +169,7 @@ func (r *Records) stage(key desired.Key, record *state.Record) int {
 	return r.pending
 }
 
-// putConverted has the records from a conversion of format 1 stored without the delay of Put.
+// putConverted queues the records that were converted from format 1.
 func (r *Records) putConverted(records []state.Record) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -187,7 +187,7 @@ func (r *Records) converting() bool {
 	return slices.ContainsFunc(r.shards[:], func(s recordShard) bool { return len(s.converted) > 0 })
 }
 
-// change keeps the count and the holders in step with a change to one component's entry. It needs the lock.
+// change modifies one component's entry, and updates pending and holders to match. The caller must hold mu.
 func (r *Records) change(key desired.Key, change func(*recordShard)) {
 	s := &r.shards[state.ShardOf(key)]
 	for _, csv := range s.entry(key).Latest.CSVs {
@@ -252,7 +252,7 @@ func (r *Records) finish(s *recordShard, written map[desired.Key]*state.Record, 
 		s.err = err
 	}
 	for key, record := range written {
-		// sync has seen to the entries that the write changed. What is left is one that has gone back to what was stored.
+		// sync has already adopted the entries that the write changed. A pending record that equals the stored record is left.
 		if pending, found := s.pending[key]; err == nil && found && pending == record {
 			r.change(key, func(s *recordShard) { s.adopt(key, record) })
 		}
@@ -263,7 +263,7 @@ func (r *Records) finish(s *recordShard, written map[desired.Key]*state.Record, 
 	}
 }
 
-// adopt takes a record as stored. That ends the pending one, unless it was put after this very record went out.
+// adopt marks a record as stored. It drops the pending record, unless that was put while this record was being written.
 func (s *recordShard) adopt(key desired.Key, record *state.Record) {
 	if sent, found := s.writing[key]; !found || s.pending[key] == sent || !equality.Semantic.DeepEqual(sent, record) {
 		delete(s.pending, key)
@@ -275,8 +275,8 @@ func (s *recordShard) adopt(key desired.Key, record *state.Record) {
 	}
 }
 
-// sync takes in what the informer has. A readable record in the cluster is the
-// truth, whoever wrote it: a command, a restore of etcd, or this process.
+// sync reads the informer's ConfigMaps. A readable record in the cluster wins over the record in memory,
+// whether a command, a restore of etcd or this process wrote it.
 func (r *Records) sync() {
 	var changed []desired.Key
 	unexpected := false
@@ -307,7 +307,7 @@ func (r *Records) sync() {
 	}
 }
 
-// read moves the shard on to cm, which may be nil, and returns the records that differ there. One that is gone is nil.
+// read makes cm, which may be nil, the shard's ConfigMap. It returns the records that changed, with nil for a deleted record.
 func (s *recordShard) read(cm *corev1.ConfigMap) map[desired.Key]*state.Record {
 	before := s.seen
 	s.seen, s.damaged = cm, cm == nil && len(s.stored) > 0
@@ -329,7 +329,7 @@ func (s *recordShard) read(cm *corev1.ConfigMap) map[desired.Key]*state.Record {
 	return changed
 }
 
-// entriesNotIn spares decoding the entries that a write has left as they were.
+// entriesNotIn returns cm without the entries that are the same in other, so that only changed entries are decoded.
 func entriesNotIn(cm, other *corev1.ConfigMap) *corev1.ConfigMap {
 	result := &corev1.ConfigMap{ObjectMeta: cm.ObjectMeta, Data: maps.Clone(cm.Data)}
 	maps.DeleteFunc(result.Data, func(key, value string) bool {

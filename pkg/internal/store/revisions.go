@@ -20,15 +20,15 @@ import (
 )
 
 const (
-	// savePatience is how long saving in the background waits for a backlog of other writes.
-	savePatience = 2 * time.Minute
-	// indexLife bounds how long a revision that someone has deleted passes for stored.
-	indexLife = time.Minute
+	// maxSaveDelay is how long a background save waits behind a backlog of other writes.
+	maxSaveDelay = 2 * time.Minute
+	// indexTTL bounds how long psm assumes that a revision is stored after someone has deleted it.
+	indexTTL = time.Minute
 )
 
-// Revisions stores the content of revisions in ConfigMaps, or in Secrets for one that has any.
+// Revisions stores the content of revisions in ConfigMaps, or in Secrets if the revision contains a Secret.
 type Revisions struct {
-	// Unsaved is the source of the small controller that saves in the background.
+	// Unsaved queues the components for Reconcile.
 	Unsaved watch.Source[desired.Key]
 
 	configMaps *configMaps
@@ -65,12 +65,12 @@ func kindOf(entry state.Revision) schema.GroupVersionKind {
 	return kube.ConfigMapKind
 }
 
-// SaveLater has a revision saved once other writes have died down.
+// SaveLater queues a revision to be saved once other writes have finished.
 func (r *Revisions) SaveLater(key desired.Key, entry state.Revision, revision *desired.Revision) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.waiting[key] = unsaved{entry, revision, time.Now()}
-	r.Unsaved.AddAfter(publishRest/2, key)
+	r.Unsaved.AddAfter(publishInterval/2, key)
 }
 
 // Reconcile saves what SaveLater was given.
@@ -83,8 +83,8 @@ func (r *Revisions) Reconcile(ctx context.Context, key desired.Key) (reconcile.R
 	if !found || r.configMaps.readOnly() != nil {
 		return reconcile.Result{}, nil
 	}
-	if r.writes.Defers(next.since, savePatience) {
-		// A backlog that has lasted is long, and each of its components has a revision waiting.
+	if r.writes.Defers(next.since, maxSaveDelay) {
+		// Back off: in a long backlog every component has a revision waiting.
 		return reconcile.Result{RequeueAfter: max(time.Second, time.Since(next.since))}, nil
 	}
 	return reconcile.Result{}, r.save(ctx, key, next.entry, next.revision)
@@ -146,7 +146,7 @@ func objectOf(kind schema.GroupVersionKind, part state.Part) client.Object {
 }
 
 func (r *Revisions) index(ctx context.Context, kind schema.GroupVersionKind) (map[string]string, error) {
-	if index := r.indexes[kind]; index != nil && time.Since(index.read) < indexLife {
+	if index := r.indexes[kind]; index != nil && time.Since(index.read) < indexTTL {
 		return index.digests, nil
 	}
 	parts, err := r.list(ctx, kind, state.RevisionLabels(r.configMaps.owner.Instance))
@@ -167,7 +167,7 @@ func (r *Revisions) list(ctx context.Context, kind schema.GroupVersionKind, labe
 	return list.Items, err
 }
 
-// Copy stores what another instance has of a history's content. It leaves out what that one has lost, or this one may not read.
+// Copy copies a history's content from another instance. It skips revisions that are lost or that psm may not read.
 func (r *Revisions) Copy(ctx context.Context, from desired.Owner, key desired.Key, history []state.Revision) error {
 	for _, entry := range history {
 		revision, err := r.load(ctx, from, key, entry)
@@ -209,7 +209,7 @@ func (r *Revisions) load(ctx context.Context, owner desired.Owner, key desired.K
 	return state.Join(parts, entry.Digest)
 }
 
-// Delete removes the content of a component's revisions, for a psm that has been told to delete.
+// Delete deletes the ConfigMaps and Secrets with a component's revisions.
 func (r *Revisions) Delete(ctx context.Context, key desired.Key, history []state.Revision) error {
 	return r.discard(ctx, key, history, func(kind schema.GroupVersionKind, part *metav1.PartialObjectMetadata) error {
 		err := r.configMaps.client.Delete(ctx, kube.Metadata(kind, client.ObjectKeyFromObject(part)))
@@ -220,7 +220,7 @@ func (r *Revisions) Delete(ctx context.Context, key desired.Key, history []state
 	})
 }
 
-// Empty is Delete for any other. It leaves the objects, without content, for the component's next life.
+// Empty removes only the content of those objects, for a psm that runs without --prune.
 func (r *Revisions) Empty(ctx context.Context, key desired.Key, history []state.Revision) error {
 	return r.discard(ctx, key, history, func(kind schema.GroupVersionKind, part *metav1.PartialObjectMetadata) error {
 		return r.empty(ctx, kind, part)

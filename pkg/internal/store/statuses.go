@@ -165,7 +165,7 @@ func (s *Statuses) replace(status state.Status) (changed bool) {
 	return true
 }
 
-// Await names the components that must have been judged for Complete to hold.
+// Await sets the components that Complete waits for.
 func (s *Statuses) Await(components []desired.Key) {
 	s.mu.Lock()
 	s.awaited = map[desired.Key]bool{}
@@ -178,7 +178,7 @@ func (s *Statuses) Await(components []desired.Key) {
 	s.Changed.Add(struct{}{})
 }
 
-// Complete reports whether this process has judged every component. An older condition says nothing of a new release.
+// Complete reports whether this process has assessed every component. A restored condition may describe an earlier release.
 func (s *Statuses) Complete() bool {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
@@ -215,7 +215,7 @@ func (s *Statuses) publishShard(ctx context.Context, shard int) (wrote bool, _ e
 		}
 	}
 	maps.Copy(cm.Data, entries)
-	if !agrees(live, cm) {
+	if !matches(live, cm) {
 		return true, s.configMaps.put(ctx, cm, live)
 	}
 	if !s.converting {
@@ -224,7 +224,7 @@ func (s *Statuses) publishShard(ctx context.Context, shard int) (wrote bool, _ e
 	return false, nil
 }
 
-func agrees(live, wanted *corev1.ConfigMap) bool {
+func matches(live, wanted *corev1.ConfigMap) bool {
 	return live != nil && hasLabels(live, wanted.Labels) && maps.Equal(live.Data, wanted.Data)
 }
 

@@ -1,6 +1,5 @@
-// Package store keeps psm's state in the cluster: records, which are written before
-// the step that depends on them; statuses, which follow in batches; the content of
-// revisions; and the pauses and requests that people leave.
+// Package store keeps psm's state in the cluster: records, statuses, the content of revisions, pauses and requests.
+// A record is written before the step that depends on it. Statuses are written afterwards, in batches.
 package store
 
 import (
@@ -29,36 +28,36 @@ type Store struct {
 
 	configMaps *configMaps
 	requests   atomic.Pointer[[]state.Request]
-	// settled is closed once the first read has succeeded.
-	settled chan struct{}
+	// synced is closed once the first read has succeeded.
+	synced chan struct{}
 }
 
-// Listener hears of changes. Its functions must not block.
+// Listener is notified of changes. Its functions must not block.
 type Listener struct {
-	// Components gets those whose record or request has changed.
+	// Components is called with the components whose record or request has changed.
 	Components func(...desired.Key)
-	// All is for a change that may concern any.
+	// All is called for a change that may concern any component.
 	All func()
-	// Membership is called when a record has come or gone other than for a manifest.
+	// Membership is called when a record appears or disappears for a reason other than a new manifest.
 	Membership func()
-	// Reported gets a component whose status has changed.
+	// Reported is called with a component whose status has changed.
 	Reported func(desired.Key)
 }
 
 // New reads nothing until Start is called.
 func New(cache *watch.Cache, c *kube.Client, owner desired.Owner, writes *kube.Activity, listener Listener) *Store {
-	s := &Store{configMaps: &configMaps{client: c, owner: owner}, settled: make(chan struct{})}
+	s := &Store{configMaps: &configMaps{client: c, owner: owner}, synced: make(chan struct{})}
 	s.Records = newRecords(s.configMaps, listener)
 	s.Statuses = newStatuses(s.configMaps, listener.Reported)
 	s.Revisions = newRevisions(s.configMaps, writes)
 	s.Pauses = newPauses(cache, c, owner.Namespace, listener.All)
-	settle := sync.OnceFunc(func() { close(s.settled) })
+	markSynced := sync.OnceFunc(func() { close(s.synced) })
 	changed := func() {
 		s.Records.sync()
 		s.syncRequests(listener)
 		s.Statuses.Changed.Add(struct{}{})
 		if s.State().Usable() {
-			settle()
+			markSynced()
 		}
 	}
 	s.configMaps.informer = watch.New(cache, watch.Kind[*corev1.ConfigMap, corev1.ConfigMap]{
@@ -83,14 +82,14 @@ func (s *Store) Start() {
 	s.Pauses.informer.Use(s.configMaps.owner.Namespace)
 }
 
-// State says how far the stored state is known.
+// State says whether the stored state has been read, and is being watched.
 func (s *Store) State() watch.State { return s.configMaps.informer.State(s.configMaps.owner.Namespace) }
 
-// Load waits for the first read, since without it psm could create a CSV that has been replaced.
-// It returns what the instance last said of itself, and the parts that cannot be read.
+// Load waits for the first read, because without the records psm could recreate a replaced CSV.
+// It returns the instance's stored description, and an error for each part that cannot be decoded.
 func (s *Store) Load(ctx context.Context) (previous state.Controller, problems []error, _ error) {
 	select {
-	case <-s.settled:
+	case <-s.synced:
 	case <-ctx.Done():
 		return previous, nil, ctx.Err()
 	}
@@ -103,10 +102,10 @@ func (s *Store) Load(ctx context.Context) (previous state.Controller, problems [
 	return previous, problems, nil
 }
 
-// ReadOnly says why nothing may be stored: a later psm has written some of the state. It is nil otherwise.
+// ReadOnly returns an error if a later psm has written some of the state. Nothing may be stored then.
 func (s *Store) ReadOnly() error { return s.configMaps.readOnly() }
 
-// Request returns the last one for a component, or nil.
+// Request returns a component's last request, or nil.
 func (s *Store) Request(key desired.Key) *state.Request {
 	if requests := s.requests.Load(); requests != nil {
 		if at := slices.IndexFunc(*requests, func(r state.Request) bool { return r.Key() == key }); at >= 0 {
@@ -129,9 +128,9 @@ func (s *Store) syncRequests(listener Listener) {
 	}
 }
 
-// Forget removes all that is stored of a component at once, for a command that runs no controller.
+// Forget synchronously removes all that is stored about a component. It is for a command that runs no controller.
 func (s *Store) Forget(ctx context.Context, key desired.Key) error {
-	// A conflict is no error to Reconcile: it takes in the other's write, and leaves the record pending or as the other wrote it.
+	// Reconcile returns no error on a conflict, and the record may still exist afterwards, so loop until it is gone.
 	for entry := s.Records.Get(key); entry.Exists || entry.Pending; entry = s.Records.Get(key) {
 		if err := s.Revisions.Delete(ctx, key, entry.Latest.History); err != nil {
 			return err
@@ -172,7 +171,7 @@ func (c *configMaps) readOnly() error {
 	return nil
 }
 
-// put stores cm on the condition that the live one is still seen, which is nil if there was none.
+// put stores cm, and fails with a conflict if the live ConfigMap is no longer seen. seen is nil to create cm.
 func (c *configMaps) put(ctx context.Context, cm, seen *corev1.ConfigMap) error {
 	if err := c.readOnly(); err != nil {
 		return err
@@ -189,7 +188,7 @@ func (c *configMaps) put(ctx context.Context, cm, seen *corev1.ConfigMap) error 
 		err = c.client.Update(ctx, cm)
 	}
 	if kube.IsStale(err) {
-		_ = c.informer.Refresh(ctx, desired.Key{Namespace: cm.Namespace, Name: cm.Name}) // the watch brings it otherwise
+		_ = c.informer.Refresh(ctx, desired.Key{Namespace: cm.Namespace, Name: cm.Name}) // if this fails, the watch delivers the ConfigMap later
 	}
 	if err != nil {
 		return fmt.Errorf("write ConfigMap %s/%s: %w", cm.Namespace, cm.Name, err)

@@ -13,8 +13,8 @@ import (
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// neededCRDs maps each CRD that another CSV owns or requires to that CSV. Such an operator leaves no mark
-// on a CRD that was there before it, and would lose its custom resources along with the CRD.
+// neededCRDs maps each CRD that another CSV owns or requires to that CSV. Nothing on the CRD
+// shows that the other operator uses it, and deleting the CRD would delete that operator's custom resources.
 func (u *Uninstaller) neededCRDs(ctx context.Context) (map[string]string, error) {
 	var list kube.CSVList
 	originals := client.MatchingLabelsSelector{Selector: watch.Selector(kube.OriginalCSVs)}

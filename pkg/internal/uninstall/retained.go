@@ -12,8 +12,8 @@ import (
 	"github.com/psm-project/psm/pkg/internal/kube"
 )
 
-// RetainedCRDs names the CRDs that have outlived a component, which name gives as its own or as one of its CSVs'.
-// It leaves out those that a later install has again, since they keep the label.
+// RetainedCRDs lists the CRDs that an uninstalled component left behind. name is the component's or a CSV's name.
+// A CRD keeps its label when a later install uses it again, so RetainedCRDs leaves such CRDs out.
 func RetainedCRDs(ctx context.Context, c *kube.Client, name string) ([]string, error) {
 	list := kube.MetadataList(kube.CRDKind)
 	if err := c.List(ctx, list, client.HasLabels{apply.LabelRetained}); err != nil {

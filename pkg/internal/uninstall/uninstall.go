@@ -1,4 +1,4 @@
-// Package uninstall removes a component that no running psm enforces, by its record.
+// Package uninstall removes the objects in a component's record, when no running psm enforces the component.
 package uninstall
 
 import (
@@ -31,14 +31,14 @@ const pollPeriod = 100 * time.Millisecond
 // Uninstaller removes one component. It reads live, and can be run again after it was cut short.
 type Uninstaller struct {
 	Client *kube.Client
-	// Owners are the instances that have a record of the component, and Record has all that those list.
+	// Owners are the instances that have a record of the component. Record is the union of their records.
 	Owners []desired.Owner
 	Record state.Record
 	CRDs   prune.CRDPolicy
 	DryRun bool
-	// Timeout bounds the wait for the CRDs to go, and that for the CSVs.
+	// Timeout limits the wait for the CRDs to be deleted, and separately the wait for the CSVs.
 	Timeout time.Duration
-	// Report gets each object once its fate is settled. why is empty for one that is deleted.
+	// Report is called once for each object. why says why the object is kept, and is empty for a deleted object.
 	Report func(object desired.Ref, why string)
 }
 
@@ -65,8 +65,8 @@ func (u *Uninstaller) Include(owner desired.Owner, record state.Record) {
 	}
 }
 
-// Run deletes the CSVs before the rights that their pods use. CRDs that are to go come
-// first of all, since the operator must run the finalizers of its custom resources.
+// Run deletes the CSVs before the roles that their pods use. If CRDs are to be deleted,
+// they go first, because the operator must run the finalizers of its custom resources.
 func (u *Uninstaller) Run(ctx context.Context) error {
 	csvs, err := u.ownCSVs(ctx)
 	if err != nil {
@@ -102,7 +102,7 @@ func (u *Uninstaller) Run(ctx context.Context) error {
 	return u.forget(ctx)
 }
 
-// ownCSVs fails if a version is someone else's, as that may need the objects.
+// ownCSVs returns the CSVs to delete. It fails if someone else owns a version, because that version may need the objects.
 func (u *Uninstaller) ownCSVs(ctx context.Context) ([]desired.Ref, error) {
 	if err := u.checkNoSuccessor(ctx); err != nil {
 		return nil, err
@@ -121,7 +121,7 @@ func (u *Uninstaller) ownCSVs(ctx context.Context) ([]desired.Ref, error) {
 	return own, nil
 }
 
-// checkNoSuccessor looks for a version that has come while no psm was running to record it.
+// checkNoSuccessor fails if a successor was created while no psm was running to record it.
 func (u *Uninstaller) checkNoSuccessor(ctx context.Context) error {
 	var list kube.CSVList
 	originals := client.MatchingLabelsSelector{Selector: watch.Selector(kube.OriginalCSVs)}
@@ -181,7 +181,7 @@ func (u *Uninstaller) deleteCSVs(ctx context.Context, csvs []desired.Ref) error 
 	return u.awaitGone(ctx, csvs)
 }
 
-// remove goes on past an object that it cannot remove, and returns those that it has deleted.
+// remove deletes the items and returns the deleted objects. It goes on after an error.
 func (u *Uninstaller) remove(ctx context.Context, items []state.Item) (deleted []desired.Ref, err error) {
 	remover := apply.Remover{Client: u.Client, Record: u.Record, CRDs: u.CRDs}
 	if u.CRDs == prune.DeleteCRDs && slices.ContainsFunc(items, func(item state.Item) bool { return item.Phase == desired.PhaseCRDs }) {
@@ -213,7 +213,7 @@ func (u *Uninstaller) remove(ctx context.Context, items []state.Item) (deleted [
 	return deleted, errors.Join(failures...)
 }
 
-// awaitGone keeps its reads out of the Timeout, so that it can name what holds an object however slow the API server is.
+// awaitGone waits until the objects are deleted. Timeout does not cancel its reads, so it can always name what blocks a deletion.
 func (u *Uninstaller) awaitGone(ctx context.Context, objects []desired.Ref) error {
 	if u.DryRun {
 		return nil
@@ -256,7 +256,7 @@ func (u *Uninstaller) forget(ctx context.Context) error {
 	return nil
 }
 
-// untilCurrent repeats a read and its conditional write while others, such as OLM, get in between.
+// untilCurrent retries a read and its conditional write after a conflict with another writer, such as OLM.
 func untilCurrent(ctx context.Context, attempt func() error) error {
 	changed := func(err error) bool { return ctx.Err() == nil && (kube.IsStale(err) || errors.Is(err, apply.ErrStale)) }
 	return retry.OnError(wait.Backoff{Steps: 20, Duration: 10 * time.Millisecond, Factor: 1.2, Jitter: 1}, changed, attempt)

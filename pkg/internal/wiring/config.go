@@ -11,27 +11,27 @@ import (
 	"github.com/psm-project/psm/pkg/internal/state"
 )
 
-// Config is what an instance was told to do.
+// Config has the options of an instance.
 type Config struct {
 	Owner desired.Owner
-	// Holder is the replica's name in the Lease that it holds while it runs. It is empty without one.
+	// Holder is the replica's identity in the Lease. It is empty if there is no leader election.
 	Holder string
 	// Manifests may hold nil until they have been read.
 	Manifests *desired.Latest[desired.Set]
-	// Only has the instance leave alone every component that is not in its manifests, as `psm apply` must.
+	// Only makes the instance ignore every component that is not in its manifests. `psm apply` sets it.
 	Only bool
 
-	// Settings are stored too, so that `psm diff` can agree with the instance.
+	// Settings are also stored in the cluster, so that `psm diff` uses the same values.
 	Settings state.Settings
 	Observe  bool
-	// Rollback has a revision that is not good within RolloutDeadline replaced by the last good one.
+	// Rollback returns to the last good revision when a new revision is not good within RolloutDeadline.
 	Rollback bool
 	// Withdraw lets psm delete a successor that it created and that never succeeded.
 	Withdraw                                   bool
 	RolloutDeadline, PruneGrace, DegradedAfter time.Duration
 
 	Resolver *dependency.Resolver
-	// Approval is that of the Subscriptions to create. If it is empty, none are.
+	// Approval is the install plan approval of the Subscriptions that psm creates. If it is empty, psm creates none.
 	Approval v1alpha1.Approval
 
 	ClusterOperator, ReleaseVersion string

@@ -24,7 +24,7 @@ func addController[K comparable](mgr manager.Manager, i *instance, name string, 
 		MaxConcurrentReconciles: workers,
 		UsePriorityQueue:        new(true),
 		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[K](firstRetry, longestRetry),
-		// A process may run several instances, and one for each term.
+		// Names repeat, because a process may run several instances, and starts new controllers for each term as leader.
 		SkipNameValidation: new(true),
 		LogConstructor:     func(*K) logr.Logger { return errorLog },
 		Reconciler: reconcile.TypedFunc[K](func(ctx context.Context, key K) (reconcile.Result, error) {
@@ -51,7 +51,7 @@ const (
 	errorRepeat      = 10 * time.Minute
 )
 
-// errorsOnce is the log of controller-runtime's own lines. It has an error once in a while, however often that is retried, and nothing else.
+// errorsOnce is the log sink for controller-runtime. It drops info lines, and rate-limits repeats of an error.
 type errorsOnce struct {
 	logr.LogSink
 	logged *cache.LRUExpireCache

@@ -12,9 +12,9 @@ import (
 )
 
 const (
-	// membershipRest gathers the ends of many components into one pass over the rest.
-	membershipRest = 200 * time.Millisecond
-	listedProblems = 5
+	// membershipDelay lets the removal of many components cause only one pass over the remaining components.
+	membershipDelay = 200 * time.Millisecond
+	listedProblems  = 5
 )
 
 // followManifests tells the controllers which components there are, until ctx ends.
@@ -27,7 +27,7 @@ func (i *instance) followManifests(ctx context.Context) {
 			return
 		}
 	}
-	// The first lists run beside that of the stored state.
+	// Start the watches now, so that their first lists run while the stored state loads.
 	set := i.config.Manifests.Get()
 	i.manifests.Store(desired.Gather(set, nil))
 	i.reconciler.Cluster.Use(set, i.config.Settings.Topology != "", set.Namespaces())
@@ -40,7 +40,7 @@ func (i *instance) followManifests(ctx context.Context) {
 		case <-i.config.Manifests.Changed():
 		case <-i.membership:
 			select {
-			case <-time.After(membershipRest):
+			case <-time.After(membershipDelay):
 			case <-ctx.Done():
 			}
 		case <-ctx.Done():
@@ -69,7 +69,7 @@ func (i *instance) load(ctx context.Context) bool {
 	return true
 }
 
-// use puts a set of manifests in force, beside the components that only the stored state has.
+// use activates a set of manifests, and queues its components and the components that exist only in the stored state.
 func (i *instance) use(set *desired.Set) {
 	var known []desired.Known
 	for _, record := range i.store.Records.All() {
@@ -94,7 +94,7 @@ func (i *instance) use(set *desired.Set) {
 	i.components.Store(components)
 	i.store.Statuses.Await(keys)
 	i.dependencies.Use(components)
-	i.operator.Queue.Add(struct{}{}) // with no component at all, no report would
+	i.operator.Queue.Add(struct{}{}) // without components, no status change would queue it
 	i.orphans.Use(namespaces...)
 	for _, key := range keys {
 		if previous != nil && previous.Component(key).Newest() != components.Component(key).Newest() {
@@ -133,7 +133,7 @@ func (i *instance) expects(csv desired.Key) bool {
 	return i.enforces(csv)
 }
 
-// describe returns what the instance says of itself, and false until it has read its state.
+// describe returns the content of the controller ConfigMap, or false until the stored state has been read.
 func (i *instance) describe() (state.Controller, bool) {
 	components := i.components.Load()
 	if components == nil {

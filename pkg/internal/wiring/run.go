@@ -16,9 +16,9 @@ import (
 	"github.com/psm-project/psm/pkg/internal/kube"
 )
 
-// Run enforces the manifests on a manager of its own, until ctx ends. It outlives every fault of the cluster.
+// Run enforces the manifests on its own manager until ctx ends. No cluster error stops it.
 //
-// That manager neither elects nor serves: its caller does both across terms, and a manager cannot be started twice.
+// The manager runs no leader election and no servers. A manager cannot be restarted, so the caller keeps both running across terms.
 func Run(ctx context.Context, c *kube.Client, config Config) error {
 	restConfig, _ := c.Config()
 	log := logr.FromContextOrDiscard(ctx)
