@@ -28,7 +28,6 @@ type Options struct {
 	// Patches change the shipped manifests, in order. Config then changes the CSV's deployments.
 	Patches []Patch
 	Config  *v1alpha1.SubscriptionConfig
-	Policy  desired.Policy
 }
 
 // Read returns the revision of the bundle at the root of fsys, or nothing if any manifest is broken.
@@ -89,7 +88,7 @@ func (r *reader) read() (*desired.Revision, error) {
 	}
 	revision.Package, revision.Dependencies = metadata.Package, metadata.Dependencies
 	revision.Bundle = &desired.Bundle{
-		Name: name, Policy: r.options.Policy, TargetNamespaces: slices.Compact(slices.Sorted(slices.Values(r.options.TargetNamespaces))),
+		Name: name, TargetNamespaces: slices.Compact(slices.Sorted(slices.Values(r.options.TargetNamespaces))),
 	}
 	if revision.Bundle.Objects, err = r.objects(revision); err != nil {
 		return nil, fmt.Errorf("%s: %w", r.source, err)

@@ -330,7 +330,7 @@ spec:
 func TestParseDocument(t *testing.T) {
 	document, err := parse(header + "adopt: true\n  rollout: {rollback: false}")
 	require.NoError(t, err)
-	assert.Equal(t, Document{Source: "w", Options: Options{Name: "w", Namespace: "ns", Policy: desired.Policy{Adopt: new(true), Rollback: new(false)}}}, document)
+	assert.Equal(t, Document{Source: "w", Options: Options{Name: "w", Namespace: "ns"}, Policy: desired.Policy{Adopt: new(true), Rollback: new(false)}}, document)
 
 	for text, want := range map[string]string{
 		header + "colour: red":                                          "doc.yaml:6: spec.colour: is not a known field; use one of adopt, config,",

@@ -23,6 +23,7 @@ type Document struct {
 	Source string
 	// PullSecret names a Secret in the bundle's namespace.
 	PullSecret string
+	Policy     desired.Policy
 	Options
 }
 
@@ -89,10 +90,10 @@ func parseDocument(o decode.Object, defaultNamespace string) (Document, error) {
 	d := Document{Source: spec.Source, PullSecret: spec.PullSecret, Options: Options{
 		Name: fields.Metadata.Name, Namespace: cmp.Or(fields.Metadata.Namespace, defaultNamespace),
 		TargetNamespaces: spec.TargetNamespaces, Config: spec.Config, Patches: spec.Patches,
-		Policy: desired.Policy{
-			Adopt: spec.Adopt, Rollback: spec.Rollout.Rollback, AllowDowntime: spec.Rollout.AllowDowntime, AllowDataLoss: spec.Rollout.AllowDataLoss,
-		},
 	}}
+	d.Policy = desired.Policy{
+		Adopt: spec.Adopt, Rollback: spec.Rollout.Rollback, AllowDowntime: spec.Rollout.AllowDowntime, AllowDataLoss: spec.Rollout.AllowDataLoss,
+	}
 	if problem := cmp.Or(d.validateOwn(), d.validate()); problem != nil {
 		return Document{}, o.Errorf(problem.field, "%s", problem.message)
 	}

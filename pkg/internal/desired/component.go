@@ -15,7 +15,7 @@ type Component struct {
 	Key Key
 	// Revisions has the manifests that are versions of it, the newest first.
 	Revisions []*Revision
-	// Unloaded is the source of a bundle that has given no revision yet.
+	// Unloaded is the Bundle document's file while the bundle has given no revision.
 	Unloaded string
 	// Overlap names the other manifests that own one of its APIs or Deployments.
 	Overlap string
@@ -50,28 +50,36 @@ func (c *Component) revisions() []*Revision {
 
 // Known is a component that an instance has a record of.
 type Known struct {
-	Key    Key
+	Key Key
+	// Source is where its manifest was last seen.
 	Source string
 	// CSVs has the names that its versions have had.
 	CSVs []string
+	// RevisionSource, Bundle and Image describe the revision in force. RevisionSource differs from Source when another file offers the component now.
+	RevisionSource string
+	Bundle         bool
+	Image          string
 }
 
 // Components is a Set with its manifests gathered into components. It is read-only.
 type Components struct {
 	*Set
-	byKey   map[Key]*Component
-	ofCSV   map[Key]Key
-	movedTo map[Key]Key
+	byKey        map[Key]*Component
+	ofCSV        map[Key]Key
+	movedTo      map[Key]Key
+	known        map[Key]Known
+	knownSources map[string]bool
 	// wantedBy has the components that want each object, by its reference without a version. Few need it, so it is made on demand.
 	wantedBy func() map[Ref][]Key
 }
 
 // Gather gives each component the key that it is known by, whatever its manifests are called now.
 func Gather(set *Set, known []Known) *Components {
-	c := &Components{Set: set, byKey: map[Key]*Component{}, ofCSV: map[Key]Key{}, movedTo: map[Key]Key{}}
+	c := &Components{Set: set, byKey: map[Key]*Component{}, ofCSV: map[Key]Key{}, movedTo: map[Key]Key{}, known: map[Key]Known{}, knownSources: map[string]bool{}}
 	c.wantedBy = sync.OnceValue(c.indexObjects)
 	recorded := map[Key]string{}
 	for _, k := range known {
+		c.known[k.Key], c.knownSources[k.Source] = k, true
 		for _, csv := range k.CSVs {
 			recorded[Key{Namespace: k.Key.Namespace, Name: csv}] = k.Key.Name
 		}
@@ -81,9 +89,9 @@ func Gather(set *Set, known []Known) *Components {
 		c.name(namespace, components, recorded)
 		noteOverlaps(components)
 	}
-	for key, source := range set.Unloaded() {
-		if c.byKey[key] == nil {
-			c.byKey[key] = &Component{Key: key, Unloaded: source}
+	for _, f := range set.incomplete {
+		if f.Revision == nil && f.Key.Name != "" && c.byKey[f.Key] == nil {
+			c.byKey[f.Key] = &Component{Key: f.Key, Unloaded: f.Origin}
 		}
 	}
 	c.noteMoves(known)
@@ -242,16 +250,22 @@ func OverlapMessage(owned, csvs string) string {
 // noteMoves finds the files whose namespace has changed, which is more often a typo than a decision.
 func (c *Components) noteMoves(known []Known) {
 	type origin struct{ source, name string }
-	abandoned, isKnown := map[origin]Key{}, map[Key]bool{}
+	abandoned := map[origin]Key{}
 	for _, k := range known {
-		isKnown[k.Key] = true
 		if c.byKey[k.Key] == nil {
 			abandoned[origin{k.Source, k.Key.Name}] = k.Key
 		}
 	}
 	for key, component := range c.byKey {
+		if _, isKnown := c.known[key]; isKnown {
+			continue
+		}
+		files := []string{component.Unloaded}
 		for _, r := range component.Revisions {
-			if from, found := abandoned[origin{r.Source, key.Name}]; found && !isKnown[key] {
+			files = append(files, r.Source)
+		}
+		for _, file := range files {
+			if from, found := abandoned[origin{file, key.Name}]; found && file != "" {
 				component.MovedFrom, c.movedTo[from] = from.Namespace, key
 			}
 		}

@@ -27,13 +27,32 @@ func TestDigest(t *testing.T) {
 		differs bool
 	}{
 		"the source": {change: func(r *Revision) { r.Source, r.Bundle.Image = "other", "other" }},
-		"the policy": {change: func(r *Revision) { r.Bundle.Policy.Rollback = new(true) }},
 		"the CSV":    {func(r *Revision) { fixture.WithImage("other")(r.CSV) }, true},
 		"an object":  {func(r *Revision) { r.Bundle.Objects[0] = object(t, PhaseOthers, "new") }, true},
 	} {
 		changed := revision()
 		tc.change(changed)
 		assert.Equal(t, tc.differs, changed.Digest() != revision().Digest(), name)
+	}
+}
+
+func TestEqual(t *testing.T) {
+	revision := func() *Revision { return bundled("a", manifest("a.v1"), object(t, PhaseOthers, "old")) }
+	hashed := revision()
+	hashed.Digest()
+	assert.True(t, revision().Equal(hashed), "a cached digest makes no difference")
+	assert.False(t, revision().Equal(nil))
+	for name, change := range map[string]func(*Revision){
+		"the CSV":          func(r *Revision) { fixture.WithImage("other")(r.CSV) },
+		"an object":        func(r *Revision) { r.Bundle.Objects[0] = object(t, PhaseOthers, "new") },
+		"the source":       func(r *Revision) { r.Source = "other" },
+		"the image":        func(r *Revision) { r.Bundle.Image = "other" },
+		"the targets":      func(r *Revision) { r.Bundle.TargetNamespaces = []string{""} },
+		"the dependencies": func(r *Revision) { r.Dependencies = []Dependency{{Type: "olm.package"}} },
+	} {
+		changed := revision()
+		change(changed)
+		assert.False(t, changed.Equal(hashed), name)
 	}
 }
 

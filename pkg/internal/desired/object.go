@@ -4,18 +4,18 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
-// Phase orders a bundle's objects. The CSV follows the last.
+// Phase orders a bundle's objects. The CSV follows the last phase.
 type Phase int
 
-// The phases, in order.
+// The phases, in order. Inventories and revisions store these numbers, so they must not change.
 const (
-	PhaseNamespace Phase = iota
-	PhaseCRDs
-	PhaseAccounts
+	PhaseNamespace Phase = 0
+	PhaseCRDs      Phase = 1
+	PhaseAccounts  Phase = 2
 	// PhasePermissions has the roles and bindings that are rendered from the CSV, and carry OLM's owner labels.
-	PhasePermissions
-	PhaseOthers
-	PhaseOperatorGroup
+	PhasePermissions   Phase = 3
+	PhaseOthers        Phase = 4
+	PhaseOperatorGroup Phase = 5
 )
 
 // Ref identifies an object of any kind. Namespace is empty for a cluster-scoped one.

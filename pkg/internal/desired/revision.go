@@ -43,6 +43,20 @@ type Revision struct {
 	digest atomic.Pointer[string]
 }
 
+// Bundle is what a revision has besides its CSV.
+type Bundle struct {
+	// Name is the component's name: the Bundle document's, or else the package's.
+	Name string `json:"name"`
+	// Image is the reference by digest that the bundle was pulled from. It is empty for a folder.
+	Image string `json:"image,omitempty"`
+	// TargetNamespaces is nil when any OperatorGroup that the CSV supports will do. One empty name means all namespaces.
+	TargetNamespaces []string `json:"targetNamespaces,omitempty"`
+	// Objects are in the order of their phases.
+	Objects []*Object `json:"objects"`
+	// Policy is never set. Spec has the policy.
+	Policy Policy `json:"policy,omitzero"`
+}
+
 // Dependency is an entry of a bundle's dependencies.yaml.
 type Dependency struct {
 	Type  string          `json:"type"`
@@ -75,6 +89,20 @@ func New(source string, csv *v1alpha1.ClusterServiceVersion, defaultNamespace st
 
 // Key is where the CSV lives.
 func (r *Revision) Key() Key { return Key{Namespace: r.CSV.Namespace, Name: r.CSV.Name} }
+
+// Equal reports whether two revisions have the same content, source and metadata. other may be nil.
+func (r *Revision) Equal(other *Revision) bool {
+	return other != nil && r.Digest() == other.Digest() && DigestOf(r.metadata()) == DigestOf(other.metadata())
+}
+
+// metadata has the fields that Digest leaves out.
+func (r *Revision) metadata() []any {
+	fields := []any{r.Source, r.FollowsTopology, r.TLSFlagsFor, r.Prerequisites, r.Permanent, r.Package, r.Dependencies}
+	if r.Bundle != nil {
+		fields = append(fields, r.Bundle.Name, r.Bundle.Image, r.Bundle.TargetNamespaces)
+	}
+	return fields
+}
 
 // Deployments lists the manifest's deployments.
 func (r *Revision) Deployments() []v1alpha1.StrategyDeploymentSpec {

@@ -9,6 +9,11 @@ import (
 	"strings"
 )
 
+const (
+	cannotBeRead   = " cannot be read"
+	stillBeingRead = " is still being read"
+)
+
 // Set is everything that an instance enforces at one moment. It is read-only.
 type Set struct {
 	revisions   map[Key]*Revision
@@ -16,13 +21,17 @@ type Set struct {
 	clashes     map[Key]string
 	successors  map[Key]string
 	sources     Sources
-	// doubt is the reason that holds for every file.
-	doubt string
+	// fetched finds the fetch that gave a revision.
+	fetched map[*Revision]*Fetch
+	// incomplete has the fetches that have failed or are pending.
+	incomplete []*Fetch
+	// anyFileIncomplete says why any manifest may be missing by accident, whichever file it was in.
+	anyFileIncomplete string
 }
 
 // Sources is the state of the files and images behind a Set.
 type Sources struct {
-	// Errors has the fault of each file, folder or bundle that could not be read whole.
+	// Errors has the fault of each manifest file or folder that could not be read whole.
 	Errors map[string]string
 	// EmptyFolders were named as sources and hold no manifest file, which is also how an unmounted volume looks.
 	EmptyFolders []string
@@ -30,19 +39,17 @@ type Sources struct {
 	Unseen map[string]string
 	// WithoutCSV has the files that hold only other kinds.
 	WithoutCSV map[string]bool
-	// Pending has the sources whose first pull, or whose pipe, has not ended.
+	// Pending has the pipes that have not ended.
 	Pending map[string]bool
-	// Unloaded has the source of each named bundle that has no revision.
-	Unloaded map[Key]string
-	// Unreachable is set when an image could not be pulled.
-	Unreachable bool
+	// Fetches has one entry for each Bundle document and each --bundle flag.
+	Fetches []*Fetch
 }
 
 // NewSet gathers revisions. Those that name the same CSV or the same bundle clash, whatever their order.
 func NewSet(revisions []*Revision, sources Sources) *Set {
 	s := &Set{
 		revisions: make(map[Key]*Revision, len(revisions)), byNamespace: map[string][]*Revision{},
-		clashes: map[Key]string{}, successors: map[Key]string{}, sources: sources,
+		clashes: map[Key]string{}, successors: map[Key]string{}, fetched: map[*Revision]*Fetch{}, sources: sources,
 	}
 	byCSV, byBundle := make(map[Key][]*Revision, len(revisions)), map[Key][]*Revision{}
 	for _, r := range slices.SortedFunc(slices.Values(revisions), func(a, b *Revision) int {
@@ -66,7 +73,15 @@ func NewSet(revisions []*Revision, sources Sources) *Set {
 			s.successors[Key{Namespace: r.CSV.Namespace, Name: old}] = r.CSV.Name
 		}
 	}
-	s.doubt = s.generalDoubt()
+	for _, f := range sources.Fetches {
+		if f.Revision != nil {
+			s.fetched[f.Revision] = f
+		}
+		if f.incomplete() != "" {
+			s.incomplete = append(s.incomplete, f)
+		}
+	}
+	s.anyFileIncomplete = s.whyAnyFileIncomplete()
 	return s
 }
 
@@ -90,15 +105,15 @@ func (s *Set) addClashes(definitions map[Key][]*Revision) {
 	}
 }
 
-func (s *Set) generalDoubt() string {
+func (s *Set) whyAnyFileIncomplete() string {
 	switch {
 	case len(s.sources.Errors) > 0:
-		return slices.Min(slices.Collect(maps.Keys(s.sources.Errors))) + " cannot be read"
+		return slices.Min(slices.Collect(maps.Keys(s.sources.Errors))) + cannotBeRead
 	case len(s.sources.Pending) > 0:
-		return slices.Min(slices.Collect(maps.Keys(s.sources.Pending))) + " is still being read"
+		return slices.Min(slices.Collect(maps.Keys(s.sources.Pending))) + stillBeingRead
 	case len(s.sources.EmptyFolders) > 0:
 		return s.sources.EmptyFolders[0] + " is empty"
-	case len(s.revisions) == 0:
+	case len(s.revisions)+len(s.sources.Fetches) == 0:
 		return "no manifest is left at all"
 	}
 	return ""
@@ -138,34 +153,61 @@ func (s *Set) Clash(key Key) string { return s.clashes[key] }
 // Successor is the name of a manifest that replaces key, if any.
 func (s *Set) Successor(key Key) string { return s.successors[key] }
 
-// SourceError says why the source, or a folder above it, cannot be read now.
+// SourceError says why a manifest file, or a folder above it, cannot be read now.
 func (s *Set) SourceError(source string) string { return atOrAbove(s.sources.Errors, source) }
 
-// Problems lists every unreadable source and every clash.
+// Problems lists every unreadable file and bundle, and every clash.
 func (s *Set) Problems() []string {
-	return append(slices.Sorted(maps.Values(s.sources.Errors)), slices.Compact(slices.Sorted(maps.Values(s.clashes)))...)
+	faults := slices.Collect(maps.Values(s.sources.Errors))
+	for _, f := range s.incomplete {
+		if f.Fault != "" {
+			faults = append(faults, f.Fault)
+		}
+	}
+	slices.Sort(faults)
+	return append(faults, slices.Compact(slices.Sorted(maps.Values(s.clashes)))...)
 }
 
-// SourcesIncomplete says why the absence of a manifest that used to be in file may be an
-// accident. It is empty when that absence can be taken for a decision.
+// SourcesIncomplete says why the absence of a manifest that used to be in file may be an accident, or is empty.
+// A --bundle flag that cannot be read counts, since it may hold any component. A Bundle document's bundle does not.
 func (s *Set) SourcesIncomplete(file string) string {
-	if s.doubt == "" && s.sources.WithoutCSV[file] {
+	return cmp.Or(s.whyIncomplete(func(f *Fetch) bool { return f.Key.Name == "" }), s.filesIncomplete(file))
+}
+
+func (s *Set) filesIncomplete(file string) string {
+	if s.anyFileIncomplete == "" && s.sources.WithoutCSV[file] {
 		return file + " is still there and holds no CSV"
 	}
-	return cmp.Or(s.doubt, atOrAbove(s.sources.Unseen, file))
+	return cmp.Or(s.anyFileIncomplete, atOrAbove(s.sources.Unseen, file))
 }
 
-// Pending reports whether the source waits for the first pull of an image, or for the end of a pipe.
+// findIncomplete returns the first failed or pending fetch that matches, or nil.
+func (s *Set) findIncomplete(matches func(*Fetch) bool) *Fetch {
+	if at := slices.IndexFunc(s.incomplete, matches); at >= 0 {
+		return s.incomplete[at]
+	}
+	return nil
+}
+
+func (s *Set) whyIncomplete(matches func(*Fetch) bool) string {
+	if f := s.findIncomplete(matches); f != nil {
+		return f.incomplete()
+	}
+	return ""
+}
+
+// Pending reports whether the source is a pipe that has not ended.
 func (s *Set) Pending(source string) bool { return s.sources.Pending[source] }
 
-// AnyPending reports whether any source is Pending.
-func (s *Set) AnyPending() bool { return len(s.sources.Pending) > 0 }
-
-// Unloaded returns the source of each Bundle document, by its namespace and name, whose bundle has never been read.
-func (s *Set) Unloaded() map[Key]string { return s.sources.Unloaded }
+// AnyPending reports whether a pipe, or the first pull of an image, has not ended.
+func (s *Set) AnyPending() bool {
+	return len(s.sources.Pending) > 0 || slices.ContainsFunc(s.incomplete, func(f *Fetch) bool { return f.Pending })
+}
 
 // Unreachable reports whether an image could not be pulled, which can pass without anyone changing a source.
-func (s *Set) Unreachable() bool { return s.sources.Unreachable }
+func (s *Set) Unreachable() bool {
+	return slices.ContainsFunc(s.incomplete, func(f *Fetch) bool { return f.Unreachable })
+}
 
 // atOrAbove returns the entry for a source, or for the nearest folder above it.
 func atOrAbove(byPath map[string]string, source string) string {

@@ -88,6 +88,10 @@ func usable(set *desired.Set) []string {
 	return names
 }
 
+func offerOf(set *desired.Set, namespace, name string) desired.Offer {
+	return desired.Gather(set, nil).Offer(desired.Known{Key: desired.Key{Namespace: namespace, Name: name}})
+}
+
 func assertMentions(t *testing.T, want, got string) {
 	t.Helper()
 	if want == "" {
@@ -288,6 +292,20 @@ func TestUnchangedSourcesKeepTheirRevisions(t *testing.T) {
 	assert.NotContains(t, strings.Join(again.Warnings, "\n"), "--bundle")
 }
 
+func TestThePolicyDoesNotDependOnTheBundle(t *testing.T) {
+	given(t, withDocument("d/w.yaml", "w", "source: ../w, rollout: {rollback: false}"))
+	loader := NewLoader("ns", []string{"d"})
+	missing := offerOf(loader.Load().Set, "team", "w")
+	assert.Contains(t, missing.Fault, "no such file")
+	assert.Equal(t, &desired.Spec{Key: missing.Key, Origin: "d/w.yaml", Source: "w", Policy: desired.Policy{Rollback: new(false)}}, missing.Spec)
+
+	read := offerOf(reload(t, loader, withBundle("w", "w")).Set, "team", "w")
+	require.NotNil(t, read.Revision)
+	edited := offerOf(reload(t, loader, withDocument("d/w.yaml", "w", "source: ../w, adopt: true")).Set, "team", "w")
+	assert.Same(t, read.Revision, edited.Revision)
+	assert.Equal(t, desired.Policy{Adopt: new(true)}, edited.Spec.Policy)
+}
+
 func TestALoneCSVHasItsBundlesMetadata(t *testing.T) {
 	given(t, withBundle("d", "w"))
 	loader := NewLoader("ns", []string{"d"})
@@ -313,8 +331,7 @@ func TestABrokenBundleKeepsItsLastGoodRevision(t *testing.T) {
 			good := loader.Load().Set.All()[0]
 			set := reload(t, loader, tc.change).Set
 			assert.Same(t, good, set.Get(good.Key()))
-			assert.Contains(t, set.SourceError(good.Source), tc.want)
-			assert.Empty(t, set.Unloaded())
+			assert.Contains(t, offerOf(set, "team", "w").Fault, tc.want)
 			_, loaded := loader.Poll()
 			assert.False(t, loaded, "the same fault was reported again")
 		})

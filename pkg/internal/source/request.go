@@ -140,7 +140,7 @@ func (l *Loader) read(into *reading, files fs.FS, lastGood *desired.Revision) {
 		const compression = 10
 		l.parsedBytes += compression * int64(len(object.Content))
 	}
-	if !reflect.DeepEqual(revision, lastGood) {
+	if !revision.Equal(lastGood) {
 		into.revision, into.warnings = revision, warnings
 	}
 }

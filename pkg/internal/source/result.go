@@ -28,13 +28,13 @@ type Result struct {
 func (l *Loader) set(s *scan, files map[string]*file) *desired.Set {
 	sources := desired.Sources{
 		Errors: maps.Clone(s.errors), EmptyFolders: s.empty, Unseen: s.unseen,
-		WithoutCSV: map[string]bool{}, Pending: map[string]bool{}, Unloaded: map[desired.Key]string{},
+		WithoutCSV: map[string]bool{}, Pending: map[string]bool{},
 	}
-	revisions, errs := slices.Clone(l.fixed), map[string][]error{}
+	revisions := slices.Clone(l.fixed)
 	for path, f := range files {
 		revisions = append(revisions, f.revisions...)
 		if f.err != nil {
-			errs[path] = []error{f.err}
+			sources.Errors[path] = cmp.Or(sources.Errors[path], f.err.Error())
 		} else if f.isEmpty() {
 			sources.WithoutCSV[path] = true
 		}
@@ -42,32 +42,29 @@ func (l *Loader) set(s *scan, files map[string]*file) *desired.Set {
 	for name := range l.streams {
 		if files[name] == nil {
 			sources.Pending[name] = true
+			if l.gaveUp != nil {
+				sources.Errors[name] = l.unfinished(name).Error()
+			}
 		}
 	}
 	for _, r := range l.sortedReadings() {
-		id := r.request.id()
+		spec := desired.Spec{Key: r.request.id().name, Origin: r.request.source, Source: r.request.Source, Policy: r.request.Policy}
+		fetch := &desired.Fetch{Spec: spec, Revision: r.revision, Pending: r.isPending, Unreachable: r.unreachable}
+		if r.err != nil {
+			fetch.Fault = r.request.explain(r.err).Error()
+		} else if r.isPending && l.gaveUp != nil {
+			fetch.Fault = r.request.explain(l.unfinished(spec.Source)).Error()
+		}
 		if r.revision != nil {
 			revisions = append(revisions, r.revision)
-		} else if id.name.Name != "" {
-			sources.Unloaded[id.name] = id.source
 		}
-		if r.err != nil {
-			errs[id.source] = append(errs[id.source], r.request.explain(r.err))
-		}
-		if r.isPending {
-			sources.Pending[id.source] = true
-		}
-		sources.Unreachable = sources.Unreachable || r.unreachable
-	}
-	for source := range sources.Pending {
-		if l.gaveUp != nil {
-			errs[source] = append(errs[source], fmt.Errorf("%s: was not read to its end: %w", source, l.gaveUp))
-		}
-	}
-	for source, all := range errs {
-		sources.Errors[source] = cmp.Or(sources.Errors[source], joinErrors(source, all).Error())
+		sources.Fetches = append(sources.Fetches, fetch)
 	}
 	return desired.NewSet(revisions, sources)
+}
+
+func (l *Loader) unfinished(source string) error {
+	return fmt.Errorf("%s: was not read to its end: %w", source, l.gaveUp)
 }
 
 func (l *Loader) sortedReadings() []*reading {

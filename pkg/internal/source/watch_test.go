@@ -17,7 +17,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/psm-project/psm/pkg/internal/bundle"
-	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/test/fixture"
 )
 
@@ -105,10 +104,9 @@ func TestASilentRegistryDelaysNothing(t *testing.T) {
 	loader := NewLoader("ns", []string{"d"})
 	set := loader.Load().Set
 	assert.Equal(t, []string{"ns/a"}, usable(set))
-	assert.True(t, set.Pending("d/w.yaml"))
+	assert.Equal(t, "Bundle w in d/w.yaml is still being read", offerOf(set, "team", "w").Pending)
 	assert.False(t, set.Unreachable())
-	assert.Equal(t, map[desired.Key]string{{Namespace: "team", Name: "w"}: "d/w.yaml"}, set.Unloaded())
-	assert.Equal(t, "d/w.yaml is still being read", set.SourcesIncomplete("d/b.yaml"))
+	assert.Empty(t, set.SourcesIncomplete("d/b.yaml"))
 
 	await := watch(t, loader)
 	withFile("d/b.yaml", csv("b"))(t)
@@ -123,7 +121,7 @@ func TestATagIsFollowedThroughFailures(t *testing.T) {
 	loader.AddBundle(source, bundle.Options{})
 	set := loader.LoadAll(t.Context()).Set
 	assert.True(t, set.Unreachable())
-	assert.Contains(t, set.SourceError(source), "check the repository and the tag")
+	assert.Contains(t, strings.Join(set.Problems(), "\n"), "check the repository and the tag")
 
 	await := watch(t, loader)
 	fixture.NewBundle("w").Push(t, registry, "stable")
@@ -132,7 +130,7 @@ func TestATagIsFollowedThroughFailures(t *testing.T) {
 	assert.Regexp(t, `/bundles/w@sha256:[0-9a-f]{64}$`, first.Bundle.Image)
 
 	fixture.NewBundle("w", fixture.WithoutManifest("csv")).Push(t, registry, "stable")
-	set = await(func(r Result) bool { return r.Set.SourceError(source) != "" }).Set
+	set = await(func(r Result) bool { return offerOf(r.Set, "ns", "w").Fault != "" }).Set
 	assert.Same(t, first, set.Get(first.Key()))
 	assert.False(t, set.Unreachable())
 
@@ -152,7 +150,7 @@ func TestThePullSecretIsInTheBundlesNamespace(t *testing.T) {
 	given(t, withDocument("w.yaml", "w", "pullSecret: login, source: "+source))
 	loader := NewLoader("ns", []string{"w.yaml"})
 	loader.PullSecret = func(context.Context, string, string) (*corev1.Secret, error) { return nil, os.ErrPermission }
-	assert.Contains(t, loader.LoadAll(t.Context()).Set.SourceError("w.yaml"), "cannot read the pull secret team/login: permission denied")
+	assert.Contains(t, offerOf(loader.LoadAll(t.Context()).Set, "team", "w").Fault, "cannot read the pull secret team/login: permission denied")
 }
 
 func TestStandardInput(t *testing.T) {

@@ -1,0 +1,140 @@
+package desired
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// Offer is what the manifests ask of one component now.
+type Offer struct {
+	Key Key
+	// Origin is where the manifest is, or was last.
+	Origin string
+	// Spec is nil for a lone CSV, and when nothing readable declares the bundle.
+	Spec *Spec
+	// Revision is the newest manifest, or nil. While the source cannot be read, it is the last good revision.
+	Revision *Revision
+	// Older has the other manifests that are versions of the component.
+	Older    []*Revision
+	IsBundle bool
+	// Fault says why the component's source cannot be read now.
+	Fault string
+	// Pending says which source is still being read. It is set only while Revision is nil.
+	Pending string
+	// Clash, Overlap and MovedFrom are as in Set and Component.
+	Clash, Overlap, MovedFrom string
+	// MovedTo is the namespace that the component's file names now, if that has changed.
+	MovedTo string
+	// RevertBlocked says why a version lower than the installed version may be an accident.
+	RevertBlocked string
+	// RemovalBlocked says why the absence of the component's manifest, or of an object, may be an accident.
+	RemovalBlocked string
+}
+
+// Wanted reports whether the manifests have the component, or may have it once they can be read.
+func (o Offer) Wanted() bool { return o.Revision != nil || o.Fault != "" || o.Pending != "" }
+
+// Manifest returns the revision of a CSV among Revision and Older, or nil.
+func (o Offer) Manifest(csv string) *Revision {
+	if o.Revision != nil && o.Revision.CSV.Name == csv {
+		return o.Revision
+	}
+	if at := slices.IndexFunc(o.Older, func(r *Revision) bool { return r.CSV.Name == csv }); at >= 0 {
+		return o.Older[at]
+	}
+	return nil
+}
+
+// Offer returns what the manifests ask of a component. Only the key of known must be set.
+func (c *Components) Offer(known Known) Offer {
+	o := Offer{Key: known.Key, Origin: known.Source, IsBundle: known.Bundle, MovedTo: c.movedTo[known.Key].Namespace}
+	if component := c.byKey[known.Key]; component != nil {
+		o.Revision, o.Overlap, o.MovedFrom = component.Newest(), component.Overlap, component.MovedFrom
+		if o.Revision != nil {
+			o.Older, o.Clash = component.Revisions[1:], c.Clash(o.Revision.Key())
+		}
+	}
+	own := c.fetchOf(o)
+	if own != nil {
+		o.Spec, o.Origin, o.IsBundle = &own.Spec, own.Origin, true
+	}
+	if o.Revision != nil {
+		o.Origin, o.IsBundle = o.Revision.Source, o.Revision.Bundle != nil
+	}
+	o.Fault, o.Pending = c.sourceState(o, own)
+	o.RevertBlocked, o.RemovalBlocked = c.revertBlocked(o, known), c.removalBlocked(o, known)
+	return o
+}
+
+// fetchOf returns the fetch that gave the offer's revision, or else a fetch of the component that has given none.
+func (c *Components) fetchOf(o Offer) *Fetch {
+	if f := c.fetched[o.Revision]; f != nil {
+		return f
+	}
+	return c.findIncomplete(func(f *Fetch) bool { return f.Revision == nil && f.isFor(o) })
+}
+
+// isFor reports whether a fetch is the component's own. A --bundle flag has no name, so its location identifies it.
+func (f *Fetch) isFor(o Offer) bool {
+	if f.Revision != nil {
+		return f.Revision == o.Revision || slices.Contains(o.Older, f.Revision)
+	}
+	return f.Key == o.Key || (f.Key.Name == "" && f.Origin == o.Origin)
+}
+
+func (c *Components) sourceState(o Offer, own *Fetch) (fault, pending string) {
+	if own == nil && o.Revision == nil && strings.HasPrefix(o.Origin, ImageScheme) {
+		// The component's --bundle flag is gone. A new flag may name the same bundle under another tag, which only a pull can tell.
+		own = c.findIncomplete(func(f *Fetch) bool { return f.Key.Name == "" && c.isNew(f) && strings.HasPrefix(f.Source, ImageScheme) })
+	}
+	fault = c.SourceError(o.Origin)
+	if own != nil {
+		fault = cmp.Or(fault, own.Fault)
+	}
+	switch {
+	case fault != "" || o.Revision != nil:
+	case own != nil:
+		pending = own.incomplete()
+	case c.Pending(o.Origin):
+		pending = o.Origin + stillBeingRead
+	}
+	return fault, pending
+}
+
+// revertBlocked looks for a source that cannot be read and may hold a newer version of the component.
+func (c *Components) revertBlocked(o Offer, known Known) string {
+	installedFrom := cmp.Or(known.RevisionSource, known.Source, o.Origin)
+	return cmp.Or(c.filesIncomplete(installedFrom), c.whyIncomplete(func(f *Fetch) bool {
+		switch {
+		case f.isFor(o):
+			return true
+		case f.Revision != nil:
+			return false
+		case f.Key.Name == "":
+			return !o.IsBundle || f.Origin == installedFrom
+		case f.Key.Namespace != o.Key.Namespace:
+			return false
+		case c.isNew(f):
+			return f.Origin == installedFrom && f.Origin != o.Origin
+		}
+		// An old manifest that was left beside a bundle looks like a component of its own until the bundle has been read.
+		return !o.IsBundle && o.Revision != nil && slices.ContainsFunc(c.known[f.Key].CSVs, func(csv string) bool { return Stem(csv) == Stem(o.Revision.CSV.Name) })
+	}))
+}
+
+// removalBlocked looks for a source that cannot be read and may hold the component, perhaps under a new name.
+func (c *Components) removalBlocked(o Offer, known Known) string {
+	return cmp.Or(c.SourcesIncomplete(o.Origin), c.whyIncomplete(func(f *Fetch) bool {
+		mayBeRename := !o.Wanted() && c.isNew(f) && f.Key.Namespace == o.Key.Namespace && (f.Origin == o.Origin || f.pulls(known.Image))
+		return f.isFor(o) || mayBeRename
+	}))
+}
+
+// isNew reports whether a spec has never been fetched or installed.
+func (c *Components) isNew(f *Fetch) bool {
+	if f.Key.Name == "" {
+		return f.Revision == nil && !c.knownSources[f.Origin]
+	}
+	return f.Revision == nil && c.known[f.Key].Source == ""
+}

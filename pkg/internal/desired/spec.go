@@ -1,0 +1,65 @@
+package desired
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+)
+
+// ImageScheme starts the source of a bundle that is an image.
+const ImageScheme = "oci://"
+
+// Spec is what a user declared for a bundle. It is known before the bundle is fetched.
+type Spec struct {
+	// Key has no name for a --bundle flag, which takes its name from the fetched bundle.
+	Key Key
+	// Origin is the Bundle document's file, or the location that --bundle names.
+	Origin string
+	// Source is the bundle's folder, or oci://REFERENCE.
+	Source string
+	Policy Policy
+}
+
+// Policy is what a Bundle document allows. A nil field leaves the decision to the instance's flags.
+type Policy struct {
+	Adopt, Rollback, AllowDowntime *bool
+	// AllowDataLoss is the digest of the one revision that may erase values of custom resources.
+	AllowDataLoss string
+}
+
+// Fetch is how far reading the bundle of a Spec has come.
+type Fetch struct {
+	Spec
+	// Revision is nil until the bundle has been read once. While Fault or Pending is set, it is the last good revision.
+	Revision *Revision
+	// Fault says why the bundle cannot be read.
+	Fault string
+	// Pending is set until the first attempt to pull the image has ended.
+	Pending bool
+	// Unreachable is set when the Fault may pass without anyone changing a source.
+	Unreachable bool
+}
+
+// incomplete says in a few words why the bundle has no current revision, or is empty.
+func (f *Fetch) incomplete() string {
+	subject := f.Origin
+	if f.Key.Name != "" {
+		subject = "Bundle " + f.Key.Name + " in " + f.Origin
+	}
+	switch {
+	case f.Fault != "":
+		return subject + cannotBeRead
+	case f.Pending:
+		return subject + stillBeingRead
+	}
+	return ""
+}
+
+// pulls reports whether the spec names an image in the same repository as reference.
+func (s Spec) pulls(reference string) bool {
+	own, isImage := strings.CutPrefix(s.Source, ImageScheme)
+	a, errA := name.ParseReference(own)
+	b, errB := name.ParseReference(reference)
+	return isImage && cmp.Or(errA, errB) == nil && a.Context().Name() == b.Context().Name()
+}
