@@ -19,8 +19,8 @@ const module = "github.com/psm-project/psm/"
 var (
 	pure   = []string{"embed", "text", "decode", "component", "drift", "platform", "crd", "desired", "bundle", "state", "resolve", "prune", "health", "rollout"}
 	layers = append(slices.Clone(pure), "image", "source", "kube", "watch", "event", "election", "serve", "registry", "catalog", "openshift", "observe",
-		"store", "apply", "preflight", "reconciler", "dependency", "orphan", "clusteroperator", "wiring", "report", "uninstall", "printer",
-		"controller", "cli", "psm")
+		"store", "snapshot", "plan", "status", "apply", "gate", "enforce", "reconciler", "preview", "dependency", "orphan", "clusteroperator", "wiring",
+		"report", "uninstall", "printer", "controller", "cli", "psm")
 )
 
 func TestImportsGoOneWay(t *testing.T) {
@@ -40,7 +40,7 @@ func TestImportsGoOneWay(t *testing.T) {
 		for _, imported := range paths[1:] {
 			if strings.HasPrefix(imported, module) {
 				assert.Less(t, layerOf(imported), layerOf(paths[0]), "%s imports %s", paths[0], imported)
-			} else if layerOf(paths[0]) < len(pure) {
+			} else if layer := layerOf(paths[0]); layer < len(pure) || layers[layer] == "plan" || layers[layer] == "status" {
 				assert.NotRegexp(t, `^(os|net|net/http)$|client-go|controller-runtime|grpc`, imported, paths[0])
 			}
 		}

@@ -13,10 +13,11 @@ import (
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/preview"
 	"github.com/psm-project/psm/pkg/internal/prune"
-	"github.com/psm-project/psm/pkg/internal/reconciler"
 	"github.com/psm-project/psm/pkg/internal/report"
 	"github.com/psm-project/psm/pkg/internal/rollout"
+	"github.com/psm-project/psm/pkg/internal/snapshot"
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/store"
 )
@@ -53,11 +54,12 @@ type differ struct {
 
 	cmd      *cobra.Command
 	client   *kube.Client
-	previews []*reconciler.Preview
+	previews []*preview.Preview
 	// retirements are those of the components that the manifests no longer have.
-	retirements []*reconciler.Preview
+	retirements []*preview.Preview
 	failures    []error
 	warned      map[string]bool
+	anyInstance bool
 }
 
 func (d *differ) run(cmd *cobra.Command, names []string) error {
@@ -85,8 +87,8 @@ func (d *differ) run(cmd *cobra.Command, names []string) error {
 	return nil
 }
 
-func differs(p *reconciler.Preview) bool {
-	return len(p.Differences) > 0 || p.Refusal != "" || slices.ContainsFunc(p.Removals, func(r reconciler.Removal) bool { return r.Kept == "" })
+func differs(p *preview.Preview) bool {
+	return len(p.Differences) > 0 || p.Refusal != "" || slices.ContainsFunc(p.Removals, func(r preview.Removal) bool { return r.Kept == "" })
 }
 
 func (d *differ) compareManifests(ctx context.Context, r *report.Report, names []string) error {
@@ -102,11 +104,11 @@ func (d *differ) compareManifests(ctx context.Context, r *report.Report, names [
 	if owner := instanceOf(r, picked.components); owner != nil && !d.flags.Changed("instance") {
 		controller = d.adoptInstance(*owner)
 	}
+	d.anyInstance = !d.flags.Changed("instance") && len(r.Instances) != 1
 	previewer, err := d.previewer(ctx, &d.manifestFlags, controller.Controller, picked.set)
 	if err != nil {
 		return err
 	}
-	previewer.AnyInstance = !d.flags.Changed("instance") && len(r.Instances) != 1
 	for _, revision := range picked.components {
 		key, _ := previewer.Components().Of(revision.Key())
 		if newest := previewer.Components().Component(key).Newest(); newest != revision {
@@ -178,23 +180,23 @@ func (d *differ) compareInstance(ctx context.Context, instance store.Instance, k
 		return err
 	}
 	for _, key := range keys {
-		preview, err := previewer.Preview(ctx, key)
+		p, err := previewer.Preview(ctx, key)
 		// The embedded CSV can be built from the settings, which is all that an observing instance, or the first release, has stored.
 		if embedded := instance.Settings.Embedded; embedded != nil && key == (desired.Key{Namespace: instance.Namespace, Name: desired.Stem(embedded.Name)}) &&
 			(err != nil || os.Getenv(imageVariable) != "") {
-			preview, err = d.previewEmbedded(ctx, &s, instance.Controller, key)
+			p, err = d.previewEmbedded(ctx, &s, instance.Controller, key)
 		}
-		if err != nil && !errors.Is(err, reconciler.ErrCallerCannotRead) {
+		if err != nil && !errors.Is(err, preview.ErrCallerCannotRead) {
 			err = fmt.Errorf("%w; give its manifests to compare with those", err)
 		}
-		if err := d.add(preview, err); err != nil && !d.goOnAfter(key, err) {
+		if err := d.add(p, err); err != nil && !d.goOnAfter(key, err) {
 			break
 		}
 	}
 	return nil
 }
 
-func (d *differ) previewEmbedded(ctx context.Context, s *manifestFlags, controller state.Controller, key desired.Key) (*reconciler.Preview, error) {
+func (d *differ) previewEmbedded(ctx context.Context, s *manifestFlags, controller state.Controller, key desired.Key) (*preview.Preview, error) {
 	revision, err := s.packageServer()
 	if err != nil {
 		return nil, err
@@ -206,20 +208,20 @@ func (d *differ) previewEmbedded(ctx context.Context, s *manifestFlags, controll
 	return previewer.Preview(ctx, key)
 }
 
-func (d *differ) previewer(ctx context.Context, s *manifestFlags, controller state.Controller, set *desired.Set) (*reconciler.Previewer, error) {
+func (d *differ) previewer(ctx context.Context, s *manifestFlags, controller state.Controller, set *desired.Set) (*preview.Previewer, error) {
 	rules, err := s.ignoreRules()
 	if err != nil {
 		return nil, err
 	}
-	return reconciler.NewPreviewer(ctx, d.client, reconciler.Options{
-		Owner: s.owner(), Topology: s.fixedTopology(), Ignore: rules, Adopt: s.adopts,
+	return preview.New(ctx, d.client, snapshot.Options{
+		Owner: s.owner(), Topology: s.fixedTopology(), Ignore: rules, AnyInstance: d.anyInstance,
 		Prune:   prune.Policy{Prune: controller.Settings.Prune, Observe: controller.Observe},
-		Rollout: rollout.Policy{Withdraw: true, AllowDowntime: s.allowDowntime, AllowDataLoss: s.allowDataLoss},
+		Rollout: rollout.Policy{Withdraw: true, Adopt: s.adopts, AllowDowntime: s.allowDowntime, AllowDataLoss: s.allowDataLoss},
 	}, set)
 }
 
 // add passes an error on.
-func (d *differ) add(p *reconciler.Preview, err error) error {
+func (d *differ) add(p *preview.Preview, err error) error {
 	switch {
 	case err != nil:
 	case p.ReplacedBy != "":
@@ -231,7 +233,7 @@ func (d *differ) add(p *reconciler.Preview, err error) error {
 	return err
 }
 
-func (d *differ) note(p *reconciler.Preview) {
+func (d *differ) note(p *preview.Preview) {
 	for _, err := range p.Uncompared {
 		d.goOnAfter(p.Component, err)
 	}

@@ -7,8 +7,8 @@ import (
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/drift"
+	"github.com/psm-project/psm/pkg/internal/preview"
 	"github.com/psm-project/psm/pkg/internal/printer"
-	"github.com/psm-project/psm/pkg/internal/reconciler"
 )
 
 // diffResult is the JSON output.
@@ -86,10 +86,10 @@ func (d *differ) result() diffResult {
 	return result
 }
 
-func diffItemOf(p *reconciler.Preview) diffItem {
+func diffItemOf(p *preview.Preview) diffItem {
 	item := diffItem{
 		Namespace: p.CSV.Namespace, Name: p.CSV.Name, Component: p.Component.Name, InSync: !differs(p), Replaces: p.Replaces, Refusal: p.Refusal,
-		objectDiff: objectDiffOf(reconciler.Difference{}), Rolls: orEmpty(p.Rolls), Objects: []objectItem{},
+		objectDiff: objectDiffOf(preview.Difference{}), Rolls: orEmpty(p.Rolls), Objects: []objectItem{},
 	}
 	for _, d := range p.Differences {
 		if d.IsCSV() {
@@ -101,6 +101,6 @@ func diffItemOf(p *reconciler.Preview) diffItem {
 	return item
 }
 
-func objectDiffOf(d reconciler.Difference) objectDiff {
+func objectDiffOf(d preview.Difference) objectDiff {
 	return objectDiff{Missing: d.Missing, Changes: orEmpty(d.Changes), Patch: orEmpty(d.Patch)}
 }

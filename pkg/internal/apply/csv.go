@@ -26,8 +26,6 @@ const (
 	relearnPeriod = 5 * time.Minute
 	// dryRunRetry is how soon a dry run that failed is tried again.
 	dryRunRetry = 10 * time.Second
-	// ListedPaths is how many paths a message has.
-	ListedPaths = 6
 )
 
 // ErrStale ends a write whose object has changed since it was judged. That is routine, as OLM writes too.
@@ -66,8 +64,8 @@ type CSVDifference struct {
 	live   *drift.Live
 }
 
-// Patch returns the RFC 6902 patch from the live CSV to the desired one.
-func (d *CSVDifference) Patch() ([]drift.Operation, error) { return d.live.Patch(d.Report.After) }
+// Wanted returns the CSV that a write would send.
+func (d *CSVDifference) Wanted() *v1alpha1.ClusterServiceVersion { return d.wanted }
 
 // CSVMemory spares work from one comparison of a CSV to the next. Losing it costs a request. The zero value is ready.
 type CSVMemory struct {
@@ -109,7 +107,7 @@ func (m *CSVMemory) learn(ctx context.Context, sent, stored *v1alpha1.ClusterSer
 	}
 	m.sent, m.stored = sent, stored
 	if report, err := (&drift.Live{CSV: sent}).Compare(stored); err == nil {
-		m.ServerChanges = text.List(report.Paths(), ListedPaths)
+		m.ServerChanges = text.List(report.Paths(), drift.ListedPaths)
 	}
 	if m.ServerChanges != before {
 		logr.FromContextOrDiscard(ctx).Info("The API server changes the manifest by a default, pruning or a webhook; that is not drift",

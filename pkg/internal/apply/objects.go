@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/psm-project/psm/pkg/internal/crd"
@@ -288,3 +289,12 @@ type redactedError struct {
 
 func (r redactedError) Error() string { return r.message }
 func (r redactedError) Unwrap() error { return r.cause }
+
+// Concurrently calls do with each index. Few run at once, because each may hold a CRD of a megabyte several times over.
+func Concurrently(count int, do func(index int)) {
+	if count == 1 {
+		do(0) // spares a repair the growing of a new goroutine's stack
+		return
+	}
+	workqueue.ParallelizeUntil(context.Background(), 4, count, do)
+}

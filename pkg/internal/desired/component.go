@@ -31,23 +31,6 @@ func (c *Component) Newest() *Revision {
 	return c.Revisions[0]
 }
 
-// Revision returns the manifest of a CSV, or nil.
-func (c *Component) Revision(csv string) *Revision {
-	for _, r := range c.revisions() {
-		if r.CSV.Name == csv {
-			return r
-		}
-	}
-	return nil
-}
-
-func (c *Component) revisions() []*Revision {
-	if c == nil {
-		return nil
-	}
-	return c.Revisions
-}
-
 // Known is a component that an instance has a record of.
 type Known struct {
 	Key Key

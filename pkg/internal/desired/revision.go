@@ -53,8 +53,6 @@ type Bundle struct {
 	TargetNamespaces []string `json:"targetNamespaces,omitempty"`
 	// Objects are in the order of their phases.
 	Objects []*Object `json:"objects"`
-	// Policy is never set. Spec has the policy.
-	Policy Policy `json:"policy,omitzero"`
 }
 
 // Dependency is an entry of a bundle's dependencies.yaml.

@@ -22,6 +22,9 @@ type Change struct {
 	Time time.Time `json:"time,omitzero"`
 }
 
+// ListedPaths is how many paths a message has.
+const ListedPaths = 6
+
 // Report is the difference between a live object and what it should be. One that Lost made has no documents.
 type Report struct {
 	Changes       []Change

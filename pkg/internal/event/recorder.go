@@ -24,18 +24,19 @@ import (
 
 // Reasons of psm's Events, besides a condition's type followed by "Changed".
 const (
-	Created    = "Created"
-	Adopted    = "Adopted"
-	Updated    = "Updated"
-	Repaired   = "Repaired"
-	Fight      = "Fight"
-	Prompted   = "Prompted"
-	Withdrawn  = "Withdrawn"
-	RolledBack = "RolledBack"
-	Retired    = "Retired"
-	Pruned     = "Pruned"
-	Collected  = "Collected"
-	Subscribed = "Subscribed"
+	Created       = "Created"
+	Adopted       = "Adopted"
+	Updated       = "Updated"
+	Repaired      = "Repaired"
+	Fight         = "Fight"
+	Prompted      = "Prompted"
+	Withdrawn     = "Withdrawn"
+	RolledBack    = "RolledBack"
+	Retired       = "Retired"
+	Pruned        = "Pruned"
+	Collected     = "Collected"
+	SchemaWarning = "SchemaWarning"
+	Subscribed    = "Subscribed"
 )
 
 const (

@@ -18,36 +18,58 @@ import (
 // DefaultGrace is how long a fault lasts before it makes a component Degraded. OLM gives an install as long.
 const DefaultGrace = 5 * time.Minute
 
-// Assessment is the judgement of one component.
+// Assessment is the judgement of one CSV's workloads. The zero value is that of a CSV with no manifest to judge it by.
 type Assessment struct {
 	Conditions []metav1.Condition
 	state.HealthMemory
 	// Lagging has the Deployments that OLM has yet to give the CSV's current spec.
 	Lagging []string
-	// Recheck is when the passing of time alone changes the result, or zero.
-	Recheck time.Duration
+	// Pending is set while the workloads are read for the first time. Available and Progressing are then the previous ones.
+	Pending bool
+
+	observation *Observation
+}
+
+// Assess computes the conditions that follow from the cluster alone.
+func Assess(o *Observation, now time.Time) Assessment {
+	a := &assessor{previous: o.Previous.Conditions, now: now}
+	a.HealthMemory, a.Pending, a.observation = o.Previous.HealthMemory, o.Unread.WorkloadsPending, o
+	if !o.NoManifest {
+		a.assessWorkloads(o)
+	}
+	return a.Assessment
+}
+
+// Enforcement is how psm stands to a CSV.
+type Enforcement struct {
+	InSync Condition
+	Pause  *state.Pause
+	// Serving is set for a CSV that psm no longer enforces, and whose successor has yet to take over.
+	Serving bool
 }
 
 var conditionOrder = []string{InSync, Paused, Available, Progressing, Degraded, LoadBalancerManaged, LoadBalancerReady, DependenciesResolved}
 
-// Assess computes the conditions.
-func Assess(o *Observation, now time.Time, grace time.Duration) Assessment {
-	a := &assessor{previous: o.Previous.Conditions, now: now}
-	a.HealthMemory = o.Previous.HealthMemory
-	a.set(InSync, o.Sync)
-	a.set(Paused, paused(o.Pause))
-	if !o.Sync.Reason.Enforced() && !o.Serving {
-		a.Faults = nil
-		return a.Assessment
+// Report gives the last status new conditions: the assessment's, InSync, Paused and Degraded.
+// It also returns when the passing of time alone changes them, or zero.
+func Report(last state.CSVStatus, assessed Assessment, e Enforcement, now time.Time, grace time.Duration) (_ state.CSVStatus, recheckAt time.Time) {
+	a := &assessor{previous: last.Conditions, now: now}
+	a.set(InSync, e.InSync)
+	a.set(Paused, paused(e.Pause))
+	if !e.InSync.Reason.Enforced() && !e.Serving {
+		last.Conditions, last.Faults = a.Conditions, nil
+		return last, recheckAt
 	}
-	if !o.NoManifest {
-		a.assessWorkloads(o)
+	if assessed.observation == nil {
+		assessed = Assess(&Observation{NoManifest: true, Previous: Assessment{Conditions: last.Conditions, HealthMemory: last.HealthMemory}}, now)
 	}
-	a.set(Degraded, a.degraded(o, grace))
+	a.Conditions, a.HealthMemory = append(a.Conditions, assessed.Conditions...), assessed.HealthMemory
+	a.set(Degraded, a.degraded(assessed.observation, grace))
 	slices.SortFunc(a.Conditions, func(x, y metav1.Condition) int {
 		return slices.Index(conditionOrder, x.Type) - slices.Index(conditionOrder, y.Type)
 	})
-	return a.Assessment
+	last.Conditions, last.HealthMemory = a.Conditions, a.HealthMemory
+	return last, a.recheckAt
 }
 
 func (a *assessor) assessWorkloads(o *Observation) {
@@ -76,8 +98,8 @@ func (a *assessor) assessWorkloads(o *Observation) {
 
 type assessor struct {
 	Assessment
-	previous []metav1.Condition
-	now      time.Time
+	previous       []metav1.Condition
+	now, recheckAt time.Time
 }
 
 func (a *assessor) set(conditionType string, v Condition) {

@@ -88,7 +88,7 @@ func (o *Observation) blocked() Condition {
 	switch csv := o.CSV; {
 	case o.Unread.CSVs != nil:
 		return Unknown(DetailMissing, cannotRead("CSVs", o.Unread.CSVs))
-	case csv == nil && o.Sync.Reason == CopiedCSV:
+	case csv == nil && o.Copied:
 		return No(CSVMissing, "there is only OLM's copy, which runs nothing here")
 	case csv == nil:
 		return No(CSVMissing, "the CSV does not exist")

@@ -43,8 +43,8 @@ func (a *assessor) degraded(o *Observation, grace time.Duration) Condition {
 			if f.clock == Available && !strings.Contains(f.Message, o.Advice) {
 				condition.Message = text.Join("; ", f.Message, o.Advice)
 			}
-		case left > 0 && (a.Recheck == 0 || left < a.Recheck):
-			a.Recheck = left
+		case left > 0 && (a.recheckAt.IsZero() || a.now.Add(left).Before(a.recheckAt)):
+			a.recheckAt = a.now.Add(left)
 		}
 	}
 	return condition

@@ -7,8 +7,6 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-
-	"github.com/psm-project/psm/pkg/internal/state"
 )
 
 // Condition is a condition without its type and time. The zero value means that there is none.
@@ -35,14 +33,11 @@ func Unknown(reason Reason, message string) Condition {
 
 // Observation is all that is known of one component.
 type Observation struct {
-	// Sync and Dependencies are the findings of enforcement and of resolution.
-	Sync, Dependencies Condition
-	Pause              *state.Pause
-
+	Dependencies Condition
 	// NoManifest is set when there is none to say what should be running.
 	NoManifest bool
-	// Serving has a CSV judged that is no longer enforced, because its successor has yet to take over.
-	Serving bool
+	// Copied is set if OLM's copy of another namespace's CSV has the name.
+	Copied bool
 	// CSV is nil if there is none.
 	CSV *CSV
 	// Predecessor is the live CSV that this one replaces, and Successor the one that replaces it. Either may be nil.

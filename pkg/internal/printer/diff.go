@@ -12,7 +12,7 @@ import (
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/drift"
-	"github.com/psm-project/psm/pkg/internal/reconciler"
+	"github.com/psm-project/psm/pkg/internal/preview"
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
@@ -20,7 +20,7 @@ import (
 const listedPaths = 8
 
 // Diff is a unified diff from the live objects to the desired ones. All else is in comments, which tools that read a diff skip.
-func Diff(p *reconciler.Preview) (string, error) {
+func Diff(p *preview.Preview) (string, error) {
 	out := &page{}
 	if p.Replaces != "" {
 		out.line("# ", "%s replaces %s", p.CSV, p.Replaces)
@@ -37,9 +37,12 @@ func Diff(p *reconciler.Preview) (string, error) {
 		}
 	}
 	for _, r := range p.Removals {
-		if r.Kept == "" {
+		switch {
+		case r.Withdrawn:
+			out.line("# ", "%s would be deleted: it never succeeded, and its pods go back to the version that it was to replace", objectName(r.Ref))
+		case r.Kept == "":
 			out.line("# ", "%s would be deleted: the manifests no longer have it", objectName(r.Ref))
-		} else {
+		default:
 			out.line("# ", "%s is no longer in the manifests, and would stay: %s", objectName(r.Ref), r.Kept)
 		}
 	}
@@ -50,7 +53,7 @@ func objectName(object desired.Ref) string {
 	return object.Kind + " " + text.Join("/", object.Namespace, object.Name)
 }
 
-func (p *page) difference(d reconciler.Difference) error {
+func (p *page) difference(d preview.Difference) error {
 	if d.Summary != "" {
 		p.line("# ", "%s", d.Summary)
 		return nil
@@ -87,7 +90,7 @@ func (p *page) writers(changes []drift.Change) {
 	paths := map[string][]string{}
 	for _, change := range changes {
 		author := "changed by " + text.Line(change.Writer, 200)
-		if change.Writer == reconciler.PendingWriter {
+		if change.Writer == preview.PendingWriter {
 			author = "changed in the manifests"
 		} else if !change.Time.IsZero() {
 			author += " at " + timestamp(change.Time)

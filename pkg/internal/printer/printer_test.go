@@ -21,7 +21,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/drift"
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/kube"
-	"github.com/psm-project/psm/pkg/internal/reconciler"
+	"github.com/psm-project/psm/pkg/internal/preview"
 	"github.com/psm-project/psm/pkg/internal/report"
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/test/fixture"
@@ -121,10 +121,10 @@ func troubled() report.Description {
 	}
 }
 
-func diffOf(t *testing.T, p reconciler.Preview, options ...func(*reconciler.Difference)) string {
+func diffOf(t *testing.T, p preview.Preview, options ...func(*preview.Difference)) string {
 	p.CSV = desired.Key{Namespace: "olm", Name: "widget.v2.0.0"}
 	for _, option := range options {
-		d := reconciler.Difference{
+		d := preview.Difference{
 			Ref: desired.Ref{Group: kube.CSVKind.Group, Version: kube.CSVKind.Version, Kind: kube.CSVKind.Kind, Namespace: "olm", Name: p.CSV.Name},
 			Report: drift.Report{
 				Before: drift.Document{"spec": map[string]any{"displayName": "Widget", "version": "1.0.0"}},
@@ -142,24 +142,24 @@ func diffOf(t *testing.T, p reconciler.Preview, options ...func(*reconciler.Diff
 	return diff
 }
 
-func changedBy(writer string, count int) func(*reconciler.Difference) {
-	return func(d *reconciler.Difference) {
+func changedBy(writer string, count int) func(*preview.Difference) {
+	return func(d *preview.Difference) {
 		for i := range count {
 			d.Changes = append(d.Changes, drift.Change{Path: fmt.Sprintf("spec.field%d", i), Writer: writer, Time: noon})
 		}
 	}
 }
 
-func missingRole() func(*reconciler.Difference) {
-	return func(d *reconciler.Difference) {
+func missingRole() func(*preview.Difference) {
+	return func(d *preview.Difference) {
 		d.Ref, d.Missing, d.Report = desired.Ref{Kind: "ClusterRole", Name: "reader"}, true, drift.Report{After: drift.Document{"rules": []any{}}}
 	}
 }
 
 func TestGolden(t *testing.T) {
 	forbidden := errors.New("forbidden")
-	upgrade := reconciler.Preview{Replaces: "widget.v1.0.0", Rolls: []string{"widget"}, Refusal: "the CRD drops the stored version v1"}
-	upgrade.Removals = []reconciler.Removal{
+	upgrade := preview.Preview{Replaces: "widget.v1.0.0", Rolls: []string{"widget"}, Refusal: "the CRD drops the stored version v1"}
+	upgrade.Removals = []preview.Removal{
 		{Ref: desired.Ref{Kind: "Service", Namespace: "olm", Name: "old"}},
 		{Ref: desired.Ref{Kind: "CustomResourceDefinition", Name: "things.example.com"}, Kept: "deleting a CRD deletes its custom resources"},
 	}
@@ -171,8 +171,8 @@ func TestGolden(t *testing.T) {
 		"history":               History(rolledBackRecord(), 0),
 		"describe":              Description(troubled(), noon, 100),
 		"describe-stale":        Description(report.Description{Entry: entry(stale()), PodsErr: forbidden}, noon, 0),
-		"diff-drift":            diffOf(t, reconciler.Preview{}, changedBy("kubectl-edit", 10)),
-		"diff-upgrade":          diffOf(t, upgrade, missingRole(), changedBy(reconciler.PendingWriter, 1)),
+		"diff-drift":            diffOf(t, preview.Preview{}, changedBy("kubectl-edit", 10)),
+		"diff-upgrade":          diffOf(t, upgrade, missingRole(), changedBy(preview.PendingWriter, 1)),
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := filepath.Join("testdata", name+".golden")

@@ -1,132 +1,139 @@
-// Package reconciler has psm's main controller. Its key is a component. It reads
-// informers, leaves the decisions to packages rollout, health and prune, and writes
-// through package apply.
+// Package reconciler has psm's main controller, whose key is a component. It runs the stages of a pass in their order.
 package reconciler
 
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"sync"
+	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/psm-project/psm/pkg/internal/apply"
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/enforce"
 	"github.com/psm-project/psm/pkg/internal/event"
-	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/gate"
+	"github.com/psm-project/psm/pkg/internal/plan"
 	"github.com/psm-project/psm/pkg/internal/rollout"
+	"github.com/psm-project/psm/pkg/internal/snapshot"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/status"
 	"github.com/psm-project/psm/pkg/internal/store"
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
 // Reconciler brings each component to the revision that its manifests name, and keeps it there.
 type Reconciler struct {
-	Options
 	// Components returns nil until the manifests and the stored state have been read.
 	Components func() *desired.Components
-	Cluster    *Cluster
+	Snapshots  *snapshot.Reader
+	Gates      *gate.Checker
+	Enforcer   *enforce.Enforcer
 	Store      *store.Store
 	Events     *event.Recorder
-	Deletions  *prometheus.CounterVec
-	// Dependencies returns the zero Condition until a component's requirements have been resolved.
-	Dependencies func(desired.Key) health.Condition
-	Listener     Listener
-	Queue        *watch.Source[desired.Key]
+	Clock      clock.PassiveClock
+	Listener   Listener
+	Queue      *watch.Source[desired.Key]
 
-	memories memories
+	// memories has a *memory for each key. A controller gives a key to one worker at a time.
+	memories sync.Map
 }
 
-// Reconcile takes one step with a component, and reports on it whatever came of that.
+// Listener hears what other controllers must know. Its functions must not block.
+type Listener struct {
+	// Judged, unless nil, gets a component's status once all of it comes from this process.
+	Judged func(state.Status)
+	// Released gets a CSV that the instance no longer means to keep.
+	Released func(csv desired.Key)
+	// Forgotten is called when nothing is left of a component.
+	Forgotten func()
+}
+
+// memory has each stage's private cache of one component. Losing it costs a few requests, or starts a delay anew.
+type memory struct {
+	snapshot snapshot.Memory
+	gates    gate.Memory
+	enforcer enforce.Memory
+	timers   rollout.Timers
+	// conflictDelay doubles while writes keep meeting newer objects.
+	conflictDelay time.Duration
+}
+
+// Reconcile takes one step with a component, and reports on it whatever came of the step.
 func (r *Reconciler) Reconcile(ctx context.Context, key desired.Key) (reconcile.Result, error) {
-	s := r.newScope(ctx, key)
-	if s == nil {
+	components := r.Components()
+	if components == nil || (r.Snapshots.Options.Only && components.Component(key) == nil) {
 		return reconcile.Result{}, nil
 	}
-	err := r.reconcile(ctx, s)
-	if ctx.Err() == nil || err == nil {
-		r.report(s, err)
-	}
-	return r.result(s, err)
-}
-
-func (r *Reconciler) reconcile(ctx context.Context, s *scope) error {
-	if !s.wanted() {
-		return r.retireComponent(ctx, s)
-	}
-	if err := r.observe(ctx, s); err != nil {
-		s.memory.health = rollout.Health{} // time unseen counts neither for a revision nor against it
-		return err
-	}
-	if err := r.takeOver(ctx, s); err != nil {
-		return err
-	}
-	if err := r.chooseRevision(ctx, s); err != nil {
-		return err
-	}
-	return cmp.Or(r.carryOut(ctx, s), r.retireVersions(ctx, s))
-}
-
-// enforce makes the cluster match the revision in force: first what the CSV needs, then the CSV, then what OLM makes of it.
-func (r *Reconciler) enforce(ctx context.Context, s *scope) error {
-	if err := r.checkPrerequisites(s.revision); err != nil {
-		return err
-	}
-	objectsErr := r.enforceObjects(ctx, s)
-	if err := r.enforceCSV(ctx, s, cmp.Or(objectsErr, s.onlyRepairs())); err != nil {
-		return err
-	}
-	if objectsErr == nil && s.drift == nil {
-		s.subjectReport().Revision = s.revision.Digest()
-	}
-	return cmp.Or(objectsErr, r.promptOLM(ctx, s), r.repairPredecessor(ctx, s))
-}
-
-// enforceCSV writes the CSV if it differs. While blocked is not nil, it does so only to repair it.
-func (r *Reconciler) enforceCSV(ctx context.Context, s *scope, blocked error) error {
-	target, m, err := r.csvTarget(s, s.revision)
-	if err != nil {
-		return err
-	}
-	d, err := r.Cluster.CSVWriter.Compare(ctx, target, &m.CSVMemory, s.now)
-	if err != nil {
-		return err
-	}
-	s.recheckAt(m.RecheckAt)
-	if d != nil {
-		c := csvChange(d.Report)
-		switch write := r.decideWrite(s, &m.fightMemory, csvDifference(s, target, d, m), c); {
-		case write == rollout.Report || write == rollout.BackOff:
-			return blocked
-		case write != rollout.Repair && blocked != nil:
-			return blocked
-		default:
-			if err := r.writeCSV(ctx, s, csvWrite{write, target, d, m}); err != nil {
-				return err
-			}
+	m := r.memoryOf(key)
+	offer := components.Offer(r.Store.Records.Get(key).Latest.Known())
+	s := r.Snapshots.Read(ctx, components, offer, m.timers, r.Clock.Now(), &m.snapshot)
+	if s.Takeover != nil && s.Facts.Obstacle == nil {
+		if s = r.takeOver(ctx, s, m); s == nil {
+			return reconcile.Result{RequeueAfter: time.Nanosecond}, nil
 		}
 	}
-	r.noteCSVInSync(s, target, m)
-	return nil
+	decision, comparison, steps := r.plan(ctx, s, m)
+	outcome := r.Enforcer.Execute(ctx, s, steps, &m.enforcer)
+	next, recheckAt := status.Build(s, decision, comparison, steps, outcome)
+	m.timers = outcome.Timers
+	r.saveRecord(ctx, s, decision, outcome)
+	if ctx.Err() == nil || outcome.Obstacle == nil {
+		r.saveStatus(ctx, s, decision, next)
+	}
+	return r.result(key, outcome.Obstacle, rollout.Earliest(outcome.RecheckAt, recheckAt), m)
 }
 
-// csvWrite is a decision with all that carrying it out takes.
-type csvWrite struct {
-	rollout.Write
-	target     apply.CSVTarget
-	difference *apply.CSVDifference
-	memory     *csvMemory
+// Preview is the part of a pass that psm diff runs. The Reconciler's options must have DryRun.
+func (r *Reconciler) Preview(ctx context.Context, offer desired.Offer) (*snapshot.Snapshot, rollout.Decision, plan.Plan) {
+	m := &memory{}
+	s := r.Snapshots.Read(ctx, r.Components(), offer, m.timers, r.Clock.Now(), &m.snapshot)
+	decision, _, steps := r.plan(ctx, s, m)
+	return s, decision, steps
 }
 
-func (r *Reconciler) writeCSV(ctx context.Context, s *scope, w csvWrite) error {
-	if w.target.Live == nil {
-		if err := r.checkEstablished(ctx, s); err != nil {
-			return err
-		}
+func (r *Reconciler) plan(ctx context.Context, s *snapshot.Snapshot, m *memory) (rollout.Decision, plan.Comparison, plan.Plan) {
+	decide := rollout.Decide
+	if s.Options.DryRun {
+		decide = rollout.Assume
 	}
-	changed, err := r.Cluster.CSVWriter.Write(ctx, w.target, w.difference, &w.memory.CSVMemory, s.now)
-	if err != nil {
-		return err
+	proposal := rollout.Propose(s.Facts)
+	checks := r.Gates.Check(ctx, s, proposal, &m.gates)
+	decision := decide(s.Facts, proposal, checks)
+	comparison := r.Enforcer.Compare(ctx, s, decision, &m.enforcer)
+	return decision, comparison, plan.Build(s, decision, comparison)
+}
+
+func (r *Reconciler) memoryOf(key desired.Key) *memory {
+	stored, found := r.memories.Load(key)
+	if !found {
+		stored = &memory{}
+		r.memories.Store(key, stored)
 	}
-	r.announceCSV(s, w, changed)
-	return nil
+	m, _ := stored.(*memory)
+	return m
+}
+
+// result keeps what is routine out of the controller's error log and metrics.
+func (r *Reconciler) result(key desired.Key, obstacle *rollout.Obstacle, recheckAt time.Time, m *memory) (reconcile.Result, error) {
+	var after time.Duration
+	now, stop := r.Clock.Now(), cmp.Or(obstacle, &rollout.Obstacle{})
+	if stop.Undecided && stop.Err != nil {
+		m.conflictDelay = min(max(2*m.conflictDelay, 5*time.Millisecond), snapshot.UnwatchedRecheck)
+		recheckAt = rollout.Earliest(recheckAt, now.Add(m.conflictDelay))
+	} else {
+		m.conflictDelay = 0
+	}
+	if !recheckAt.IsZero() {
+		after = max(recheckAt.Sub(now), time.Nanosecond)
+	}
+	if stop.Undecided || stop.Err == nil {
+		return reconcile.Result{RequeueAfter: after}, nil
+	}
+	if after > 0 {
+		r.Queue.AddAfter(after, key) // the controller's backoff must not put a deadline off
+	}
+	return reconcile.Result{}, fmt.Errorf("%s: %w", key, stop.Err)
 }

@@ -1,8 +1,7 @@
 // Package rollout decides, from facts and the time, which revision of a component
 // is in force and what the next step towards it is. It does no I/O.
 //
-// Choose changes only the record. Decide and NextPrompt act only on a record
-// that is stored, so every step survives a crash.
+// Propose and Decide change only the record. Each step follows the record that is stored, so that it survives a crash.
 package rollout
 
 import (
@@ -11,54 +10,58 @@ import (
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/utils/ptr"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/state"
 )
 
-// Facts is all that is known of one component.
+// Facts is all that the rules of this package know of one component.
 type Facts struct {
-	Record state.Record
-	// Superseded is set while a record with another revision in force is on its way to the cluster. Only repairs go on meanwhile.
-	Superseded bool
+	Now time.Time
+	// Obstacle, unless nil, says why the other facts are incomplete, or why nothing follows from the manifests.
+	Obstacle *Obstacle
+	// Removed is set if the manifests no longer have the component.
+	Removed bool
+	// Record is the latest, which may still be on its way to the cluster.
+	Record  state.Record
+	Storage Storage
 	// Offer is the newest manifest, or nil if there is none.
 	Offer *Offer
-	// Refused is set when the offer has failed its check against the cluster.
-	Refused bool
-	// SourcesIncomplete says which source cannot be seen, if any.
-	SourcesIncomplete string
-	// CSVs has the live ones that may be versions of the component. The only copy among them has the name of a revision.
+	// CSVs has the live CSVs that may be versions of the component. It has one of OLM's copies only if a revision has that name.
 	CSVs    []CSV
 	Request *state.Request
 	Policy  Policy
-
+	// WritesSuspended is set during a pause, and with --observe.
+	WritesSuspended bool
 	// Health is that of the revision in force.
 	Health Health
 	// ActiveSince is since when this process has been free to act on the component, and able to see it.
 	ActiveSince time.Time
 }
 
-// AsStored returns the facts to act on while their record is not stored yet.
-func (f Facts) AsStored(stored state.Record) Facts {
-	f.Superseded, f.Record = f.Record.InForce != stored.InForce, stored.Clone()
-	if f.Record.Target() != nil {
-		f.link(&f.Record) // a CSV that named a version which has gone since would run beside the one that is there
-	}
-	return f
+// Storage is how far a component's record has reached the cluster.
+type Storage struct {
+	Record state.Record
+	// Err is why the last write failed. ReadOnly is set if a later psm has written some of the state.
+	Err      error
+	ReadOnly bool
 }
 
 // Offer is a revision that the manifests ask for.
 type Offer struct {
 	desired.Version
-	// Entry describes it for the history. Choose gives it its number, time, outcome and slot.
+	// Entry describes it for the history. Propose gives it its number, time, outcome and slot.
 	Entry state.Revision
-	// Objects is the bundle's inventory. That never has the namespace, which is never deleted.
+	// Objects is the bundle's inventory. It lacks the namespace, which psm never deletes.
 	Objects []state.Item
+	// Permanent is set for the embedded CSV.
+	Permanent bool
 }
 
 // OfferOf describes a revision.
 func OfferOf(r *desired.Revision) *Offer {
-	offer := &Offer{Version: r.Version()}
+	offer := &Offer{Version: r.Version(), Permanent: r.Permanent}
 	offer.Entry = state.Revision{Digest: r.Digest(), CSV: r.CSV.Name, Version: offer.Number, Source: r.Source, Secret: r.HasSecrets()}
 	if r.Bundle != nil {
 		offer.Entry.Bundle, offer.Entry.Image = true, r.Bundle.Image
@@ -88,8 +91,17 @@ type Policy struct {
 	// Withdraw lets psm delete a successor that it created and that never succeeded.
 	Withdraw      bool
 	AllowDowntime bool
+	// Adopt lets a bundle take over objects that someone else has created.
+	Adopt bool
 	// AllowDataLoss has the digests, perhaps shortened, of the revisions that may erase values of custom resources.
 	AllowDataLoss []string
+}
+
+// With returns the policy with the choices of a spec in place of the instance's.
+func (p Policy) With(own desired.Policy) Policy {
+	p.Rollback, p.AllowDowntime, p.Adopt = ptr.Deref(own.Rollback, p.Rollback), ptr.Deref(own.AllowDowntime, p.AllowDowntime), ptr.Deref(own.Adopt, p.Adopt)
+	p.AllowDataLoss = append(slices.Clone(p.AllowDataLoss), own.AllowDataLoss)
+	return p
 }
 
 // AllowsDataLoss reports whether the user has consented for this very revision.
@@ -99,8 +111,8 @@ func (p Policy) AllowsDataLoss(digest string) bool {
 
 // Health is how far the revision in force has come.
 type Health struct {
-	// Seen is false while psm cannot tell.
-	Seen bool
+	// Seen is false while psm cannot tell. Outdated is set if the fields are from an earlier pass.
+	Seen, Outdated bool
 	// RolledOutSince is zero unless it has rolled out completely, and is healthy.
 	RolledOutSince time.Time
 	// Cause says what it lacks.

@@ -57,11 +57,11 @@ func (s Scaled) String() string {
 }
 
 // NextPrompt returns what OLM needs to go on with a CSV that is in sync, or to clear the way for one.
-func NextPrompt(f Facts, w Workloads) Prompt {
-	l := f.lineage(f.Record)
+func NextPrompt(f Facts, d Decision, w Workloads) Prompt {
+	l := f.lineage(d.Record)
 	live, predecessor := l.live, l.predecessor()
 	switch {
-	case f.Superseded:
+	case d.RepairsOnly != nil:
 		return Prompt{}
 	case live == nil:
 		return f.unblockInstalled(l)
@@ -120,6 +120,15 @@ const (
 	// longestPromptDelay is OLM's own resync period.
 	longestPromptDelay = 5 * time.Minute
 )
+
+// Timers are the delays that run from one pass over a component to the next. Losing them starts each delay anew.
+type Timers struct {
+	Prompts Pace
+	// PromptFault is why the last prompt could not be sent.
+	PromptFault string
+	// Deletions has since when nothing has spoken against deleting each CSV, and under the empty name the other objects.
+	Deletions map[string]time.Time
+}
 
 // Pace bounds the rate of one component's prompts. The zero value is ready.
 type Pace struct {

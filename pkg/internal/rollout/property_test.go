@@ -141,8 +141,8 @@ func (s *simulation) reconcile() {
 	default:
 		f := s.facts()
 		choice := rollout.Choose(f, s.now)
-		if f.Record = choice.Record; choice.Switch != nil {
-			f.Record = choice.Switch.Record
+		if f.Record = choice.Record; choice.Candidate != nil {
+			f.Record = choice.Candidate.Record
 		}
 		if s.unstored = nil; !equality.Semantic.DeepEqual(f.Record, s.record) {
 			s.unstored = new(f.Record)
@@ -167,26 +167,26 @@ func (s *simulation) store() {
 }
 
 func (s *simulation) act(f rollout.Facts) {
-	switch plan := rollout.Decide(f); plan.Action {
+	switch step := rollout.Decide(f); step.Action {
 	case rollout.Enforce:
 		// Nobody tampers here, so there is nothing to repair.
 		if !f.Superseded && s.enforce(f.Record) {
 			s.prompt(f)
 		}
 	case rollout.Unlink:
-		s.Logf("unlinking %s", plan.CSV)
-		s.cluster.Update(plan.CSV, func(csv *olm.CSV) { csv.Replaces = "" })
+		s.Logf("unlinking %s", step.CSV)
+		s.cluster.Update(step.CSV, func(csv *olm.CSV) { csv.Replaces = "" })
 	case rollout.Withdraw:
-		failed := *s.cluster.CSV(plan.CSV)
-		name := s.cluster.CSV(plan.Predecessor).Deployments[0].Name
+		failed := *s.cluster.CSV(step.CSV)
+		name := s.cluster.CSV(step.Predecessor).Deployments[0].Name
 		if deployment := s.cluster.Deployment(name); deployment != nil && slices.Contains(deployment.Owners, failed.Owner()) {
-			s.cluster.AddOwner(name, plan.Predecessor)
+			s.cluster.AddOwner(name, step.Predecessor)
 		}
 		s.deleting = &failed
 	case rollout.Wait:
 		s.prompt(f)
 	default:
-		s.Fatalf("nobody else is there, yet the plan is %+v\n%s", plan, &s.cluster)
+		s.Fatalf("nobody else is there, yet the step is %+v\n%s", step, &s.cluster)
 	}
 }
 

@@ -2,7 +2,6 @@ package rollout
 
 import (
 	"slices"
-	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
@@ -18,8 +17,8 @@ type Takeover struct {
 	Contested bool
 }
 
-// TakeOver returns the other's record as this instance's, or false if that is to go on with its own. The facts must have an offer.
-func TakeOver(f Facts, t Takeover, now time.Time) (state.Record, bool) {
+// TakeOver returns the other instance's record to go on with, or false if this instance keeps its own. The facts must have an offer.
+func TakeOver(f Facts, t Takeover) (state.Record, bool) {
 	own := f.Record
 	isLater := t.Record.Continues(own) || (!own.Continues(t.Record) && !t.Contested)
 	// Outdated manifests must not undo an upgrade that someone else has made.
@@ -31,10 +30,13 @@ func TakeOver(f Facts, t Takeover, now time.Time) (state.Record, bool) {
 	}
 	record := t.Record.Clone()
 	record.Takeovers = max(record.Takeovers, own.Takeovers) + 1
-	// A rollback held against the other's manifests, and this instance's last request was made of another record.
+	// The rollback was from the other instance's manifests, and this instance's last request was about its own old record.
 	record.Rollback, record.Request, record.Refusal = nil, "", ""
 	if f.Request != nil {
 		record.Request = f.Request.ID
+	}
+	for i := range record.CSVs {
+		record.CSVs[i].Enforced = state.Enforced{}
 	}
 	for _, item := range own.Inventory {
 		if record.Item(item.Ref) == nil {
@@ -43,18 +45,18 @@ func TakeOver(f Facts, t Takeover, now time.Time) (state.Record, bool) {
 	}
 	target := record.Target()
 	if target.Digest == f.Offer.Entry.Digest {
-		target.Source = f.Offer.Entry.Source // a source is in doubt only by this instance's name for it
+		target.Source = f.Offer.Entry.Source // the other instance may know the source by another path
 	}
-	if target.Outcome == state.RollingOut && t.RolledOut && f.hasProvedItself(*target, now) {
+	if target.Outcome == state.RollingOut && t.RolledOut && f.hasProvedItself(*target) {
 		target.Outcome = state.Good
 	}
 	return record, true
 }
 
 // hasProvedItself is for a revision that was last seen healthy, as by psm apply, which ends before one is good.
-func (f Facts) hasProvedItself(entry state.Revision, now time.Time) bool {
+func (f Facts) hasProvedItself(entry state.Revision) bool {
 	if entry.Digest == f.Offer.Entry.Digest {
-		return now.Sub(entry.Time.Time) > GoodAfter // whatever ails it now has come later
+		return f.Now.Sub(entry.Time.Time) > HealthyFor // whatever ails it now has come later
 	}
 	live := f.live(entry.CSV)
 	return live != nil && live.Phase == v1alpha1.CSVPhaseSucceeded

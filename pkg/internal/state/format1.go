@@ -63,7 +63,7 @@ func (i *Instance) convertFormat1(old []format1Status) {
 				continue // psm never enforced this CSV
 			}
 			record = findOrAdd(&i.Records, Record{Namespace: key.Namespace, Name: key.Name})
-			record.CSVs = append(record.CSVs, added)
+			record.CSVs, record.Source = append(record.CSVs, added), cmp.Or(record.Source, s.Source)
 		}
 		csv := record.CSV(s.Name)
 		csv.Permanent = csv.Permanent || s.Permanent

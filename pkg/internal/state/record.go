@@ -175,9 +175,9 @@ func find[T any](items []T, matches func(T) bool) *T {
 
 // Known describes the component for desired.Gather.
 func (r Record) Known() desired.Known {
-	known := desired.Known{Key: r.Key()}
+	known := desired.Known{Key: r.Key(), Source: r.Source}
 	if target := r.Target(); target != nil {
-		known.Source = cmp.Or(r.Source, target.Source)
+		known.Source, known.RevisionSource, known.Bundle, known.Image = cmp.Or(r.Source, target.Source), target.Source, target.Bundle, target.Image
 	}
 	for _, csv := range r.CSVs {
 		known.CSVs = append(known.CSVs, csv.Name)
@@ -211,3 +211,16 @@ func RecordShard(owner desired.Owner, shard int, records []Record) (*corev1.Conf
 
 // RecordsOf reads a shard.
 func RecordsOf(cm *corev1.ConfigMap) ([]Record, []error) { return entriesOf[Record](cm) }
+
+// LastServed returns the newest entry for a CSV that was not rolled back, or nil.
+func (r Record) LastServed(csv string) *Revision {
+	return find(r.History, func(entry Revision) bool {
+		return entry.CSV == csv && entry.Outcome != Failed && entry.Outcome != RolledBack
+	})
+}
+
+// Without returns a copy whose inventory lacks an item.
+func (r Record) Without(item Item) Record {
+	r.Inventory = slices.DeleteFunc(slices.Clone(r.Inventory), func(other Item) bool { return other == item })
+	return r
+}

@@ -61,7 +61,7 @@ type Entry struct {
 	Stored, Latest state.Record
 	// Exists is set if Latest exists, and Pending until Latest is stored.
 	Exists, Pending bool
-	// Err is the error of the last attempt to store Latest.
+	// Err is the error of the last write of the record's shard.
 	Err error
 }
 
@@ -82,12 +82,12 @@ func (r *Records) Get(key desired.Key) Entry {
 
 func (s *recordShard) entry(key desired.Key) Entry {
 	empty := state.Record{Namespace: key.Namespace, Name: key.Name}
-	e := Entry{Stored: empty, Latest: empty}
+	e := Entry{Stored: empty, Latest: empty, Err: s.err}
 	if stored, found := s.stored[key]; found {
 		e.Stored, e.Latest, e.Exists = stored, stored, true
 	}
 	if pending, found := s.pending[key]; found {
-		e.Latest, e.Exists, e.Pending, e.Err = empty, pending != nil, true, s.err
+		e.Latest, e.Exists, e.Pending = empty, pending != nil, true
 		if pending != nil {
 			e.Latest = *pending
 		}

@@ -24,6 +24,7 @@ type Store struct {
 	Records   *Records
 	Statuses  *Statuses
 	Revisions *Revisions
+	Contents  *Contents
 	Pauses    *Pauses
 
 	configMaps *configMaps
@@ -50,6 +51,7 @@ func New(cache *watch.Cache, c *kube.Client, owner desired.Owner, writes *kube.A
 	s.Records = newRecords(s.configMaps, listener)
 	s.Statuses = newStatuses(s.configMaps, listener.Reported)
 	s.Revisions = newRevisions(s.configMaps, writes)
+	s.Contents = newContents(s.Revisions)
 	s.Pauses = newPauses(cache, c, owner.Namespace, listener.All)
 	markSynced := sync.OnceFunc(func() { close(s.synced) })
 	changed := func() {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/psm-project/psm/pkg/component"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/state"
@@ -30,7 +31,7 @@ func (i *instance) followManifests(ctx context.Context) {
 	// Start the watches now, so that their first lists run while the stored state loads.
 	set := i.config.Manifests.Get()
 	i.manifests.Store(desired.Gather(set, nil))
-	i.reconciler.Cluster.Use(set, i.config.Settings.Topology != "", set.Namespaces())
+	i.cluster.Use(set, component.Topology(i.config.Settings.Topology), set.Namespaces())
 	if !i.load(ctx) {
 		return
 	}
@@ -58,7 +59,7 @@ func (i *instance) load(ctx context.Context) bool {
 		i.log.Error(problem, "Going on without part of the stored state")
 	}
 	if previous.OpenShift {
-		i.reconciler.Cluster.OpenShift.Remember()
+		i.cluster.OpenShift.Remember()
 	}
 	if i.config.Settings.Prune && !i.config.Observe && !i.config.Only {
 		i.orphans.Start(i.cache)
@@ -90,7 +91,7 @@ func (i *instance) use(set *desired.Set) {
 	namespaces = slices.Compact(namespaces)
 
 	i.manifests.Store(components)
-	i.reconciler.Cluster.Use(set, i.config.Settings.Topology != "", namespaces)
+	i.cluster.Use(set, component.Topology(i.config.Settings.Topology), namespaces)
 	i.components.Store(components)
 	i.store.Statuses.Await(keys)
 	i.dependencies.Use(components)
@@ -142,7 +143,7 @@ func (i *instance) describe() (state.Controller, bool) {
 	config := i.config
 	controller := state.Controller{
 		Namespace: config.Owner.Namespace, Instance: config.Owner.Instance, Holder: config.Holder, Observe: config.Observe, Settings: config.Settings,
-		Starting: components.AnyPending(), OpenShift: i.reconciler.Cluster.OpenShift.Seen.Load(),
+		Starting: components.AnyPending(), OpenShift: i.cluster.OpenShift.Seen.Load(),
 	}
 	if config.Holder != "" {
 		controller.Lease = config.Owner.Lease()

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/psm-project/psm/pkg/component"
@@ -24,6 +25,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/prune"
 	"github.com/psm-project/psm/pkg/internal/reconciler"
 	"github.com/psm-project/psm/pkg/internal/rollout"
+	"github.com/psm-project/psm/pkg/internal/snapshot"
 	"github.com/psm-project/psm/pkg/internal/store"
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
@@ -49,6 +51,7 @@ type instance struct {
 
 	cache   *watch.Cache
 	store   *store.Store
+	cluster *observe.Cluster
 	metrics *metrics
 	queue   watch.Source[desired.Key]
 
@@ -87,8 +90,8 @@ func add(mgr manager.Manager, c *kube.Client, config Config, log logr.Logger, de
 		addController(mgr, i, "psm-record", 2, &i.store.Records.Dirty, i.store.Records),
 		addController(mgr, i, "psm-history", 1, &i.store.Revisions.Unsaved, i.store.Revisions),
 		addController(mgr, i, "psm-pauses", 1, &i.store.Pauses.Changed, i.store.Pauses),
-		addController(mgr, i, "psm-warnings", 1, &i.reconciler.Cluster.Warnings.Unread, i.reconciler.Cluster.Warnings),
-		addController(mgr, i, "psm-conversions", 2, &i.reconciler.Cluster.APIs.Conversions.Due, i.reconciler.Cluster.APIs.Conversions),
+		addController(mgr, i, "psm-warnings", 1, &i.cluster.Warnings.Unread, i.cluster.Warnings),
+		addController(mgr, i, "psm-conversions", 2, &i.cluster.APIs.Conversions.Due, i.cluster.APIs.Conversions),
 		mgr.Add(manager.RunnableFunc(i.run)),
 	)
 	if config.ClusterOperator != "" {
@@ -112,13 +115,11 @@ func (i *instance) connect(ctx context.Context, c *kube.Client) error {
 	i.store = store.New(i.cache, c, config.Owner, writes, store.Listener{
 		Components: i.recorded, All: i.queueAll, Membership: i.membershipChanged, Reported: i.reported,
 	})
-	cluster, err := reconciler.NewCluster(i.cache, c, reconciler.ClusterOptions{
-		Owner: config.Owner, Enforced: i.enforces, Queue: &i.queue, QueueAll: i.queueAll, Writes: writes,
-		CSVListener: watch.Handlers[observe.CSV]{Changed: i.csvChanged, Refreshed: func(namespace string) { i.dependencies.CSVsRefreshed(namespace) }},
+	cluster := observe.NewCluster(i.cache, c, config.Owner, observe.Listener{
+		Enforced: i.enforces, Queue: &i.queue, QueueAll: i.queueAll,
+		CSVs: watch.Handlers[observe.CSV]{Changed: i.csvChanged, Refreshed: func(namespace string) { i.dependencies.CSVsRefreshed(namespace) }},
 	})
-	if err != nil {
-		return err
-	}
+	i.cluster = cluster
 	i.metrics = newMetrics(i.store.Statuses, i.cache)
 	events := event.NewRecorder(ctx, c, writes, i.metrics.droppedEvents)
 	i.dependencies = &dependency.Reconciler{
@@ -137,22 +138,25 @@ func (i *instance) connect(ctx context.Context, c *kube.Client) error {
 		Statuses: i.store.Statuses, Components: i.components.Load, Writes: writes,
 	}
 	i.publisher = &store.Publisher{Store: i.store, Describe: i.describe, Writes: writes}
-	i.reconciler = &reconciler.Reconciler{
-		Options: options, Components: i.components.Load, Cluster: cluster, Store: i.store, Events: events, Deletions: i.metrics.deletions,
-		Dependencies: i.dependencies.Condition, Queue: &i.queue,
-		Listener: reconciler.Listener{Judged: config.Reported, Released: i.orphans.OwnerChanged, Forgotten: i.membershipChanged},
+	r, err := reconciler.New(c, cluster, i.store, writes, options, clock.RealClock{})
+	if err != nil {
+		return err
 	}
+	r.Components, r.Events, r.Queue, r.Snapshots.Dependencies = i.components.Load, events, &i.queue, i.dependencies.Condition
+	r.Enforcer.Events, r.Enforcer.Deletions = events, i.metrics.deletions
+	r.Listener = reconciler.Listener{Judged: config.Reported, Released: i.orphans.OwnerChanged, Forgotten: i.membershipChanged}
+	i.reconciler = r
 	return nil
 }
 
-func (c Config) reconcilerOptions() (reconciler.Options, error) {
+func (c Config) reconcilerOptions() (snapshot.Options, error) {
 	ignore, err := desired.ParseIgnoreRules(c.Settings.Ignore)
-	return reconciler.Options{
+	return snapshot.Options{
 		Owner: c.Owner, Only: c.Only, Topology: component.Topology(c.Settings.Topology), Ignore: ignore,
-		Prune: prune.Policy{Prune: c.Settings.Prune, Observe: c.Observe, Grace: c.PruneGrace}, Adopt: c.Settings.Adopt, DegradedAfter: c.DegradedAfter,
+		Prune: prune.Policy{Prune: c.Settings.Prune, Observe: c.Observe, Grace: c.PruneGrace}, DegradedAfter: c.DegradedAfter,
 		Rollout: rollout.Policy{
 			Rollback: c.Rollback, Deadline: cmp.Or(c.RolloutDeadline, rollout.DefaultDeadline), Withdraw: c.Withdraw, AllowDowntime: c.Settings.AllowDowntime,
-			AllowDataLoss: c.Settings.AllowDataLoss,
+			AllowDataLoss: c.Settings.AllowDataLoss, Adopt: c.Settings.Adopt,
 		},
 	}, err
 }

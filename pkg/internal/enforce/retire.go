@@ -1,0 +1,94 @@
+package enforce
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/psm-project/psm/pkg/internal/apply"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/event"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/plan"
+	"github.com/psm-project/psm/pkg/internal/prune"
+	"github.com/psm-project/psm/pkg/internal/rollout"
+	"github.com/psm-project/psm/pkg/internal/snapshot"
+	"github.com/psm-project/psm/pkg/internal/state"
+)
+
+// retire deletes what is due. A deletion that fails is retried slowly, since it most likely lacks a right.
+func (e *Enforcer) retire(ctx context.Context, s *snapshot.Snapshot, p plan.Plan, m *Memory, o *plan.Outcome) {
+	remover := apply.Remover{Client: e.Client, Record: s.Facts.Record, CRDs: prune.KeepCRDs}
+	succeeded := func(name string, err error) bool {
+		if errors.Is(err, apply.ErrStale) {
+			o.Obstacle = cmp.Or(o.Obstacle, apply.ObstacleOf(err))
+		} else if err != nil {
+			if o.NotDeleted == nil {
+				o.NotDeleted = map[string]error{}
+			}
+			o.NotDeleted[name], o.RecheckAt = err, rollout.Earliest(o.RecheckAt, s.Facts.Now.Add(snapshot.UnwatchedRecheck))
+		}
+		return err == nil
+	}
+	for _, d := range p.Deletions {
+		if d.Now {
+			succeeded(d.CSV.Name, e.deleteCSV(ctx, remover, p, d))
+		}
+	}
+	maps.DeleteFunc(m.retained, func(ref desired.Ref, _ *bool) bool { return p.Revision.Object(ref) != nil })
+	for _, item := range p.RetainedCRDs {
+		if done := entryOf(&m.retained, item.Ref); !*done {
+			*done = succeeded("", remover.RetainCRDs(ctx, []state.Item{item}, apply.RemoveWebhook))
+		}
+	}
+	for _, removal := range p.Removals {
+		if !removal.Now {
+			continue
+		}
+		if !succeeded("", e.remove(ctx, s, remover, removal.Item)) {
+			return
+		}
+		o.Record = o.Record.Without(removal.Item)
+	}
+}
+
+func (e *Enforcer) deleteCSV(ctx context.Context, remover apply.Remover, p plan.Plan, d plan.Deletion) error {
+	obsolete := slices.DeleteFunc(slices.Clone(p.Record.Inventory), func(item state.Item) bool { return p.Revision.Object(item.Ref) != nil })
+	err := remover.RetainCRDs(ctx, obsolete, apply.KeepWebhook)
+	if err == nil {
+		err = e.Client.DeleteUnchanged(ctx, kube.CSVKind, d.CSV)
+	}
+	switch {
+	case kube.IsStale(err) || apierrors.IsNotFound(err):
+		return apply.ErrStale
+	case err != nil:
+		return err
+	}
+	e.Deletions.WithLabelValues(kube.CSVKind.Kind).Inc()
+	logr.FromContextOrDiscard(ctx).Info("Deleted the CSV, because its manifest is gone", "csv", d.CSV.Key().String(), "source", d.Source)
+	e.Events.Normal(d.CSV.Key(), d.CSV.UID, event.Retired, "Deleted, because its manifest is gone: "+d.Source)
+	return nil
+}
+
+func (e *Enforcer) remove(ctx context.Context, s *snapshot.Snapshot, remover apply.Remover, item state.Item) error {
+	removal, err := remover.Plan(ctx, item)
+	if err == nil {
+		err = remover.Carry(ctx, removal)
+	}
+	log, csv := logr.FromContextOrDiscard(ctx).WithValues("component", s.Offer.Key.String(), "object", item.String()), s.CurrentCSV(s.Facts.Record)
+	switch {
+	case err != nil || removal.Gone():
+	case removal.Fate == prune.Delete:
+		e.Deletions.WithLabelValues(item.Kind).Inc()
+		log.Info("Deleted an object that the manifests no longer have")
+		e.Events.Normal(s.Key(csv), e.uidOf(s, csv), event.Pruned, "Deleted "+item.String()+", which the manifests no longer have")
+	case removal.Fate != prune.Leave:
+		log.Info("Kept an object that the manifests no longer have", "why", removal.Why)
+	}
+	return err
+}
