@@ -5,25 +5,34 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"sync"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/psm-project/psm/test/fixture"
 )
 
-// releasedCommit is the last release, whose stored state, flags and shipped roles are promises.
-const releasedCommit = "4f35a56"
+// Release is the commit of a released psm, whose stored state, flags and shipped roles are promises.
+type Release string
 
-// buildRelease unpacks the release from the clone's history and builds it, once for each machine. It returns the source tree.
-var buildRelease = sync.OnceValues(func() (string, error) {
+// The releases.
+const (
+	FirstRelease Release = "4f35a56"
+	// BundleRelease is the first release with bundles, histories and rollbacks.
+	BundleRelease Release = "0728a61"
+)
+
+// Releases has every release, the oldest first.
+var Releases = []Release{FirstRelease, BundleRelease}
+
+// build unpacks the release from the clone's history and builds it, once for each machine. It returns the source tree.
+func (r Release) build() (string, error) {
 	cache, unlock, err := lockCache()
 	if err != nil {
 		return "", err
 	}
 	defer unlock()
 
-	root := filepath.Join(cache, "release-"+releasedCommit)
+	root := filepath.Join(cache, "release-"+string(r))
 	if _, err := os.Stat(releasedBinary(root)); err == nil {
 		return root, nil
 	}
@@ -31,28 +40,28 @@ var buildRelease = sync.OnceValues(func() (string, error) {
 		return "", err
 	}
 	archive := filepath.Join(root, "source.tar")
-	if _, err := Output(exec.Command("git", "-C", fixture.Root(), "archive", "--output", archive, releasedCommit)); err != nil {
-		return "", fmt.Errorf("%w\nThe test needs a clone with commit %s; run git fetch --unshallow", err, releasedCommit)
+	if _, err := Output(exec.Command("git", "-C", fixture.Root(), "archive", "--output", archive, string(r))); err != nil {
+		return "", fmt.Errorf("%w\nThe test needs a clone with commit %s; run git fetch --unshallow", err, r)
 	}
 	if _, err := Output(exec.Command("tar", "-xf", archive, "-C", root)); err != nil {
 		return "", err
 	}
 	_, err = Output(exec.Command("go", "-C", root, "build", "-trimpath", "-buildvcs=false", "-tags", "grpcnotrace", "-o", releasedBinary(root), "./cmd/psm"))
 	return root, err
-})
+}
 
 func releasedBinary(root string) string { return filepath.Join(root, "bin", "psm") }
 
-// ReleasedBinary returns the psm of the last release.
-func ReleasedBinary(t T) string {
-	root, err := buildRelease()
+// Binary returns the release's psm.
+func (r Release) Binary(t T) string {
+	root, err := r.build()
 	require.NoError(t, err)
 	return releasedBinary(root)
 }
 
-// InstallRelease is InstallPSM with the manifests that the last release shipped.
-func InstallRelease(t T, cluster *Cluster, components ...string) *World {
-	root, err := buildRelease()
+// Install is InstallPSM with the manifests that the release shipped.
+func (r Release) Install(t T, cluster *Cluster, components ...string) *World {
+	root, err := r.build()
 	require.NoError(t, err)
 	return install(t, cluster, kustomization(t, root, components))
 }

@@ -1,10 +1,15 @@
 package state
 
 import (
+	"encoding/json"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/yaml"
 )
 
 type format1Option func(*format1Status)
@@ -60,6 +65,76 @@ func TestConvertFormat1(t *testing.T) {
 			assert.Equal(t, tc.want, tc.stored.Converted)
 			if assert.Len(t, tc.stored.Statuses, 1) {
 				assert.Len(t, tc.stored.Statuses[0].Rows(), tc.rows)
+			}
+		})
+	}
+}
+
+func fieldsOf(t *testing.T, value any) (fields map[string]any) {
+	encoded, err := encode(value)
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal([]byte(encoded), &fields))
+	return fields
+}
+
+// asFormat1 undoes the conversion of one status, so that a lost field shows as a difference.
+func asFormat1(t *testing.T, row Row, record Record) map[string]any {
+	fields := fieldsOf(t, row.CSVStatus)
+	fields["namespace"], fields["component"], fields["bundle"] = row.Namespace, row.Component, row.Bundle
+	fields["offered"], fields["pauseID"] = row.Offered, row.PauseID
+	csv := record.CSV(row.Name)
+	require.NotNil(t, csv, row.Name)
+	assert.Equal(t, row.Revision, csv.Enforced.Revision)
+	fields["uid"], fields["bundleUID"], fields["applied"] = string(csv.Enforced.UID), string(csv.Enforced.UID), csv.Enforced.Applied
+	return fields
+}
+
+func TestWhatTheReleasesStoredOpensWhole(t *testing.T) {
+	for name, want := range map[string]struct {
+		components, revisions int
+		paused                string
+	}{
+		"4f35a56-csvs":   {components: 4, paused: "widget.v1"},
+		"0728a61-csvs":   {components: 4, revisions: 4, paused: "widget.v1"},
+		"0728a61-bundle": {components: 1, revisions: 2, paused: "sprocket"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			data, err := os.ReadFile("testdata/release-" + name + ".yaml")
+			require.NoError(t, err)
+			var sample []*corev1.ConfigMap
+			require.NoError(t, yaml.Unmarshal(data, &sample))
+			instances, problems := Read(sample)
+			require.Empty(t, problems)
+			instance := instances[0]
+			require.Len(t, instance.Statuses, want.components)
+			require.Len(t, instance.Records, want.components)
+
+			opened, parts, revisions := map[string]map[string]any{}, []Part{}, 0
+			for _, cm := range sample {
+				parts = append(parts, Part{cm.ObjectMeta, cm.BinaryData[ContentKey]})
+				if cm.Name == PausesName {
+					assert.Equal(t, "ticket 4711", PausesOf(cm).Of(types.NamespacedName{Namespace: cm.Namespace, Name: want.paused}, now).Reason)
+				}
+			}
+			for _, status := range instance.Statuses {
+				row, record := status.Rows()[0], find(instance.Records, func(r Record) bool { return r.Key() == status.Key() })
+				opened[kindStatus+entryKey(row.Key())] = asFormat1(t, row, *record)
+				record.CSV(row.Name).Enforced = Enforced{}
+				opened[kindRecords+entryKey(record.Key())] = fieldsOf(t, record)
+				for _, entry := range record.History {
+					revision, err := Join(parts, entry.Digest)
+					require.NoError(t, err)
+					assert.Equal(t, entry.Digest, revision.Digest())
+					revisions++
+				}
+			}
+			assert.Equal(t, want.revisions, revisions)
+			for _, cm := range sample {
+				for key, value := range cm.Data {
+					if kind := cm.Labels[Label]; key != FormatKey && (kind == kindStatus || kind == kindRecords) {
+						assert.Subset(t, opened[kind+key], fieldsOf(t, json.RawMessage(value)))
+					}
+				}
 			}
 		})
 	}
