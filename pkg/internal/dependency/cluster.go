@@ -100,13 +100,3 @@ func ListCSVs(ctx context.Context, c *kube.Client, namespace string) ([]*observe
 	}
 	return csvs, nil
 }
-
-// ListNeighbours returns the result of ListCSVs as input for package resolve.
-func ListNeighbours(ctx context.Context, c *kube.Client, namespace string) ([]resolve.Neighbour, error) {
-	csvs, err := ListCSVs(ctx, c, namespace)
-	var neighbours []resolve.Neighbour
-	for _, csv := range csvs {
-		neighbours = append(neighbours, csv.Neighbour)
-	}
-	return neighbours, err
-}

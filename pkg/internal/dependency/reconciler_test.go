@@ -134,10 +134,10 @@ func TestReconcilerFollowsProviders(t *testing.T) {
 	w.CreateCSV(fixture.WithName("copy.v1"), fixture.WithOwned("Cache"), fixture.WithLabel("olm.copiedFrom", "elsewhere"))
 	w.awaitReason(health.Reason(resolve.MultipleOwners), "copy.v1", "own.v1")
 
-	neighbours, err := dependency.ListNeighbours(t.Context(), w.Client, w.Namespace)
+	csvs, err := dependency.ListCSVs(t.Context(), w.Client, w.Namespace)
 	require.NoError(t, err)
-	require.Len(t, neighbours, 2)
-	assert.Equal(t, []bool{true, false}, []bool{neighbours[0].Copied, neighbours[1].Copied})
+	require.Len(t, csvs, 2)
+	assert.Equal(t, []bool{true, false}, []bool{csvs[0].Neighbour.Copied, csvs[1].Neighbour.Copied})
 }
 
 func TestReconcilerResolvesTheNewestVersionWithoutTheOthers(t *testing.T) {

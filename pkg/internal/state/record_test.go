@@ -77,6 +77,27 @@ func TestRecordsOfFormat1OpenWhole(t *testing.T) {
 	assert.Equal(t, sample[3].ObjectMeta, parts[0].ObjectMeta)
 }
 
+// The sample is frozen. A change that fails this test would lose what is in clusters.
+func TestFormat2OpensWhole(t *testing.T) {
+	data, err := os.ReadFile("testdata/format-2.yaml")
+	require.NoError(t, err)
+	var sample []*corev1.ConfigMap
+	require.NoError(t, yaml.Unmarshal(data, &sample))
+	instances, problems := Read(sample)
+	require.Empty(t, problems)
+	instance := instances[0]
+	assert.False(t, instance.HasFormat1)
+	assert.Equal(t, []CSV{{Name: "widget.v1", Permanent: true, Enforced: Enforced{UID: "u", Applied: "d", Revision: "a"}}}, instance.Records[0].CSVs)
+
+	shard := ShardOf(instance.Records[0].Key())
+	records, err := RecordShard(owner, shard, instance.Records)
+	require.NoError(t, err)
+	for i, again := range []*corev1.ConfigMap{records, statusShard(t, owner, shard, instance.Statuses)} {
+		assert.Equal(t, sample[i].ObjectMeta, again.ObjectMeta)
+		assert.Equal(t, sample[i].Data, again.Data)
+	}
+}
+
 func TestOnlyAHigherNumberIsANewerFormat(t *testing.T) {
 	for name, newer := range map[string][]string{
 		RecordsName("a", 0): {"3", "10"}, StatusName("a", 0): {"3", "10"}, ControllerName("a"): {"3", "10"},

@@ -51,7 +51,16 @@ func (w *world) assertConverted() {
 
 func TestConversionSurvivesCrashes(t *testing.T) {
 	w := newWorld(t)
-	want := w.storeFormat1("packageserver", "widget.v1", "gadget.v1", "gizmo.v1")
+	// Shard 0 is written first. It gains one component's status, and loses the other's to a later shard.
+	named := func(wanted func(csvShard, componentShard int) bool) string {
+		for i := 0; ; i++ {
+			if name := fmt.Sprint("app", i); wanted(state.ShardOf(w.Key(name+".v1")), state.ShardOf(w.Key(name))) {
+				return name + ".v1"
+			}
+		}
+	}
+	arriving, leaving := named(func(from, to int) bool { return from > 0 && to == 0 }), named(func(from, to int) bool { return from == 0 && to > 0 })
+	want := w.storeFormat1("packageserver", arriving, leaving)
 	// Each process gets one write further than the last, since it repeats some writes.
 	for allowed, finished := int32(1), false; !finished; allowed++ {
 		require.Less(t, allowed, int32(30))
