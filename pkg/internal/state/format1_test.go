@@ -42,12 +42,14 @@ func TestConvertFormat1(t *testing.T) {
 	}{
 		"an enforced CSV":     {old: old{oldStatus(v1, withUID("1"))}, want: record(enforced(v1, "1")), rows: 1},
 		"a CSV only observed": {old: old{oldStatus(v1, applied)}, rows: 1},
-		"the embedded CSV":    {old: old{oldStatus(v1, withUID("1"), permanent)}, want: record(CSV{Name: v1, Permanent: true, Enforced: Enforced{UID: "1"}}), rows: 1},
 		"two versions":        {old: old{oldStatus(v2, withUID("2")), oldStatus(v1, withUID("1"))}, want: record(enforced(v1, "1"), enforced(v2, "2")), rows: 2},
 		"replaced by someone": {old: old{oldStatus(v1, replacedBy(v2))}, want: record(CSV{Name: v1, ReplacedBy: v2}), rows: 1},
 		"replaced by psm":     {old: old{oldStatus(v1, replacedBy(v2)), oldStatus(v2, withUID("2"))}, want: record(enforced(v2, "2")), rows: 2},
 		"replaced, no record": {old: old{oldStatus(v1, ofComponent, replacedBy(v2))}, rows: 1},
 		"a bundle, no record": {old: old{oldStatus(v1, ofBundle)}, rows: 1},
+		"the embedded CSV": {
+			old: old{oldStatus(v1, withUID("1"), permanent)}, want: record(CSV{Name: v1, Permanent: true, Enforced: Enforced{UID: "1"}}), rows: 1,
+		},
 		"a bundle": {
 			stored: Instance{Records: record(CSV{Name: v1, Created: true})}, old: old{oldStatus(v1, ofBundle, applied)},
 			want: record(CSV{Name: v1, Created: true, Enforced: Enforced{UID: "bundle", Applied: "applied", Revision: "revision"}}), rows: 1,
