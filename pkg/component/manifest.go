@@ -1,6 +1,5 @@
-// Package component describes what a ClusterServiceVersion (CSV) should be:
-// a manifest, and the options that shape it. It does no I/O; package
-// controller enforces what is described here.
+// Package component describes what a ClusterServiceVersion (CSV) should be: a manifest, and options that change it.
+// It does no I/O. Package controller enforces the result.
 package component
 
 import (
@@ -21,9 +20,8 @@ type Manifest struct {
 	csv      *v1alpha1.ClusterServiceVersion
 }
 
-// Parse reads the one CSV in data, which is YAML or JSON, and applies options
-// to it. Documents of other kinds are skipped. Errors and warnings name source
-// as the file.
+// Parse reads the one CSV in data, which is YAML or JSON, and applies options to it.
+// It skips documents of other kinds. Errors and warnings name source as the file.
 func Parse(source string, data []byte, options ...Option) (*Manifest, error) {
 	result := decode.File(source, data)
 	if len(result.Errors) > 0 {

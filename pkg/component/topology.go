@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
-// Topology is the shape of a cluster's control plane.
+// Topology says whether a cluster's control plane has one node or several.
 type Topology string
 
 // The topologies that psm tells apart.
@@ -18,11 +18,8 @@ const (
 	SingleReplica   Topology = "SingleReplica"
 )
 
-// WithTopology fits every deployment to a topology: one replica on a single
-// node, and otherwise two on different nodes, replaced one at a time.
-//
-// It replaces the pod anti-affinity and keeps other affinities. A deployment
-// with the strategy Recreate keeps that too, since its versions must not overlap.
+// WithTopology gives every deployment one replica on a single node, and otherwise two on different nodes, replaced one at a time.
+// It replaces the pod anti-affinity, and keeps other affinities and the strategy Recreate.
 func WithTopology(topology Topology) Option {
 	return func(csv *v1alpha1.ClusterServiceVersion) error {
 		if topology != HighlyAvailable && topology != SingleReplica {

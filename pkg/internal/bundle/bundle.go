@@ -1,10 +1,8 @@
-// Package bundle turns an operator bundle, in OLM's format registry+v1, into the revision that installs it.
-// It reads an fs.FS and nothing else; finding folders and pulling images is left to package source.
+// Package bundle turns an operator bundle in OLM's format registry+v1, given as an fs.FS, into the revision that installs it.
 package bundle
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -18,20 +16,21 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// Options place and shape a bundle. Only Namespace is required.
+const mostWarnings, mostErrors = 100, 10
+
+// Options say where and how a bundle is installed. Only Namespace is required.
 type Options struct {
-	// Name is the component's. It defaults to the package's.
+	// Name is the component's name. It defaults to the package name.
 	Name      string
 	Namespace string
-	// TargetNamespaces are those that the operator watches. One empty name means all, and none leaves the choice to the CSV's install modes.
+	// TargetNamespaces are the namespaces to watch. One empty name means all. If there are none, the CSV's install modes decide.
 	TargetNamespaces []string
 	// Patches change the shipped manifests, in order. Config then changes the CSV's deployments.
 	Patches []Patch
 	Config  *v1alpha1.SubscriptionConfig
 }
 
-// Read returns the revision of the bundle at the root of fsys, or nothing if any manifest is broken.
-// source is the revision's Source, and stands for the root in errors and warnings.
+// Read returns the revision of the bundle at the root of fsys. source names that root in the revision and in messages.
 func Read(source string, fsys fs.FS, options Options) (revision *desired.Revision, warnings []string, err error) {
 	if err := options.validate(); err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", source, err)
@@ -41,25 +40,18 @@ func Read(source string, fsys fs.FS, options Options) (revision *desired.Revisio
 	if err != nil {
 		return nil, nil, err
 	}
-	const mostWarnings = 100
-	if unlisted := len(r.warnings) - mostWarnings; unlisted > 0 {
-		r.warnings = append(r.warnings[:mostWarnings], fmt.Sprintf("%s: %d more warnings are not listed", source, unlisted))
-	}
-	return revision, r.warnings, nil
+	return revision, text.Warnings(source, r.warnings, mostWarnings), nil
 }
 
-// reader holds one reading of a bundle.
 type reader struct {
-	source   string
-	fsys     fs.FS
-	options  Options
-	warnings []string
-	// bytesRead counts towards MaxBytes.
+	source    string
+	fsys      fs.FS
+	options   Options
+	warnings  []string
 	bytesRead int
-	// csv and shipped are the manifests so far.
-	csv     *decode.Document
-	csvFile string
-	shipped []*manifest
+	csv       *decode.Document
+	csvFile   string
+	shipped   []*manifest
 }
 
 func (r *reader) warn(format string, args ...any) {
@@ -97,7 +89,6 @@ func (r *reader) read() (*desired.Revision, error) {
 	return revision, nil
 }
 
-// objects returns all that is applied before the CSV, in order.
 func (r *reader) objects(revision *desired.Revision) ([]*desired.Object, error) {
 	group, err := operatorGroup(revision)
 	if err != nil {
@@ -110,7 +101,7 @@ func (r *reader) objects(revision *desired.Revision) ([]*desired.Object, error) 
 	for _, m := range r.shipped {
 		m.prepare(revision.CSV)
 	}
-	// A later manifest wins, and so a shipped ServiceAccount over the generated one.
+	// A later manifest wins, so a shipped ServiceAccount replaces the generated one.
 	byRef := map[desired.Ref]*desired.Object{}
 	files := map[desired.Ref]string{}
 	for _, m := range slices.Concat(generated, r.shipped, []*manifest{namespaceOf(revision), group}) {
@@ -118,28 +109,21 @@ func (r *reader) objects(revision *desired.Revision) ([]*desired.Object, error) 
 		if err != nil {
 			return nil, err
 		}
-		ref := object.Ref
-		ref.Version = ""
+		ref := object.Unversioned()
 		if earlier := files[ref]; earlier != "" && byRef[ref].Digest != object.Digest {
 			r.warn("%s: %s differs from the one in %s, and replaces it; remove one", m.file, ref, earlier)
 		}
 		byRef[ref], files[ref] = object, m.file
 	}
 	return slices.SortedFunc(maps.Values(byRef), func(a, b *desired.Object) int {
-		// Kinds has each role before its binding, which the API server asks of a writer without the verb "bind".
+		// Kinds lists each role before its binding. The API server requires that order from a writer without the verb "bind".
 		return cmp.Or(cmp.Compare(a.Phase, b.Phase), cmp.Compare(desired.KindIndex(a.Kind), desired.KindIndex(b.Kind)), cmp.Compare(a.Name, b.Name))
 	}), nil
 }
 
-// warnOfMissing names what the CSV counts on and the bundle does not bring.
 func (r *reader) warnOfMissing(revision *desired.Revision) {
-	find := func(kind, name string) *desired.Object {
-		for _, object := range revision.Bundle.Objects {
-			if object.Kind == kind && object.Name == name {
-				return object
-			}
-		}
-		return nil
+	find := func(kind, namespace, name string) *desired.Object {
+		return revision.Object(desired.Ref{Group: desired.Kinds[desired.KindIndex(kind)].Group, Kind: kind, Namespace: namespace, Name: name})
 	}
 	// OLM checks only the last entry for each CRD.
 	owned := map[string]string{}
@@ -147,7 +131,7 @@ func (r *reader) warnOfMissing(revision *desired.Revision) {
 		owned[description.Name] = description.Version
 	}
 	for _, name := range slices.Sorted(maps.Keys(owned)) {
-		switch crd := find(kindCRD, name); {
+		switch crd := find(kindCRD, "", name); {
 		case crd == nil:
 			r.warn("%s: owns the CRD %s, which the bundle lacks; add it to manifests/, or OLM waits for it", r.csvFile, name)
 		case !slices.Contains(crd.Served, owned[name]):
@@ -155,13 +139,13 @@ func (r *reader) warnOfMissing(revision *desired.Revision) {
 		}
 	}
 	for _, d := range revision.Deployments() {
-		if account := d.Spec.Template.Spec.ServiceAccountName; account != "" && account != defaultAccount && find(kindAccount, account) == nil {
+		account := cmp.Or(d.Spec.Template.Spec.ServiceAccountName, defaultAccount)
+		if account != defaultAccount && find(kindAccount, revision.CSV.Namespace, account) == nil {
 			r.warn("%s: the deployment %s runs as the ServiceAccount %s, which the bundle lacks; add it to manifests/ or to the permissions", r.csvFile, d.Name, account)
 		}
 	}
 }
 
-// optionError is a fault in Options, at the field that a Bundle document has for it.
 type optionError struct{ field, message string }
 
 func (e *optionError) Error() string { return e.field + ": " + e.message }
@@ -186,19 +170,9 @@ func (o Options) validate() *optionError {
 	return nil
 }
 
-// invalidName says why a component's name cannot be used in labels and object names.
 func invalidName(name string) string {
 	if reasons := append(validation.IsDNS1123Subdomain(name), validation.IsValidLabelValue(name)...); len(reasons) > 0 {
 		return reasons[0]
 	}
 	return ""
-}
-
-// joinErrors joins the first few errors, and counts the rest.
-func joinErrors(source string, errs []error) error {
-	const most = 10
-	if unlisted := len(errs) - most; unlisted > 0 {
-		errs = append(errs[:most:most], fmt.Errorf("%s: %d more errors are not listed", source, unlisted))
-	}
-	return errors.Join(errs...)
 }

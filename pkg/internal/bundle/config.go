@@ -44,12 +44,12 @@ func configure(template *corev1.PodTemplateSpec, config *v1alpha1.SubscriptionCo
 		pod.Affinity = overrideAffinity(*cmp.Or(pod.Affinity, &corev1.Affinity{}), *config.Affinity)
 	}
 	if len(config.Annotations) > 0 {
-		maps.Copy(config.Annotations, template.Annotations) // the author's stay
+		maps.Copy(config.Annotations, template.Annotations) // the CSV's own annotations win
 		template.Annotations = config.Annotations
 	}
 }
 
-// mergeByName replaces the first of the original items that has an override's name, and appends the other overrides.
+// mergeByName replaces the first item that has an override's name, and appends the other overrides.
 func mergeByName[T any](items, overrides []T, name func(T) string) []T {
 	original := len(items)
 	for _, override := range overrides {
@@ -71,7 +71,7 @@ func appendNew[T any](items, more []T) []T {
 	return items
 }
 
-// overrideAffinity replaces each part that the override has. An empty part removes that part, and an empty override all.
+// overrideAffinity replaces each part that override has. An empty part removes that part, and an empty override removes all.
 func overrideAffinity(affinity, override corev1.Affinity) *corev1.Affinity {
 	if override == (corev1.Affinity{}) {
 		return nil

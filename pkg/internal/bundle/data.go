@@ -9,13 +9,12 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// requiredKeys are those without which the API server refuses a Secret of each type.
 var requiredKeys = map[corev1.SecretType][]string{
 	corev1.SecretTypeTLS:       {corev1.TLSCertKey, corev1.TLSPrivateKeyKey},
 	corev1.SecretTypeBasicAuth: {corev1.BasicAuthUsernameKey, corev1.BasicAuthPasswordKey},
 }
 
-// prepareSecret leaves an empty key to whoever fills it, unless the Secret or a pod cannot do without the key.
+// prepareSecret drops empty keys, so that others can fill them. It keeps those that a pod or the Secret's type requires.
 func (m *manifest) prepareSecret(csv *v1alpha1.ClusterServiceVersion) {
 	// The server never stores stringData, so an apply could not own it.
 	for key, value := range mappingAt(m.Object, "stringData") {
@@ -33,7 +32,7 @@ func (m *manifest) prepareSecret(csv *v1alpha1.ClusterServiceVersion) {
 	})
 }
 
-// prepareConfigMap leaves an empty key to whoever fills it, unless a pod uses the ConfigMap, where an empty file or variable can be a setting.
+// prepareConfigMap drops empty keys, so that others can fill them. It keeps them if a pod uses the ConfigMap.
 func (m *manifest) prepareConfigMap(csv *v1alpha1.ClusterServiceVersion) {
 	_, used := usesOf(csv)[dataRef{kindConfigMap, m.GetName()}]
 	for _, field := range []string{"data", "binaryData"} {
@@ -45,7 +44,6 @@ func (m *manifest) prepareConfigMap(csv *v1alpha1.ClusterServiceVersion) {
 	}
 }
 
-// dataRef names a ConfigMap or a Secret.
 type dataRef struct{ kind, name string }
 
 // uses has the ConfigMaps and Secrets that pods read, each with the keys that they name.

@@ -17,7 +17,7 @@ const (
 	DocumentKind       = "Bundle"
 )
 
-// Document asks for a bundle.
+// Document is a parsed Bundle document.
 type Document struct {
 	// Source is a folder, relative to the document's file, or oci://REFERENCE.
 	Source string
@@ -27,7 +27,6 @@ type Document struct {
 	Options
 }
 
-// documentFields is a Document as it is written.
 type documentFields struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
@@ -53,14 +52,13 @@ type documentFields struct {
 	} `json:"spec"`
 }
 
-// IsDocument reports whether an object is meant as a Bundle document, so that a mistyped one is an error and not another kind.
+// IsDocument reports whether an object is meant as a Bundle document, even with a mistyped apiVersion or kind.
 func IsDocument(o decode.Object) bool {
 	group, _, hasGroup := strings.Cut(strings.ToLower(o.APIVersion), "/")
 	return group == "psm" || (!hasGroup && strings.EqualFold(o.Kind, DocumentKind))
 }
 
-// ParseDocument reads a Bundle document, for defaultNamespace unless it has its own.
-// On an error, the result has the Source if that could be read, and nothing else.
+// ParseDocument reads a Bundle document. On an error, the result has only the Source, if that could be read.
 func ParseDocument(o decode.Object, defaultNamespace string) (Document, error) {
 	document, err := parseDocument(o, defaultNamespace)
 	if err != nil {

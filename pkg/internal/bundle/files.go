@@ -18,13 +18,13 @@ const (
 	MetadataFolder  = "metadata"
 )
 
-// Limits on one bundle. The largest published one has 7 MB.
+// Limits on one bundle. The largest published bundle has 7 MB.
 const (
 	MaxBytes = 32 << 20
 	MaxFiles = 2000
 )
 
-// ErrUnreadable marks a failure of the file system, which can pass without a file changing.
+// ErrUnreadable marks a file system error, which can end without any file changing.
 var ErrUnreadable = errors.New("check the path and its permissions")
 
 // HasManifestExtension reports whether a file is named like YAML or JSON.
@@ -32,7 +32,6 @@ func HasManifestExtension(name string) bool {
 	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(name)))
 }
 
-// file is named as messages name it.
 type file struct {
 	name string
 	data []byte
@@ -42,14 +41,13 @@ func (r *reader) nameOf(inBundle string) string {
 	return strings.TrimSuffix(r.source, "/") + "/" + inBundle
 }
 
-// readFolder returns the files that are not hidden, by name.
 func (r *reader) readFolder(folder string) ([]file, error) {
 	entries, err := fs.ReadDir(r.fsys, folder)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, fmt.Errorf("%s: has no folder %s; a bundle has manifests/ and metadata/ at its root", r.source, folder)
 	case err != nil:
-		return nil, r.unreadable(folder, err)
+		return nil, Unreadable(r.nameOf(folder), err)
 	case len(entries) > MaxFiles:
 		return nil, fmt.Errorf("%s: has more than the limit of %d files; keep only the operator's manifests there", r.nameOf(folder), MaxFiles)
 	}
@@ -61,7 +59,7 @@ func (r *reader) readFolder(folder string) ([]file, error) {
 		name := path.Join(folder, entry.Name())
 		info, err := fs.Stat(r.fsys, name)
 		if err != nil {
-			return nil, r.unreadable(name, err)
+			return nil, Unreadable(r.nameOf(name), err)
 		}
 		if !info.Mode().IsRegular() {
 			r.warn("%s: skipped, because OLM reads only the files of %s/, and no folder below it", r.nameOf(name), folder)
@@ -69,7 +67,7 @@ func (r *reader) readFolder(folder string) ([]file, error) {
 		}
 		data, err := r.readFile(name)
 		if err != nil {
-			return nil, r.unreadable(name, err)
+			return nil, Unreadable(r.nameOf(name), err)
 		}
 		r.bytesRead += len(data)
 		if r.bytesRead > MaxBytes {
@@ -89,9 +87,10 @@ func (r *reader) readFile(name string) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(f, decode.MaxFileBytes+1)) // enough for decode to refuse it
 }
 
-func (r *reader) unreadable(name string, err error) error {
+// Unreadable wraps a file system error in ErrUnreadable.
+func Unreadable(name string, err error) error {
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
 		err = cause.Err
 	}
-	return fmt.Errorf("%s: %w; %w", r.nameOf(name), err, ErrUnreadable)
+	return fmt.Errorf("%s: %w; %w", name, err, ErrUnreadable)
 }

@@ -21,6 +21,7 @@ import (
 
 	"github.com/psm-project/psm/pkg/internal/decode"
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/text"
 )
 
 const (
@@ -53,7 +54,6 @@ var goTypes = map[string]reflect.Type{
 	"PriorityClass":        reflect.TypeFor[schedulingv1.PriorityClass](),
 }
 
-// manifest is an object on its way into a revision.
 type manifest struct {
 	unstructured.Unstructured
 	// file is empty for a generated object.
@@ -74,13 +74,12 @@ func (m *manifest) object() (*desired.Object, error) {
 	return object, nil
 }
 
-// readManifests reads every document of manifests/.
 func (r *reader) readManifests() error {
 	files, err := r.readFolder(ManifestsFolder)
 	if err != nil {
 		return err
 	}
-	// OLM reads a file whatever its name. Those such as role.yaml.orig go first, so that the file itself replaces them.
+	// OLM reads every file. Files such as role.yaml.orig go first, so that role.yaml overrides them.
 	others := slices.DeleteFunc(slices.Clone(files), func(f file) bool { return HasManifestExtension(f.name) })
 	files = slices.Concat(others, slices.DeleteFunc(files, func(f file) bool { return !HasManifestExtension(f.name) }))
 
@@ -101,7 +100,7 @@ func (r *reader) readManifests() error {
 	if len(errs) == 0 && r.csv == nil {
 		return fmt.Errorf("%s: has no ClusterServiceVersion; a bundle needs one", r.nameOf(ManifestsFolder))
 	}
-	return joinErrors(r.source, errs)
+	return text.Errors(r.source, errs, mostErrors)
 }
 
 func (r *reader) add(file string, result decode.Result) (errs []error) {
@@ -181,7 +180,7 @@ func (r *reader) apiVersionOf(document decode.Object, kind desired.Kind) (string
 	case kind.Optional:
 		return "", document.Errorf("apiVersion", "is %.60q; write the group and version, such as %s", document.APIVersion, served)
 	case given.Group == kind.Group && kind.Group != "" && kind.Group != rbacv1.GroupName:
-		// The beta versions of these kinds mean something else, field by field. Those of RBAC do not.
+		// Except in RBAC, the fields of a beta version differ from those of v1.
 		return "", document.Errorf("apiVersion", "is %.60q, which Kubernetes no longer serves; convert the object to %s", document.APIVersion, served)
 	}
 	r.warn("%v", document.Errorf("apiVersion", "is %.60q; corrected to %s", document.APIVersion, served))
@@ -195,7 +194,6 @@ func mappingAt(object map[string]any, fields ...string) map[string]any {
 	return mapping
 }
 
-// mappingsAt is mappingAt for the items of a list.
 func mappingsAt(object map[string]any, fields ...string) []map[string]any {
 	value, _, _ := unstructured.NestedFieldNoCopy(object, fields...)
 	items, _ := value.([]any)

@@ -11,13 +11,13 @@ import (
 	"github.com/psm-project/psm/pkg/internal/desired"
 )
 
-// Metadata is what a bundle says beside its manifests.
+// Metadata is the content of a bundle's metadata/ folder.
 type Metadata struct {
 	Package      string
 	Dependencies []desired.Dependency
 }
 
-// metadataFile can be any file in metadata/, since OLM knows them by their keys and not by their names.
+// metadataFile is any file in metadata/, since OLM recognizes these files by their keys and not by name.
 type metadataFile struct {
 	Annotations struct {
 		MediaType string `json:"operators.operatorframework.io.bundle.mediatype.v1"`

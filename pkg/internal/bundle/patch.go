@@ -34,10 +34,9 @@ func (t Target) selects(kind schema.GroupVersionKind, name string) bool {
 	return t.Kind == kind.Kind && matches(t.Group, kind.Group) && matches(t.Version, kind.Version) && matches(t.Name, name)
 }
 
-// edit changes a manifest's JSON.
 type edit func(manifest []byte) ([]byte, error)
 
-// compile's errors leave out those of the parsers, which quote what may be a Secret's value.
+// compile leaves the parsers' messages out of its errors, because they may quote a Secret's value.
 func (p Patch) compile() (edit, error) {
 	if p.Target.Kind == "" {
 		return nil, errors.New("has no target.kind; name the kind to patch")
@@ -95,7 +94,7 @@ func (r *reader) applyPatch(patch Patch) error {
 	return nil
 }
 
-// edited decodes the outcome of an edit like any file, so that it gets the same checks and defaults.
+// edited decodes the result of an edit like any file, so that the result gets the same checks and defaults.
 func edited(file string, fields any, change edit) (decode.Result, error) {
 	data, err := json.Marshal(fields)
 	if err == nil {

@@ -22,13 +22,12 @@ const (
 	labelHash           = "olm.permissions.hash"
 )
 
-// defaultAccount is in every namespace already.
 const defaultAccount = "default"
 
 // grant is one entry of a CSV's permissions. Its JSON is what OLM hashes for the names of the role and the binding.
 type grant struct {
 	CSV string `json:"name"`
-	// Namespace is the CSV's for cluster permissions, whose objects have none to tell two installs apart. Otherwise it is empty.
+	// Namespace is set only for cluster permissions, so that installs in two namespaces get different names.
 	Namespace  string                                 `json:"namespace,omitempty"`
 	Permission v1alpha1.StrategyDeploymentPermissions `json:"permission"`
 }
@@ -58,7 +57,6 @@ func permissionsOf(csv *v1alpha1.ClusterServiceVersion) ([]*manifest, error) {
 	return manifests, nil
 }
 
-// render returns the role and its binding.
 func (g grant) render(namespace string) []*manifest {
 	roleKind, bindingKind, prefix := kindRole, kindRoleBinding, g.CSV+"-"+g.Permission.ServiceAccountName
 	if g.Namespace != "" {
@@ -97,7 +95,6 @@ func hashOf(data []byte) string {
 	return new(big.Int).SetBytes(sum[:]).Text(62)
 }
 
-// mustMarshal is for values of only strings, lists and structs, which always encode.
 func mustMarshal(value any) []byte {
 	data, err := json.Marshal(value)
 	if err != nil {

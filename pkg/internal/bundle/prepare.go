@@ -18,8 +18,8 @@ import (
 	"github.com/psm-project/psm/pkg/internal/desired"
 )
 
-// prepare places a shipped manifest. psm owns each field that it applies, so prepare
-// takes out what others write, and spells out the empty lists that nobody may add to.
+// prepare sets a shipped manifest's namespace and phase. psm owns each field that it applies, so prepare
+// removes the fields that others write, and adds the empty lists that must stay empty.
 func (m *manifest) prepare(csv *v1alpha1.ClusterServiceVersion) {
 	m.phase = desired.PhaseOthers
 	m.SetNamespace("")
@@ -50,7 +50,7 @@ func (m *manifest) prepare(csv *v1alpha1.ClusterServiceVersion) {
 	}
 }
 
-// isKeyOfOthers knows the labels and annotations that an exported object brings along.
+// isKeyOfOthers matches the labels and annotations that an object exported from a cluster has.
 // With its owner labels, OLM would copy a shipped Role to every target namespace, and delete it with the CSV.
 func isKeyOfOthers(key string, _ any) bool {
 	if _, own := (desired.Owner{}).Labels()[key]; own {
@@ -61,7 +61,6 @@ func isKeyOfOthers(key string, _ any) bool {
 	}, key) || strings.HasPrefix(key, "operators.coreos.com/") || strings.HasPrefix(key, "operatorframework.io/installed-alongside-")
 }
 
-// deleteKeys removes entries from the mapping in a field, and the field if none is left.
 func deleteKeys(parent map[string]any, field string, unwanted func(key string, value any) bool) {
 	mapping := mappingAt(parent, field)
 	maps.DeleteFunc(mapping, unwanted)
@@ -131,8 +130,8 @@ func (m *manifest) prepareBinding(namespace string) {
 	}
 }
 
-// prepareService yields the selector and ports of a webhook's or an APIService's Service to OLM.
-// A Service cannot be created without a port, so it gets OLM's own, which the two then share.
+// prepareService leaves the selector and ports of a webhook's or an APIService's Service to OLM.
+// A Service cannot be created without a port, so psm writes the same ports as OLM.
 func (m *manifest) prepareService(csv *v1alpha1.ClusterServiceVersion) {
 	spec, olmPorts := mappingAt(m.Object, "spec"), portsOfOLM(csv, m.GetName())
 	if spec == nil || len(olmPorts) == 0 {
@@ -160,7 +159,6 @@ func (m *manifest) prepareService(csv *v1alpha1.ClusterServiceVersion) {
 	delete(spec, "selector")
 }
 
-// portsOfOLM returns the target of each port that OLM gives the named Service.
 func portsOfOLM(csv *v1alpha1.ClusterServiceVersion, service string) map[int64]intstr.IntOrString {
 	ports := map[int64]intstr.IntOrString{}
 	add := func(deployment string, port int32, target *intstr.IntOrString) {

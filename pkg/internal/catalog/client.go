@@ -31,7 +31,7 @@ type Client struct {
 	registry   registry.RegistryClient
 }
 
-// Dial takes HOST:PORT, and no other kind of gRPC target: the address comes from an object that others write.
+// Dial accepts only HOST:PORT and no other gRPC target, because the address comes from an object that others write.
 func Dial(address string) (*Client, error) {
 	if _, _, err := net.SplitHostPort(address); err != nil {
 		return nil, fmt.Errorf("%q is not HOST:PORT", address)
@@ -126,7 +126,6 @@ func describeOlder(entry *registry.ChannelEntry) string {
 	return fmt.Sprintf("the older bundle %s in channel %s", entry.GetBundleName(), entry.GetChannelName())
 }
 
-// headOf is empty if the package has no such channel.
 func headOf(pkg *registry.Package, channel string) string {
 	for _, c := range pkg.GetChannels() {
 		if c.GetName() == channel {
@@ -146,7 +145,7 @@ func (c *Client) bundle(ctx context.Context, entry *registry.ChannelEntry) (reso
 	return bundleOf(bundle), nil
 }
 
-// collect reads a stream, in which a bundle is repeated for each one that it skips.
+// collect reads a stream. A catalog repeats a bundle there for each bundle that it skips.
 func collect(stream grpc.ServerStreamingClient[registry.ChannelEntry], err error) ([]*registry.ChannelEntry, error) {
 	var entries []*registry.ChannelEntry
 	seen := map[[3]string]bool{}
@@ -166,7 +165,7 @@ func collect(stream grpc.ServerStreamingClient[registry.ChannelEntry], err error
 	return nil, unlessNotFound(err)
 }
 
-// notFound matches the words of both file-based and SQLite catalogs. The status alone could be any fault.
+// notFound matches the messages of file-based and SQLite catalogs, whose status codes do not identify the error.
 var notFound = regexp.MustCompile(`^package \S+ not found$|no (channel entries|entry) found`)
 
 func unlessNotFound(err error) error {

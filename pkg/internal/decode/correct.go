@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// writtenByServer has the fields of `kubectl get -o yaml` that describe one stored object, not a desired one.
+// writtenByServer has the fields of `kubectl get -o yaml` that the API server sets.
 var writtenByServer = map[string]bool{
 	"status":                              true,
 	"metadata.uid":                        true,
@@ -39,7 +39,7 @@ func writtenByOthers(key string) bool {
 		strings.HasPrefix(key, "olm.operatorframework.io/statusCopyHash")
 }
 
-// isCopy reports whether a CSV is one that OLM copied from another namespace. It reads what correct then drops.
+// isCopy reports whether OLM copied a CSV from another namespace. Call it before correct, which drops the label.
 func isCopy(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) bool {
 	origin := csv.Labels[v1alpha1.CopiedLabelKey]
 	isMarked := (origin != "" && origin != csv.Namespace) || scalarAt(child(root, "status"), "reason") == string(v1alpha1.CSVReasonCopied)

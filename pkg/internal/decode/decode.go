@@ -1,6 +1,5 @@
-// Package decode turns the bytes of a file into ClusterServiceVersions and other
-// objects, as leniently as OLM does, and says by file, line and field what it
-// corrected or could not accept.
+// Package decode reads ClusterServiceVersions and other objects as leniently as OLM does.
+// Its warnings and errors name the file, line and field.
 package decode
 
 import (
@@ -17,8 +16,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// Limits on one file. The largest published CSV has 740 kB, about 20,000
-// values and 20 levels, and the API server stores no more than 1.5 MiB.
+// Limits on one file. The largest published CSV has 740 kB, 20,000 values and 20 levels.
 const (
 	MaxFileBytes = 8 << 20
 	maxDepth     = 100
@@ -33,7 +31,6 @@ var ErrTooLarge = fmt.Errorf("is larger than the limit of %d MiB; keep one CSV i
 // ErrEmpty is the reason for refusing a file without a document.
 var ErrEmpty = errors.New("is empty; write a manifest to it, or delete it")
 
-// fileError is something wrong at one place in a file.
 type fileError struct {
 	File    string
 	Line    int    // 0 when unknown
@@ -54,16 +51,15 @@ func (p *fileError) Error() string {
 
 // Document is one CSV of a file.
 type Document struct {
-	CSV *v1alpha1.ClusterServiceVersion
-	// Warnings say what was corrected.
+	CSV      *v1alpha1.ClusterServiceVersion
 	Warnings []string
-	// Defects say what was left as it is, and keeps OLM from running the CSV.
+	// Defects are mistakes that were not corrected, and keep OLM from running the CSV.
 	Defects []string
 	// Copy is set for a copy that OLM made, as `kubectl get csv -A` exports them.
 	Copy bool
 }
 
-// Result is all that a file holds. A bad document costs the others nothing.
+// Result is everything in a file. A bad document does not affect the others.
 type Result struct {
 	Documents []Document
 	// Others are the documents that are not CSVs, and Skipped has their kinds, each once.
@@ -83,7 +79,7 @@ func File(name string, data []byte) Result {
 	return f.decode(parse(content))
 }
 
-// Value decodes a manifest that was computed, and so has no lines to name.
+// Value decodes a generated manifest, whose messages have no line numbers.
 func Value(name string, compactJSON []byte) Result {
 	roots, problems := parse(compactJSON)
 	for _, root := range roots {
@@ -129,7 +125,7 @@ func (f *file) fail(p *fileError) {
 	f.Errors = append(f.Errors, p)
 }
 
-// add takes one document or list item. The items of a typed list may leave their kind implied.
+// add takes one document or list item. The items of a typed list may omit their kind.
 func (f *file) add(root *yaml.Node, impliedKind string) {
 	root = unalias(root)
 	if isNull(root) {
@@ -162,7 +158,7 @@ func (f *file) add(root *yaml.Node, impliedKind string) {
 	}
 }
 
-// resemblesCSV catches a mistyped kind and a file cut off early, which must not pass for another kind of object.
+// resemblesCSV catches a CSV with a mistyped or truncated kind, which must not be skipped as another kind.
 func resemblesCSV(root *yaml.Node, kind string) bool {
 	if child(child(child(child(root, "spec"), "install"), "spec"), "deployments") != nil {
 		return true

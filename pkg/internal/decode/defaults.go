@@ -5,7 +5,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// applyDefaults fills what the CSV CRD defaults. Without it the manifest would differ from the stored object for ever.
+// applyDefaults sets the CSV CRD's defaults, or the manifest would always differ from the stored object.
 func applyDefaults(csv *v1alpha1.ClusterServiceVersion) {
 	for i := range csv.Spec.WebhookDefinitions {
 		orDefault(&csv.Spec.WebhookDefinitions[i].ContainerPort, 443)

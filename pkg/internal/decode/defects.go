@@ -14,12 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
-// inspector finds what the API server stores and OLM then cannot run.
+// inspector finds mistakes that the API server accepts and that keep OLM from running the CSV.
 type inspector struct {
-	csv   *v1alpha1.ClusterServiceVersion
-	root  *yaml.Node
-	notes notes
-	// deployments has the names of those inspected so far.
+	csv         *v1alpha1.ClusterServiceVersion
+	root        *yaml.Node
+	notes       notes
 	deployments map[string]bool
 }
 

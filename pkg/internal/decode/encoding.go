@@ -8,7 +8,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// toUTF8 returns a file's text with the line ends that the rest of the package counts on.
+// toUTF8 returns a file as UTF-8 with \n line ends.
 func toUTF8(data []byte) ([]byte, *fileError) {
 	if len(data) > MaxFileBytes {
 		return nil, &fileError{Message: ErrTooLarge.Error()}
@@ -27,7 +27,7 @@ func toUTF8(data []byte) ([]byte, *fileError) {
 			return nil, &fileError{Line: line, Message: notText}
 		}
 	}
-	// Joining files leaves a mark at the start of each.
+	// Concatenated files have a byte order mark at the start of each part.
 	const mark = "\ufeff"
 	return bytes.TrimLeft(bytes.ReplaceAll(data, []byte("\n"+mark), []byte("\n")), mark), nil
 }

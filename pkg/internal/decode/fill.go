@@ -17,16 +17,12 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// filler copies nodes into Go values by their JSON tags. The usual route,
-// through JSON text, would lose the line numbers and how a scalar was written:
-// the version 1.10 would become 1.1, and a date would gain a time.
+// filler copies nodes into Go values by their JSON tags.
+// Going through JSON text would lose line numbers, and turn the version 1.10 into 1.1.
 type filler struct {
-	notes notes
-	// subject is what is being filled, such as "a CSV".
-	subject string
-	// strict makes an error of a field that would be dropped.
-	strict bool
-	// confidential keeps values out of messages.
+	notes        notes
+	subject      string
+	strict       bool
 	confidential bool
 }
 
@@ -87,7 +83,7 @@ func (f *filler) fillStruct(v reflect.Value, n *yaml.Node, path string) *fileErr
 	return problem
 }
 
-// eachField calls take for each key of a mapping that names a field, and deals with the others.
+// eachField calls take for each key of a mapping that names a field, and warns of or refuses the other keys.
 func (f *filler) eachField(layout *layout, n *yaml.Node, path string, take func(*structField, entry, string) *fileError) *fileError {
 	if n.Kind != yaml.MappingNode {
 		return f.mismatch(n, path, "a mapping")
@@ -191,7 +187,6 @@ func (f *filler) fillInteger(v reflect.Value, n *yaml.Node, path string) *fileEr
 	return nil
 }
 
-// fillCustom fills a type that decodes itself, such as a quantity or a version.
 func (f *filler) fillCustom(target json.Unmarshaler, n *yaml.Node, path string) *fileError {
 	if _, isQuantity := target.(*resource.Quantity); isQuantity && isHugeQuantity(bytes.TrimSpace([]byte(n.Value))) {
 		return &fileError{Line: n.Line, Field: path, Message: fmt.Sprintf("%s is not valid here: %v", f.describe(n), errHugeQuantity)}
@@ -219,7 +214,6 @@ func unmarshalInto(target json.Unmarshaler, value any) error {
 	return target.UnmarshalJSON(data)
 }
 
-// plain returns a node of unknown shape as the values that encoding/json works with.
 func plain(n *yaml.Node) any {
 	switch n = unalias(n); n.Kind {
 	case yaml.MappingNode:

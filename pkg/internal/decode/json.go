@@ -11,8 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// parseJSON builds YAML nodes from JSON, which YAML parsers only nearly
-// accept: they refuse surrogate pairs, and values that follow one another.
+// parseJSON builds YAML nodes from JSON. A YAML parser would refuse surrogate pairs and concatenated values.
 func (c chunk) parseJSON(values *int) ([]*yaml.Node, *fileError) {
 	r := &jsonReader{content: c.content, decoder: json.NewDecoder(bytes.NewReader(c.content)), line: c.linesBefore + 1, values: values}
 	r.decoder.UseNumber()
@@ -45,7 +44,6 @@ func startsComment(content []byte) bool {
 	return bytes.HasPrefix(content, []byte("//")) || bytes.HasPrefix(content, []byte("/*"))
 }
 
-// commentAt returns an error if the next token after offset is a comment.
 func (c chunk) commentAt(offset int) *fileError {
 	rest := bytes.TrimLeft(c.content[offset:], " \t\n,:")
 	if !startsComment(rest) {
@@ -63,7 +61,7 @@ type jsonReader struct {
 	content      []byte
 	decoder      *json.Decoder
 	offset, line int
-	// values counts what isTooDense cannot: values that follow one another without a comma.
+	// values counts across chunks, because isTooDense misses values that follow one another without a comma.
 	values *int
 }
 

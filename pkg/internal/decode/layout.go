@@ -7,15 +7,12 @@ import (
 	"sync"
 )
 
-// layout is how a struct looks in JSON.
 type layout struct {
-	// exact has the fields by name, and folded by name in lower case.
 	folded       map[string]*structField
 	exact        map[string]*structField
 	requiredText []string
 }
 
-// structField has an Index that starts at the outermost struct.
 type structField struct {
 	reflect.StructField
 	name      string
@@ -53,7 +50,7 @@ func (l *layout) include(t reflect.Type, parent []int) {
 	}
 }
 
-// find returns the field that a key names in any case, as encoding/json does for OLM and opm, or nil.
+// find returns the field that a key names, or nil. It ignores case, as OLM and opm do.
 func (l *layout) find(key string) *structField {
 	if field := l.exact[key]; field != nil {
 		return field

@@ -18,8 +18,7 @@ const (
 	tagMerge  = "!!merge"
 )
 
-// budget measures a file with its aliases expanded. Every other walk runs
-// after it, and so is bounded and free of cycles.
+// budget measures a file with its aliases expanded. It runs first, so no later walk meets a cycle or an oversized file.
 type budget struct{ values, bytes int }
 
 func (b *budget) spend(n *yaml.Node, depth int) *fileError {
@@ -60,15 +59,12 @@ func unalias(n *yaml.Node) *yaml.Node {
 	return n
 }
 
-func isNull(n *yaml.Node) bool {
-	return n.Kind == yaml.ScalarNode && n.ShortTag() == tagNull
-}
+func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == tagNull }
 
 type entry struct {
-	key   string
-	line  int
-	value *yaml.Node
-	// repeated is set when the mapping has the key more than once.
+	key      string
+	line     int
+	value    *yaml.Node
 	repeated bool
 }
 
@@ -110,7 +106,7 @@ func mergedEntries(source *yaml.Node) []entry {
 	return all
 }
 
-// child returns the value of a key, in another case if need be, or nil if n is nil, is no mapping or lacks the key.
+// child returns the value of a key, ignoring case if it must, or nil. n may be nil.
 func child(n *yaml.Node, key string) *yaml.Node {
 	if n == nil || n.Kind != yaml.MappingNode {
 		return nil
@@ -134,7 +130,7 @@ func scalarAt(n *yaml.Node, key string) string {
 	return ""
 }
 
-// lineOf returns the line of the deepest of the nested keys and list indexes that exists.
+// lineOf follows nested keys and list indexes as far as they exist, and returns the line where it stops.
 func lineOf(n *yaml.Node, keys ...string) int {
 	for _, key := range keys {
 		next := child(n, key)
@@ -149,7 +145,6 @@ func lineOf(n *yaml.Node, keys ...string) int {
 	return n.Line
 }
 
-// lineOfField is lineOf for a path such as spec.patches[0].target.
 func lineOfField(n *yaml.Node, field string) int {
 	return lineOf(n, strings.FieldsFunc(field, func(r rune) bool { return strings.ContainsRune(".[]", r) })...)
 }

@@ -5,15 +5,14 @@ import (
 	"regexp"
 )
 
-// maxNotes bounds the warnings about one document.
 const maxNotes = 50
 
-// notes collects the warnings about one document. The same one in many items of a list counts once.
+// notes collects the warnings about one document. A warning that repeats across list items is listed once.
 type notes struct {
 	first   []fileError
 	repeats []int
 	index   map[string]int
-	// total counts the warnings in first with their repeats, and unlisted those after them.
+	// total counts the warnings in first and their repeats. unlisted counts the warnings that did not fit.
 	total, unlisted int
 }
 

@@ -10,7 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// Object is a document that is no CSV. It holds on to the parsed file, so keep what its methods return instead.
+// Object is a document that is not a CSV. It keeps the whole parsed file in memory, so do not store it.
 type Object struct {
 	File             string
 	Line             int
@@ -41,8 +41,8 @@ func (o Object) located(problem *fileError) error {
 	return problem
 }
 
-// Content returns the object as the API server would keep it, without what the server writes, nulls, or empty optional fields.
-// With the Go type of its kind, unknown fields are dropped with a warning. Without one, only the metadata is checked.
+// Content returns the object without server-written fields, nulls and empty optional fields.
+// Given a goType, it drops unknown fields with a warning. Otherwise it checks only the metadata.
 func (o Object) Content(goType reflect.Type) (content map[string]any, warnings []string, err error) {
 	c := &converter{filler{subject: "a " + o.Kind, confidential: o.Kind == "Secret"}}
 	isOpen := goType == nil
@@ -80,8 +80,7 @@ func withoutNulls(value any) any {
 	return value
 }
 
-// converter turns nodes into JSON values, guided by a Go type. Filling the type and
-// encoding it would add its zero values, which a server-side apply would then own.
+// converter turns nodes into JSON values, guided by a Go type. Encoding the type itself would add zero values, which psm would then own.
 type converter struct{ filler }
 
 func (c *converter) convert(t reflect.Type, n *yaml.Node, path string) (any, *fileError) {
@@ -183,7 +182,7 @@ func (c *converter) convertBytes(n *yaml.Node, path string) (any, *fileError) {
 	return base64.StdEncoding.EncodeToString(data), nil
 }
 
-// convertCustom takes a type that decodes itself. In a CRD, such as for "items", that can be a further schema.
+// convertCustom converts a type that has its own UnmarshalJSON. In a CRD such a type, like "items", can hold a nested schema.
 func (c *converter) convertCustom(t reflect.Type, n *yaml.Node, path string) (any, *fileError) {
 	if t.Kind() == reflect.Struct && n.Kind == yaml.MappingNode {
 		if schema, found := t.FieldByName("Schema"); found {

@@ -21,10 +21,10 @@ func isHugeQuantity(value []byte) bool {
 	return len(value) >= maxQuantityLength || hugeExponent.Match(value)
 }
 
-// Spec decodes the spec of a live CSV. It refuses the quantities that the CRD admits and that would take hours to parse.
+// Spec decodes the spec of a live CSV. It refuses quantities that the CRD accepts but that would take hours to parse.
 func Spec(raw json.RawMessage) (v1alpha1.ClusterServiceVersionSpec, error) {
 	var spec v1alpha1.ClusterServiceVersionSpec
-	// Only the Go type knows which values are quantities. With the suspects spoiled, it fails at once if one of them is.
+	// Only the Go type knows which values are quantities. Make each huge number invalid, and decoding fails at once if it is a quantity.
 	if spoiled := spoilHugeNumbers(raw); spoiled != nil {
 		if err := json.Unmarshal(spoiled, &v1alpha1.ClusterServiceVersionSpec{}); err != nil {
 			return spec, fmt.Errorf("%w (%w)", errHugeQuantity, err)
@@ -36,9 +36,9 @@ func Spec(raw json.RawMessage) (v1alpha1.ClusterServiceVersionSpec, error) {
 	return spec, nil
 }
 
-// spoilHugeNumbers returns a copy of JSON in which a letter starts each word that reads as a huge quantity, or nil if there is none.
+// spoilHugeNumbers returns a copy of raw in which each huge number starts with a letter, or nil if raw has no such number.
 func spoilHugeNumbers(raw []byte) (spoiled []byte) {
-	// Each has four digits in a row, so looking at every fourth byte finds it.
+	// A huge number has four digits in a row, so checking every fourth byte finds it.
 	const stride = len("1000")
 	for at := 0; at < len(raw); at += stride {
 		if raw[at]-'0' > 9 {
@@ -51,7 +51,7 @@ func spoilHugeNumbers(raw []byte) (spoiled []byte) {
 		for end < len(raw) && inNumber[raw[end]] {
 			end++
 		}
-		// Next to a letter, the digits belong to a word such as an image's digest. Only a long number can have a unit as well.
+		// Digits next to a letter are part of a word, such as an image digest. Only a very long number can be huge and have a unit.
 		suspect := end-start > stride && !isLetterAt(raw, start-1) && (end-start >= maxQuantityLength || !isLetterAt(raw, end))
 		if suspect && isHugeQuantity(raw[start:end]) {
 			if spoiled == nil {

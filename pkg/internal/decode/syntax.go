@@ -12,8 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// parse returns the root of every well-formed document. It splits the stream
-// itself, because a YAML parser cannot go on after a syntax error.
+// parse returns the root of every valid document. It splits the stream itself, because a YAML parser stops at a syntax error.
 func parse(content []byte) (roots []*yaml.Node, problems []*fileError) {
 	if isTooDense(content) {
 		return nil, []*fileError{tooManyValues(0)}
@@ -59,7 +58,7 @@ func startsDocument(line []byte) bool {
 	return found && (len(rest) == 0 || strings.ContainsRune(" \t\n", rune(rest[0])))
 }
 
-// isTooDense tells from the punctuation alone that a file is past maxValues, since the parser takes 200 bytes for each value.
+// isTooDense estimates from punctuation whether a file exceeds maxValues, before the parser allocates 200 bytes for each value.
 func isTooDense(content []byte) bool {
 	separators, indicators := 0, 0
 	for i, c := range content {
@@ -80,7 +79,6 @@ func isTooDense(content []byte) bool {
 	return separators > maxValues || separators+indicators > maxValues*3/2
 }
 
-// commentedJSON is JSON after a comment.
 var commentedJSON = regexp.MustCompile(`\A(?s:(?://[^\n]*\n|/\*.*?\*/)\s*)+[{\[]`)
 
 func (c chunk) parse(jsonValues *int) ([]*yaml.Node, *fileError) {
@@ -134,7 +132,7 @@ func (c chunk) yamlProblem(err error) *fileError {
 	return problem
 }
 
-// likelyCauses are what pasting leaves in a file, and the parser's messages do not name.
+// likelyCauses are common pasting mistakes, which the parser's messages do not name.
 var likelyCauses = []struct {
 	sign   *regexp.Regexp
 	advice string

@@ -14,7 +14,7 @@ import (
 
 const isRequired = "is missing; add it, and check that the file is complete"
 
-// validate refuses what the API server or OLM is sure to, which also catches most files that were cut off.
+// validate refuses what the API server or OLM would refuse. That also catches most truncated files.
 func validate(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) *fileError {
 	if problem := validateMetadata(csv, root); problem != nil {
 		return problem

@@ -11,15 +11,15 @@ import (
 
 // Component is one operator in one namespace, as the manifests have it. It outlives its versions.
 type Component struct {
-	// Key has the bundle's name, or else the CSV's name before the version.
+	// Key has the bundle's name, or else the CSV's name without its version.
 	Key Key
-	// Revisions has the manifests that are versions of it, the newest first.
+	// Revisions has the component's manifests, the newest first.
 	Revisions []*Revision
 	// Unloaded is the Bundle document's file while the bundle has given no revision.
 	Unloaded string
-	// Overlap names the other manifests that own one of its APIs or Deployments.
+	// Overlap names the other manifests that own one of the component's APIs or Deployments.
 	Overlap string
-	// MovedFrom is where an earlier version of its file installed it, if that is another namespace.
+	// MovedFrom is the namespace that the component's file used to name, if that has changed.
 	MovedFrom string
 }
 
@@ -52,11 +52,11 @@ type Components struct {
 	movedTo      map[Key]Key
 	known        map[Key]Known
 	knownSources map[string]bool
-	// wantedBy has the components that want each object, by its reference without a version. Few need it, so it is made on demand.
+	// wantedBy has the components that want each object, by Ref without a version. It is built on first use.
 	wantedBy func() map[Ref][]Key
 }
 
-// Gather gives each component the key that it is known by, whatever its manifests are called now.
+// Gather groups manifests into components. A known component keeps its key even if its CSV is renamed.
 func Gather(set *Set, known []Known) *Components {
 	c := &Components{Set: set, byKey: map[Key]*Component{}, ofCSV: map[Key]Key{}, movedTo: map[Key]Key{}, known: map[Key]Known{}, knownSources: map[string]bool{}}
 	c.wantedBy = sync.OnceValue(c.indexObjects)
@@ -81,7 +81,7 @@ func Gather(set *Set, known []Known) *Components {
 	return c
 }
 
-// Component returns nil if no manifest is for it.
+// Component returns nil for a component that has no manifest.
 func (c *Components) Component(key Key) *Component { return c.byKey[key] }
 
 // Keys lists the components in order.
@@ -93,21 +93,16 @@ func (c *Components) Of(csv Key) (Key, bool) {
 	return key, found
 }
 
-// MovedTo returns the component that a known one's file now describes in another namespace.
+// MovedTo returns the new key of a known component whose file now names another namespace.
 func (c *Components) MovedTo(key Key) (Key, bool) {
 	to, moved := c.movedTo[key]
 	return to, moved
 }
 
-// name goes through the kinds of name in turn, so that no component takes one to which another has the better right.
+// name tries each source of names for all components before the next, so that a fallback never takes another component's name.
 func (c *Components) name(namespace string, components []*Component, recorded map[Key]string) {
 	for _, namesOf := range []func(*Revision) []string{
-		func(r *Revision) []string {
-			if r.Bundle == nil {
-				return nil
-			}
-			return []string{r.Bundle.Name}
-		},
+		func(r *Revision) []string { return []string{r.bundleName()} },
 		func(r *Revision) []string { return []string{recorded[r.Key()]} },
 		func(r *Revision) []string {
 			return []string{recorded[Key{Namespace: namespace, Name: r.CSV.Spec.Replaces}]}
@@ -136,7 +131,7 @@ func (c *Components) claim(component *Component, namespace string, names []strin
 	}
 }
 
-// componentsOf partitions a namespace's manifests. It compares only those that an index pairs, since there may be thousands.
+// componentsOf groups a namespace's manifests. There may be thousands, so it compares only those that share an index term.
 func componentsOf(revisions []*Revision) []*Component {
 	versions, byTerm := make([]Version, len(revisions)), map[string][]int{}
 	for i, r := range revisions {
@@ -153,7 +148,7 @@ func componentsOf(revisions []*Revision) []*Component {
 		}
 		for _, term := range terms {
 			for _, j := range byTerm[term] {
-				if i != j && (sameBundle(r, revisions[j]) || versions[i].Related(versions[j])) {
+				if i != j && ((r.Bundle != nil && r.bundleName() == revisions[j].bundleName()) || versions[i].Related(versions[j])) {
 					linked[i], linked[j] = append(linked[i], j), append(linked[j], i)
 				}
 			}
@@ -170,18 +165,17 @@ func componentsOf(revisions []*Revision) []*Component {
 }
 
 func termsOf(r *Revision, v Version) []string {
-	terms := slices.Concat(v.Packages(), []string{v.Name}, v.Skips)
-	if v.Replaces != "" {
-		terms = append(terms, v.Replaces)
-	}
 	if r.Bundle != nil {
-		terms = append(terms, r.Bundle.Name)
+		return append(v.Names(), r.Bundle.Name)
 	}
-	return terms
+	return v.Names()
 }
 
-func sameBundle(a, b *Revision) bool {
-	return a.Bundle != nil && b.Bundle != nil && a.Bundle.Name == b.Bundle.Name
+func (r *Revision) bundleName() string {
+	if r.Bundle == nil {
+		return ""
+	}
+	return r.Bundle.Name
 }
 
 func reachable(first int, linked map[int][]int, placed []bool) []int {
@@ -225,12 +219,12 @@ func noteOverlaps(components []*Component) {
 	}
 }
 
-// OverlapMessage says that several CSVs, which are not versions of one another, own one thing.
+// OverlapMessage says that several unrelated CSVs own the same API or Deployment.
 func OverlapMessage(owned, csvs string) string {
 	return fmt.Sprintf("%s is owned by %s, and OLM lets only one have it; remove one, or have the newer name the older in spec.replaces", owned, csvs)
 }
 
-// noteMoves finds the files whose namespace has changed, which is more often a typo than a decision.
+// noteMoves finds the files whose namespace has changed, which is often a typo.
 func (c *Components) noteMoves(known []Known) {
 	type origin struct{ source, name string }
 	abandoned := map[origin]Key{}
@@ -240,15 +234,13 @@ func (c *Components) noteMoves(known []Known) {
 		}
 	}
 	for key, component := range c.byKey {
-		if _, isKnown := c.known[key]; isKnown {
-			continue
-		}
 		files := []string{component.Unloaded}
 		for _, r := range component.Revisions {
 			files = append(files, r.Source)
 		}
+		_, isKnown := c.known[key]
 		for _, file := range files {
-			if from, found := abandoned[origin{file, key.Name}]; found && file != "" {
+			if from, found := abandoned[origin{file, key.Name}]; found && file != "" && !isKnown {
 				component.MovedFrom, c.movedTo[from] = from.Namespace, key
 			}
 		}

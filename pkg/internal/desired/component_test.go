@@ -104,7 +104,8 @@ func TestGatherNames(t *testing.T) {
 
 func TestGatherNotesOverlapsAndMoves(t *testing.T) {
 	owned, before, unloaded := fixture.WithOwned("Thing"), Key{Namespace: "before", Name: "a"}, Key{Namespace: "ns", Name: "c"}
-	set := NewSet([]*Revision{manifest("a.v1", owned), manifest("b.v1", owned)}, Sources{Fetches: []*Fetch{{Spec: Spec{Key: unloaded, Origin: "c.yaml"}, Pending: true}}})
+	fetch := &Fetch{Spec: Spec{Key: unloaded, Origin: "c.yaml"}, Pending: true}
+	set := NewSet([]*Revision{manifest("a.v1", owned), manifest("b.v1", owned)}, Sources{Fetches: []*Fetch{fetch}})
 	components := Gather(set, []Known{{Key: before, Source: "a.v1.yaml"}})
 	to, _ := components.MovedTo(before)
 	require.Equal(t, Key{Namespace: "ns", Name: "a"}, to)

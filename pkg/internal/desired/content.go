@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// NewObject takes a manifest whose namespace is already that of the object in the cluster.
+// NewObject encodes a manifest, which must already have its final namespace.
 func NewObject(manifest *unstructured.Unstructured, phase Phase) (*Object, error) {
 	kind := manifest.GroupVersionKind()
 	ref := Ref{Group: kind.Group, Version: kind.Version, Kind: kind.Kind, Namespace: manifest.GetNamespace(), Name: manifest.GetName()}
@@ -62,7 +62,7 @@ func compress(data []byte) []byte {
 }
 
 func decompress(packed []byte) ([]byte, error) {
-	// The limit is far above any bundle, and keeps a stored revision that someone replaced from filling the memory.
+	// The limit is far above any bundle. It keeps a tampered stored revision from filling the memory.
 	const limit = 128 << 20
 	reader, err := gzip.NewReader(bytes.NewReader(packed))
 	if err != nil {

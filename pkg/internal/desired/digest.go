@@ -3,13 +3,14 @@ package desired
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 )
 
-// Digest identifies what a revision puts in a cluster. It leaves out where the revision came from, and
-// what the cluster's platform adds, so that a pipeline gets the controller's digest from a checkout.
+// Digest identifies what a revision puts in a cluster.
+// It ignores the source and the platform, so a pipeline computes the same digest as the controller.
 func (r *Revision) Digest() string {
 	if known := r.digest.Load(); known != nil {
 		return *known
@@ -26,10 +27,10 @@ func (r *Revision) Digest() string {
 	return digest
 }
 
-// DigestOf is a short hash of a value's JSON. The value must be one that encodes.
+// DigestOf is a short hash of a value's JSON. The value must be encodable.
 func DigestOf[T any](value T) string {
 	data, _ := json.Marshal(value)
-	return digestOf(append(data, '\n')) // as a json.Encoder has it, whose digests are in stored status
+	return digestOf(append(data, '\n')) // stored digests include json.Encoder's newline
 }
 
 // Objects lists the bundle's objects. A lone CSV has none.
@@ -40,14 +41,9 @@ func (r *Revision) Objects() []*Object {
 	return r.Bundle.Objects
 }
 
-// HasSecrets reports whether the revision must be stored where only those who may read Secrets can.
+// HasSecrets reports whether the bundle has a Secret, so that the revision must be stored in a Secret too.
 func (r *Revision) HasSecrets() bool {
-	for _, object := range r.Objects() {
-		if object.Group == "" && object.Kind == "Secret" {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(r.Objects(), func(o *Object) bool { return o.Group == "" && o.Kind == "Secret" })
 }
 
 // Pack returns the stored form of a revision.
@@ -82,7 +78,7 @@ func (r *Revision) Object(ref Ref) *Object {
 	return nil
 }
 
-// OperatorGroup returns the one that a bundle creates where there is none, or nil for a lone CSV.
+// OperatorGroup returns the OperatorGroup for a namespace that has none, or nil for a lone CSV.
 func (r *Revision) OperatorGroup() *Object {
 	for _, object := range r.Objects() {
 		if object.Phase == PhaseOperatorGroup {

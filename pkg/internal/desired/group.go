@@ -13,28 +13,28 @@ import (
 )
 
 // FitsGroup says why an OperatorGroup with these target namespaces does not suit the revision. One empty name means all namespaces.
-func (c *Revision) FitsGroup(targets []string) error {
-	if c.Bundle != nil && c.Bundle.TargetNamespaces != nil && !sets.New(targets...).Equal(sets.New(c.Bundle.TargetNamespaces...)) {
+func (r *Revision) FitsGroup(targets []string) error {
+	if r.Bundle != nil && r.Bundle.TargetNamespaces != nil && !sets.New(targets...).Equal(sets.New(r.Bundle.TargetNamespaces...)) {
 		return fmt.Errorf("the OperatorGroup targets %s, and the bundle asks for %s; change one of them, or install into another namespace",
-			describeTargets(targets), describeTargets(c.Bundle.TargetNamespaces))
+			describeTargets(targets), describeTargets(r.Bundle.TargetNamespaces))
 	}
-	if err := c.Supports(targets); err != nil {
+	if err := r.Supports(targets); err != nil {
 		return fmt.Errorf("%w; change the OperatorGroup's targets, or install into another namespace", err)
 	}
 	return nil
 }
 
 // Supports says why the CSV's install modes do not allow these target namespaces.
-func (c *Revision) Supports(targets []string) error {
-	modes, err := v1alpha1.NewInstallModeSet(c.CSV.Spec.InstallModes)
+func (r *Revision) Supports(targets []string) error {
+	modes, err := v1alpha1.NewInstallModeSet(r.CSV.Spec.InstallModes)
 	if err != nil {
-		return fmt.Errorf("%s: spec.installModes: %w", c.CSV.Name, err)
+		return fmt.Errorf("%s: spec.installModes: %w", r.CSV.Name, err)
 	}
-	if modes.Supports(c.CSV.Namespace, targets) == nil {
+	if modes.Supports(r.CSV.Namespace, targets) == nil {
 		return nil
 	}
 	var supported []string
-	for _, mode := range c.CSV.Spec.InstallModes {
+	for _, mode := range r.CSV.Spec.InstallModes {
 		if mode.Supported {
 			supported = append(supported, string(mode.Type))
 		}
@@ -43,7 +43,7 @@ func (c *Revision) Supports(targets []string) error {
 	if len(supported) > 0 {
 		offer = "only " + text.Line(strings.Join(supported, ", "), 200)
 	}
-	return fmt.Errorf("%s cannot watch %s from %s, since it supports %s", c.CSV.Name, describeTargets(targets), c.CSV.Namespace, offer)
+	return fmt.Errorf("%s cannot watch %s from %s, since it supports %s", r.CSV.Name, describeTargets(targets), r.CSV.Namespace, offer)
 }
 
 func describeTargets(targets []string) string {

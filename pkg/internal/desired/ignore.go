@@ -8,9 +8,9 @@ import (
 	"github.com/psm-project/psm/pkg/internal/drift"
 )
 
-// IgnoreRule leaves one place of a CSV, or of one of its bundle's objects, to others.
+// IgnoreRule leaves one field of a CSV, or of an object of its bundle, to other writers.
 type IgnoreRule struct {
-	// Name is a CSV's or a component's.
+	// Name is the name of a CSV or a component.
 	Name string
 	// Object is KIND/NAME, or empty for the CSV.
 	Object  string
@@ -43,7 +43,7 @@ func parseIgnoreRule(text string) (rule IgnoreRule, err error) {
 		return rule, fmt.Errorf("%q is not NAME:POINTER, such as packageserver:/spec/install/spec/deployments/0/spec/replicas", text)
 	}
 	rule.Name = name
-	// The name of a role may have colons, but no slash after one.
+	// A role's name may contain a colon, but never ":/".
 	if object, pointer, ofObject := strings.Cut(rest, ":/"); ofObject && strings.Index(object, "/") > 0 {
 		rule.Object = object
 		rule.Pointer, err = drift.ParseObjectPointer("/" + pointer)

@@ -47,7 +47,12 @@ var Kinds = []Kind{
 	{GroupKind: schema.GroupKind{Group: "operators.coreos.com", Kind: "OperatorGroup"}, Namespaced: true},
 }
 
-// KindIndex returns the position in Kinds of the kind with this name, which no two of them share, or -1.
+// KindIndex returns the position of a kind in Kinds, or -1. Kind names are unique there.
 func KindIndex(name string) int {
 	return slices.IndexFunc(Kinds, func(k Kind) bool { return k.Kind == name })
+}
+
+// IsOptional reports whether an object's API may be absent from a cluster.
+func IsOptional(object Ref) bool {
+	return slices.ContainsFunc(Kinds, func(kind Kind) bool { return kind.Optional && kind.GroupKind == object.GroupVersionKind().GroupKind() })
 }

@@ -35,21 +35,23 @@ func (r Ref) GroupVersionKind() schema.GroupVersionKind {
 // Key is the object's namespace and name.
 func (r Ref) Key() Key { return Key{Namespace: r.Namespace, Name: r.Name} }
 
-// Same reports whether two references mean one object, whatever their API versions.
-func (r Ref) Same(other Ref) bool {
-	return r.Group == other.Group && r.Kind == other.Kind && r.Key() == other.Key()
+// Unversioned returns the reference without its API version.
+func (r Ref) Unversioned() Ref {
+	r.Version = ""
+	return r
 }
+
+// Same reports whether two references mean one object, whatever their API versions.
+func (r Ref) Same(other Ref) bool { return r.Unversioned() == other.Unversioned() }
 
 func (r Ref) String() string { return r.Kind + " " + r.Name }
 
 // Object is one of a bundle's objects, ready for a server-side apply. It is read-only.
 type Object struct {
 	Ref
-	Phase Phase `json:"phase"`
-	// Served has the versions that a CRD serves.
+	Phase  Phase    `json:"phase"`
 	Served []string `json:"served,omitempty"`
-	// Digest changes with the content, and only with it.
-	Digest string `json:"digest"`
+	Digest string   `json:"digest"`
 	// Content is the manifest as JSON, compressed with gzip, because a CRD can have a megabyte and is seldom needed.
 	Content []byte `json:"content"`
 }

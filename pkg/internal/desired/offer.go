@@ -21,8 +21,7 @@ type Offer struct {
 	// Fault says why the component's source cannot be read now.
 	Fault string
 	// Pending says which source is still being read. It is set only while Revision is nil.
-	Pending string
-	// Clash, Overlap and MovedFrom are as in Set and Component.
+	Pending                   string
 	Clash, Overlap, MovedFrom string
 	// MovedTo is the namespace that the component's file names now, if that has changed.
 	MovedTo string
@@ -37,11 +36,10 @@ func (o Offer) Wanted() bool { return o.Revision != nil || o.Fault != "" || o.Pe
 
 // Manifest returns the revision of a CSV among Revision and Older, or nil.
 func (o Offer) Manifest(csv string) *Revision {
-	if o.Revision != nil && o.Revision.CSV.Name == csv {
-		return o.Revision
-	}
-	if at := slices.IndexFunc(o.Older, func(r *Revision) bool { return r.CSV.Name == csv }); at >= 0 {
-		return o.Older[at]
+	for _, r := range append([]*Revision{o.Revision}, o.Older...) {
+		if r != nil && r.CSV.Name == csv {
+			return r
+		}
 	}
 	return nil
 }
@@ -88,18 +86,11 @@ func (c *Components) sourceState(o Offer, own *Fetch) (fault, pending string) {
 		// The component's --bundle flag is gone. A new flag may name the same bundle under another tag, which only a pull can tell.
 		own = c.findIncomplete(func(f *Fetch) bool { return f.Key.Name == "" && c.isNew(f) && strings.HasPrefix(f.Source, ImageScheme) })
 	}
-	fault = c.SourceError(o.Origin)
-	if own != nil {
-		fault = cmp.Or(fault, own.Fault)
+	own = cmp.Or(own, &Fetch{Spec: Spec{Origin: o.Origin}, Pending: c.Pending(o.Origin)})
+	if fault = cmp.Or(c.SourceError(o.Origin), own.Fault); fault != "" || o.Revision != nil {
+		return fault, ""
 	}
-	switch {
-	case fault != "" || o.Revision != nil:
-	case own != nil:
-		pending = own.incomplete()
-	case c.Pending(o.Origin):
-		pending = o.Origin + stillBeingRead
-	}
-	return fault, pending
+	return "", own.incomplete()
 }
 
 // revertBlocked looks for a source that cannot be read and may hold a newer version of the component.

@@ -104,6 +104,10 @@ func TestOfferWhileASourceCannotBeRead(t *testing.T) {
 		"its own file is broken": {
 			given{recordOfA, withBrokenFile("a.yaml")}, true, want{fault: "bad YAML", revert: "a.yaml cannot be read", removal: "a.yaml cannot be read"},
 		},
+		"its pipe has not ended": {
+			given{recordOfA, func(in *inputs) { in.sources.Pending = map[string]bool{"a.yaml": true} }},
+			true, want{pending: "a.yaml" + stillBeingRead, revert: "a.yaml" + stillBeingRead, removal: "a.yaml" + stillBeingRead},
+		},
 		"another file is broken":            {given{a, withBrokenFile("b.yaml")}, true, want{revert: "b.yaml cannot be read", removal: "b.yaml cannot be read"}},
 		"another bundle in its file fails":  {given{a, recordOfA, withDocument("b", "a.yaml", failed)}, true, want{}},
 		"a lone CSV beside a failed bundle": {given{withLone("a.v1"), withDocument("b", "b.yaml", failed), withRecord("b", "b.yaml")}, true, want{}},

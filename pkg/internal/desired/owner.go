@@ -15,7 +15,7 @@ const (
 	// StockInstance enforces the embedded CSV, and holds the stock manager's Lease.
 	StockInstance   = "packageserver"
 	DefaultInstance = "default"
-	// ApplyInstance is that of `psm apply`, which leaves the components of a controller in its namespace alone.
+	// ApplyInstance is the instance of `psm apply`, so that the command leaves a controller's components alone.
 	ApplyInstance = "apply"
 )
 
@@ -55,8 +55,7 @@ func (o Owner) Marks(labels map[string]string) bool {
 	return labels[component.LabelInstanceNamespace] == o.Namespace && labels[component.LabelInstance] == o.Instance
 }
 
-// WithLabelsOf returns csv with whichever of psm's own labels live has, for a
-// comparison by someone who is not the instance that enforces it. It shares csv's spec.
+// WithLabelsOf returns csv with psm's labels copied from live, so that a comparison ignores who enforces it. It shares csv's spec.
 func WithLabelsOf(csv *v1alpha1.ClusterServiceVersion, live map[string]string) *v1alpha1.ClusterServiceVersion {
 	result := *csv
 	result.Labels = map[string]string{}

@@ -46,7 +46,7 @@ func (s PackageServer) IgnoreRules() IgnoreRules {
 	}
 }
 
-// Component applies the settings to the manifest, and asks for all that the stock manager does with it.
+// Component builds the package server's revision, with the topology, TLS flags and prerequisites that the stock manager applies.
 func (s PackageServer) Component(manifest string) (*Revision, error) {
 	const name = "packageserver" // of both the deployment and its container
 	options := []component.Option{

@@ -22,15 +22,12 @@ type Key = types.NamespacedName
 // Revision is one version of a component, with its place in the cluster. It is read-only once it is in a Set.
 // Its JSON is stored, so fields may only be added.
 type Revision struct {
-	// Source is the file that it came from.
-	Source string `json:"source"`
-	// CSV is the manifest, with a namespace.
-	CSV *v1alpha1.ClusterServiceVersion `json:"csv"`
-	// FollowsTopology has the cluster's topology set replicas, rolling update and anti-affinity.
+	Source string                          `json:"source"`
+	CSV    *v1alpha1.ClusterServiceVersion `json:"csv"`
+	// FollowsTopology lets the cluster's topology set replicas, rolling update and anti-affinity.
 	FollowsTopology bool `json:"followsTopology,omitempty"`
 	// TLSFlagsFor is the container that is told the cluster's TLS profile, if any.
-	TLSFlagsFor *Container `json:"tlsFlagsFor,omitempty"`
-	// Prerequisites must exist before the CSV is written.
+	TLSFlagsFor   *Container     `json:"tlsFlagsFor,omitempty"`
 	Prerequisites []Prerequisite `json:"prerequisites,omitempty"`
 	// Permanent keeps the CSV from ever being retired.
 	Permanent bool `json:"permanent,omitempty"`
@@ -67,7 +64,7 @@ type Container struct{ Deployment, Name string }
 // Prerequisite is a ServiceAccount, ClusterRole or ClusterRoleBinding.
 type Prerequisite struct{ Kind, Namespace, Name string }
 
-// New places a manifest, in defaultNamespace unless it has its own. It takes ownership of csv.
+// New makes a revision of a CSV, in defaultNamespace unless the CSV has a namespace. It takes ownership of csv.
 func New(source string, csv *v1alpha1.ClusterServiceVersion, defaultNamespace string) (*Revision, error) {
 	if csv.Namespace == "" {
 		csv.Namespace = defaultNamespace
@@ -85,7 +82,7 @@ func New(source string, csv *v1alpha1.ClusterServiceVersion, defaultNamespace st
 	return &Revision{Source: source, CSV: csv, FollowsTopology: asks}, nil
 }
 
-// Key is where the CSV lives.
+// Key is the CSV's namespace and name.
 func (r *Revision) Key() Key { return Key{Namespace: r.CSV.Namespace, Name: r.CSV.Name} }
 
 // Equal reports whether two revisions have the same content, source and metadata. other may be nil.
@@ -93,7 +90,6 @@ func (r *Revision) Equal(other *Revision) bool {
 	return other != nil && r.Digest() == other.Digest() && DigestOf(r.metadata()) == DigestOf(other.metadata())
 }
 
-// metadata has the fields that Digest leaves out.
 func (r *Revision) metadata() []any {
 	fields := []any{r.Source, r.FollowsTopology, r.TLSFlagsFor, r.Prerequisites, r.Permanent, r.Package, r.Dependencies}
 	if r.Bundle != nil {
@@ -107,7 +103,7 @@ func (r *Revision) Deployments() []v1alpha1.StrategyDeploymentSpec {
 	return r.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs
 }
 
-// Platform gathers the facts that the revision needs, and asks for no others. A topology that is not empty overrides the cluster's.
+// Platform reads only the facts that the revision needs. A topology that is not empty overrides the cluster's.
 func (r *Revision) Platform(
 	topology component.Topology, readTopology func() (component.Topology, error), readTLS func() (platform.TLS, error),
 ) (platform.Platform, error) {
@@ -129,7 +125,7 @@ var (
 	ErrTLSUnknown      = errors.New("the cluster's TLS profile is not known")
 )
 
-// Build returns a new CSV, shaped to the platform and carrying the given labels as well as its own.
+// Build returns a new CSV, adapted to the platform and with the given labels added.
 func (r *Revision) Build(p platform.Platform, labels map[string]string) (*v1alpha1.ClusterServiceVersion, error) {
 	options, err := r.optionsFor(p)
 	if err != nil {

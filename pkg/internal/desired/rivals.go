@@ -7,21 +7,16 @@ func (c *Components) indexObjects() map[Ref][]Key {
 	for _, key := range c.Keys() {
 		if revision := c.byKey[key].Newest(); revision != nil {
 			for _, object := range revision.Objects() {
-				index[object.unversioned()] = append(index[object.unversioned()], key)
+				index[object.Unversioned()] = append(index[object.Unversioned()], key)
 			}
 		}
 	}
 	return index
 }
 
-func (r Ref) unversioned() Ref {
-	r.Version = ""
-	return r
-}
-
 // Rivals lists, in order, the other components whose manifests want an object with other content. Labels and annotations do not count.
 func (c *Components) Rivals(component Key, object *Object) (rivals []Key) {
-	for _, key := range c.wantedBy()[object.unversioned()] {
+	for _, key := range c.wantedBy()[object.Unversioned()] {
 		if other := c.byKey[key].Newest().Object(object.Ref); key != component && other.Digest != object.Digest && !sameContent(object, other) {
 			rivals = append(rivals, key)
 		}

@@ -9,10 +9,7 @@ import (
 	"strings"
 )
 
-const (
-	cannotBeRead   = " cannot be read"
-	stillBeingRead = " is still being read"
-)
+const cannotBeRead, stillBeingRead = " cannot be read", " is still being read"
 
 // Set is everything that an instance enforces at one moment. It is read-only.
 type Set struct {
@@ -21,10 +18,8 @@ type Set struct {
 	clashes     map[Key]string
 	successors  map[Key]string
 	sources     Sources
-	// fetched finds the fetch that gave a revision.
-	fetched map[*Revision]*Fetch
-	// incomplete has the fetches that have failed or are pending.
-	incomplete []*Fetch
+	fetched     map[*Revision]*Fetch
+	incomplete  []*Fetch
 	// anyFileIncomplete says why any manifest may be missing by accident, whichever file it was in.
 	anyFileIncomplete string
 }
@@ -35,7 +30,7 @@ type Sources struct {
 	Errors map[string]string
 	// EmptyFolders were named as sources and hold no manifest file, which is also how an unmounted volume looks.
 	EmptyFolders []string
-	// Unseen has the other places that may hide manifests, such as an empty subfolder or a dangling link, each with what it is now.
+	// Unseen describes each other path that may hide manifests, such as an empty subfolder or a dangling link.
 	Unseen map[string]string
 	// WithoutCSV has the files that hold only other kinds.
 	WithoutCSV map[string]bool
@@ -45,7 +40,7 @@ type Sources struct {
 	Fetches []*Fetch
 }
 
-// NewSet gathers revisions. Those that name the same CSV or the same bundle clash, whatever their order.
+// NewSet indexes revisions. Revisions that name the same CSV or the same bundle clash.
 func NewSet(revisions []*Revision, sources Sources) *Set {
 	s := &Set{
 		revisions: make(map[Key]*Revision, len(revisions)), byNamespace: map[string][]*Revision{},
@@ -135,11 +130,7 @@ func (s *Set) Namespaces() []string { return slices.Sorted(maps.Keys(s.byNamespa
 
 // All returns the revisions by namespace and name, clashing ones included.
 func (s *Set) All() []*Revision {
-	var all []*Revision
-	for _, namespace := range s.Namespaces() {
-		all = append(all, s.In(namespace)...)
-	}
-	return all
+	return slices.SortedFunc(maps.Values(s.revisions), func(a, b *Revision) int { return CompareKeys(a.Key(), b.Key()) })
 }
 
 // Usable returns the revisions that do not clash.
@@ -181,7 +172,6 @@ func (s *Set) filesIncomplete(file string) string {
 	return cmp.Or(s.anyFileIncomplete, atOrAbove(s.sources.Unseen, file))
 }
 
-// findIncomplete returns the first failed or pending fetch that matches, or nil.
 func (s *Set) findIncomplete(matches func(*Fetch) bool) *Fetch {
 	if at := slices.IndexFunc(s.incomplete, matches); at >= 0 {
 		return s.incomplete[at]

@@ -28,13 +28,12 @@ type Policy struct {
 	AllowDataLoss string
 }
 
-// Fetch is how far reading the bundle of a Spec has come.
+// Fetch is the state of reading the bundle of a Spec.
 type Fetch struct {
 	Spec
 	// Revision is nil until the bundle has been read once. While Fault or Pending is set, it is the last good revision.
 	Revision *Revision
-	// Fault says why the bundle cannot be read.
-	Fault string
+	Fault    string
 	// Pending is set until the first attempt to pull the image has ended.
 	Pending bool
 	// Unreachable is set when the Fault may pass without anyone changing a source.
@@ -56,7 +55,6 @@ func (f *Fetch) incomplete() string {
 	return ""
 }
 
-// pulls reports whether the spec names an image in the same repository as reference.
 func (s Spec) pulls(reference string) bool {
 	own, isImage := strings.CutPrefix(s.Source, ImageScheme)
 	a, errA := name.ParseReference(own)

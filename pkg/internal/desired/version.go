@@ -14,18 +14,15 @@ import (
 // SkipRangeAnnotation has the range of versions that a CSV may follow directly.
 const SkipRangeAnnotation = "olm.skipRange"
 
-// Version is what tells whether two CSVs in a namespace are versions of one component, and which is the newer.
+// Version has the fields that tell whether two CSVs in a namespace are versions of one component, and which is newer.
 type Version struct {
-	// Name is the CSV's.
-	Name string
-	// Package is the bundle's, if that is known.
+	Name    string
 	Package string
 	// Number is spec.version.
-	Number    string
-	Replaces  string
-	Skips     []string
-	SkipRange string
-	// CRDs and APIServices are the owned ones.
+	Number      string
+	Replaces    string
+	Skips       []string
+	SkipRange   string
 	CRDs        []OwnedCRD
 	APIServices []string
 	Deployments []string
@@ -68,12 +65,14 @@ var versionSuffix = regexp.MustCompile(`(\.v?\d+|-v?\d+\.\d+|-v\d+$).*$`)
 // Stem is a CSV's name before the version: widget for widget.v1.2.3.
 func Stem(name string) string { return cmp.Or(versionSuffix.ReplaceAllString(name, ""), name) }
 
-// Packages lists the names that the version's operator goes by.
+// Packages lists the possible package names: the Stem of the CSV's name, and Package.
 func (v Version) Packages() []string {
-	if stem := Stem(v.Name); stem != v.Package {
-		return slices.DeleteFunc([]string{stem, v.Package}, func(name string) bool { return name == "" })
-	}
-	return []string{v.Package}
+	return slices.Compact(slices.DeleteFunc([]string{Stem(v.Name), v.Package}, func(name string) bool { return name == "" }))
+}
+
+// Names lists the CSV's name, its packages, and the CSVs that it replaces or skips.
+func (v Version) Names() []string {
+	return slices.DeleteFunc(slices.Concat([]string{v.Name, v.Replaces}, v.Packages(), v.Skips), func(name string) bool { return name == "" })
 }
 
 // Owns lists the APIs and Deployments, each with its kind. No two CSVs in a namespace can have one in common.
@@ -103,15 +102,15 @@ func firstCommon(a, b []string) string {
 
 // Related reports whether two CSVs are versions of one component.
 func (v Version) Related(other Version) bool {
-	if v.Name == other.Name || v.names(other) || other.names(v) {
+	if v.Name == other.Name || v.supersedes(other) || other.supersedes(v) {
 		return true
 	}
 	samePackage, shares := firstCommon(v.Packages(), other.Packages()) != "", v.Shared(other) != ""
-	// A range names no package, so by itself it would take in every operator with a fitting version number.
+	// A skip range names no package, so alone it would match every operator with a version in the range.
 	return (samePackage && shares) || ((samePackage || shares) && (v.skipsRange(other) || other.skipsRange(v)))
 }
 
-func (v Version) names(older Version) bool {
+func (v Version) supersedes(older Version) bool {
 	return v.Name != older.Name && (v.Replaces == older.Name || slices.Contains(v.Skips, older.Name))
 }
 
@@ -124,15 +123,15 @@ func (v Version) skipsRange(older Version) bool {
 	return rangeErr == nil && numberErr == nil && inRange(number)
 }
 
-// Newer reports whether v follows other. An edge outranks the version numbers.
+// Newer reports whether v is newer than other. spec.replaces and spec.skips outrank the version numbers.
 func (v Version) Newer(other Version) bool {
-	if v.names(other) != other.names(v) {
-		return v.names(other)
+	if v.supersedes(other) != other.supersedes(v) {
+		return v.supersedes(other)
 	}
 	return compareNumbers(v, other) > 0
 }
 
-// compareNumbers takes a number that cannot be read for 0.0.0, and breaks a tie by the number in the name.
+// compareNumbers treats an invalid number as 0.0.0, and breaks a tie by the number in the CSV's name.
 func compareNumbers(a, b Version) int {
 	parse := func(text string) semver.Version {
 		number, _ := semver.ParseTolerant(text)
@@ -144,7 +143,7 @@ func compareNumbers(a, b Version) int {
 	return cmp.Or(parse(a.Number).Compare(parse(b.Number)), inName(a).Compare(inName(b)))
 }
 
-// Newest returns the index of the version with the highest number among those that no other names as its predecessor.
+// Newest returns the index of the highest version that no other version replaces or skips.
 func Newest(versions []Version) int {
 	superseded := map[string]bool{}
 	for _, v := range versions {

@@ -25,13 +25,13 @@ type Change struct {
 // ListedPaths is how many paths a message has.
 const ListedPaths = 6
 
-// Report is the difference between a live object and what it should be. One that Lost made has no documents.
+// Report is the difference between a live object and what it should be. A Report from Lost has no documents.
 type Report struct {
 	Changes       []Change
 	Before, After Document
 }
 
-// Compare reports what differs between the live CSV and after, which is the same CSV once forced.
+// Compare reports how the live CSV differs from after, the result of Forced.
 func (l *Live) Compare(after *v1alpha1.ClusterServiceVersion) (*Report, error) {
 	before, err := l.document()
 	if err != nil {
@@ -145,7 +145,6 @@ func walkLists(at path, a, b list, changed func(path)) {
 	}
 }
 
-// shared returns the names that others has too, in their order.
 func shared(names, others []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(others, name) })
 }

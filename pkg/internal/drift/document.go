@@ -8,7 +8,7 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 )
 
-// object and list are JSON of any shape. Comparing as JSON gives paths in the words of the manifest.
+// object and list are generic JSON values. Comparing JSON gives paths with the manifest's field names.
 type (
 	object = map[string]any
 	list   = []any
@@ -50,7 +50,7 @@ func newDocument[Spec any](csv *v1alpha1.ClusterServiceVersion, spec Spec) (Docu
 	return document, decoder.Decode(&document)
 }
 
-// namesOf returns the name of each item, or false unless all have one of their own.
+// namesOf returns the name of each item, or false unless every item has a unique name.
 func namesOf(items list) ([]string, bool) {
 	names := make([]string, len(items))
 	seen := make(map[string]bool, len(items))

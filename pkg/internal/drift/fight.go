@@ -12,8 +12,8 @@ const (
 	longestDelay     = 30 * time.Second
 )
 
-// Fights paces the repairs of one component, so that two controllers that disagree
-// do not roll its pods as fast as the API server lets them. The zero value is ready.
+// Fights slows repeated repairs of one component, so that two controllers that disagree do not roll its pods nonstop.
+// The zero value is ready.
 type Fights struct{ rivals map[string]*rival }
 
 type rival struct {
@@ -24,7 +24,7 @@ type rival struct {
 	delay time.Duration
 }
 
-// Wait returns how long to hold a repair of these writers' changes. One writer that is not fighting makes it zero.
+// Wait returns how long to delay a repair of these writers' changes. It is zero unless all of them are fighting psm.
 func (f *Fights) Wait(writers []string, now time.Time) time.Duration {
 	f.forget(now)
 	wait := longestDelay

@@ -14,19 +14,18 @@ import (
 	"github.com/psm-project/psm/pkg/internal/decode"
 )
 
-// FieldManager is the name that psm writes under. The stock manager's binary
-// has the same name, so the keys that it set count as psm's.
+// FieldManager is the name that psm writes under. The stock manager has the same name, so its keys count as psm's.
 const FieldManager = "psm"
 
-// Live is a stored CSV, which may be one that the Go type cannot hold.
+// Live is a stored CSV, whose spec may not fit the Go type.
 type Live struct {
-	// CSV has an empty spec if the stored one does not decode. No desired spec equals that.
+	// CSV has an empty spec if the stored spec cannot be decoded, so it differs from every desired CSV.
 	CSV         *v1alpha1.ClusterServiceVersion
 	stored      json.RawMessage
 	undecodable bool
 }
 
-// NewLive takes a spec that is decoded already, beside its JSON.
+// NewLive takes a spec both decoded and as JSON.
 func NewLive(meta metav1.ObjectMeta, stored json.RawMessage, spec v1alpha1.ClusterServiceVersionSpec) *Live {
 	return &Live{CSV: &v1alpha1.ClusterServiceVersion{ObjectMeta: meta, Spec: spec}, stored: stored}
 }
@@ -49,9 +48,8 @@ func (l *Live) With(meta metav1.ObjectMeta) *Live {
 // Decoded reports whether the Go type could hold the spec.
 func (l *Live) Decoded() bool { return !l.undecodable }
 
-// Force makes csv what desired says: the whole spec, and labels and annotations
-// by key. It removes the keys that only psm owns and desired lacks, and leaves
-// the rest of csv alone. The two share no memory afterwards. It reports whether csv has changed.
+// Force copies desired's spec, labels and annotations into csv, and reports whether csv changed.
+// It keeps other writers' keys, and removes psm's own keys that desired lacks.
 func Force(csv, desired *v1alpha1.ClusterServiceVersion) bool {
 	before := v1alpha1.ClusterServiceVersion{ObjectMeta: csv.ObjectMeta, Spec: csv.Spec}
 	csv.Labels, csv.Annotations = forcedKeys(csv, desired)
@@ -88,8 +86,7 @@ func forcedKeys(csv, desired *v1alpha1.ClusterServiceVersion) (labels, annotatio
 	return force("labels", csv.Labels, desired.Labels), force("annotations", csv.Annotations, desired.Annotations)
 }
 
-// AsStored returns what the API server made of a desired CSV, given the object
-// that it stored: desired, after defaults, pruning and mutating webhooks.
+// AsStored returns desired as the API server stored it: after defaults, pruning and mutating webhooks.
 func AsStored(desired, stored *v1alpha1.ClusterServiceVersion) *v1alpha1.ClusterServiceVersion {
 	pick := func(sent, kept map[string]string) map[string]string {
 		result := maps.Clone(kept)

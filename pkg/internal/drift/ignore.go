@@ -28,7 +28,7 @@ func ParsePointer(text string) (Pointer, error) {
 	return ParseObjectPointer(text)
 }
 
-// ParseObjectPointer accepts a pointer to anything of an object but its identity.
+// ParseObjectPointer accepts a pointer to any field of an object except those that identify it.
 func ParseObjectPointer(text string) (Pointer, error) {
 	steps := strings.Split(strings.TrimPrefix(text, "/"), "/")
 	for i, s := range steps {
@@ -137,8 +137,7 @@ func keepInObject(desired, live object, pointer Pointer) object {
 	return result
 }
 
-// keepInList pairs items by name where they have one, so that an item inserted
-// on the live side cannot lend its values to a neighbour.
+// keepInList pairs items by name where it can, so that an item inserted in the live list does not shift the pairs.
 func keepInList(desired, live list, pointer Pointer) list {
 	selects := func(i int, item any) bool {
 		return pointer[0] == everyStep || pointer[0] == strconv.Itoa(i) || pointer[0] == nameOf(item)
@@ -165,7 +164,7 @@ func keepInList(desired, live list, pointer Pointer) list {
 		}
 	}
 	for i, item := range live {
-		// An index that the manifest has means the manifest's item, not one that was slipped in before it.
+		// An index within the manifest's list means the manifest's item, even if someone inserted an item before it.
 		displaced := pointer[0] == strconv.Itoa(i) && i < len(desired)
 		if wholeItem && selects(i, item) && !displaced && partner(i, item, desired) == nil {
 			result = slices.Insert(result, min(i, len(result)), item)

@@ -20,8 +20,8 @@ func Applied(entries []metav1.ManagedFieldsEntry, manager string) []byte {
 	return nil
 }
 
-// Lost reports the fields that a manager once applied and no longer owns. The server takes a field
-// from its owner whenever someone changes or removes it, so this finds drift in metadata alone.
+// Lost reports the fields that a manager once applied and no longer owns.
+// A manager loses a field when someone else changes or removes it, so metadata alone shows the drift.
 func Lost(applied []byte, entries []metav1.ManagedFieldsEntry, manager string) *Report {
 	report, rivals := &Report{}, ownersOf(entries).without(manager)
 	parseFields(applied).Difference(parseFields(Applied(entries, manager))).Leaves().Iterate(func(lost fieldpath.Path) {
@@ -47,8 +47,7 @@ func pathOf(fields fieldpath.Path) path {
 	return p
 }
 
-// CompareObjects reports what differs between a live object and what manager's apply would make of it.
-// The report holds none of a Secret's values.
+// CompareObjects reports how a live object differs from the result of manager's apply. It hides a Secret's values.
 func CompareObjects(live, after *unstructured.Unstructured, manager string) *Report {
 	others := slices.DeleteFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == manager })
 	report := newReport(ContentOf(live), ContentOf(after), others)
@@ -73,7 +72,7 @@ func ContentOf(u *unstructured.Unstructured) Document {
 	return document
 }
 
-// Shown is ContentOf for people's eyes.
+// Shown is ContentOf with a Secret's values hidden.
 func Shown(u *unstructured.Unstructured) Document {
 	if isSecret(u) {
 		return hideValues(ContentOf(u), ContentOf(u), "")

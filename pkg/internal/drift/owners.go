@@ -10,13 +10,12 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
-// UnknownWriter stands for whoever removed a field or an object: the API server records only who set one.
+// UnknownWriter stands for whoever removed a field or an object. The API server records only who set a field.
 const UnknownWriter = "unknown"
 
-// componentPrefix starts the field manager of a bundle's objects, which names the component.
 const componentPrefix = FieldManager + ":"
 
-// ManagerOf is the field manager that applies a component's objects. Each has its own, so an object shows who needs it.
+// ManagerOf is the field manager for a component's objects. Each component has its own, so an object shows which components need it.
 func ManagerOf(component string) string {
 	const longest = 128
 	manager := componentPrefix + component
@@ -76,7 +75,6 @@ func ownersOf(entries []metav1.ManagedFieldsEntry) owners {
 	return all
 }
 
-// parseFields takes what it cannot read for the empty set.
 func parseFields(data []byte) *fieldpath.Set {
 	fields := &fieldpath.Set{}
 	if fields.FromJSON(bytes.NewReader(data)) != nil {
@@ -117,7 +115,7 @@ func (o owner) touches(path fieldpath.Path) bool {
 	return o.fields.Has(path) || !below.Empty()
 }
 
-// Writer returns the latest manager of a field, and when that last wrote the object.
+// Writer returns the latest manager of a field, and the time of that manager's last write to the object.
 func Writer(entries []metav1.ManagedFieldsEntry, fields ...string) (string, time.Time) {
 	var p path
 	for _, field := range fields {
@@ -126,7 +124,7 @@ func Writer(entries []metav1.ManagedFieldsEntry, fields ...string) (string, time
 	return ownersOf(entries).writerOf(p.fields())
 }
 
-// fields stops at a list. Most are atomic, and the last writer of any item stands for all.
+// fields cuts the path at the first list. Most lists are atomic, so one manager owns all their items.
 func (p path) fields() fieldpath.Path {
 	var fields fieldpath.Path
 	for _, s := range p {

@@ -19,8 +19,7 @@ type Operation struct {
 	Value any    `json:"value,omitempty"`
 }
 
-// Patch returns the RFC 6902 patch that turns the CSV into after. It starts
-// from the JSON as it is stored, which may lack objects that the Go type adds.
+// Patch returns the RFC 6902 patch from the stored JSON to after. The stored JSON may lack objects that the Go type adds.
 func (l *Live) Patch(after Document) ([]Operation, error) {
 	before, err := newDocument(l.CSV, l.stored)
 	if err != nil {
@@ -41,7 +40,7 @@ func (d Document) Patch(after Document) ([]Operation, error) {
 	for _, step := range steps {
 		patch = append(patch, Operation{Op: step.Operation, Path: step.Path, Value: step.Value})
 	}
-	// The library walks maps in no order. Only the steps within one list depend on theirs.
+	// The library visits maps in random order. Sort the steps, but keep their order within a list, where it matters.
 	slices.SortStableFunc(patch, func(a, b Operation) int { return cmp.Compare(beforeList(a.Path), beforeList(b.Path)) })
 	return patch, nil
 }
@@ -50,9 +49,8 @@ var listStep = regexp.MustCompile(`/\d+(/.*)?$`)
 
 func beforeList(path string) string { return listStep.ReplaceAllString(path, "") }
 
-// Summary returns the difference as a merge patch fit for a log. Lists of
-// named items appear as objects, so that it holds only what changed, and the
-// values of environment variables are hidden.
+// Summary returns the difference as a merge patch for a log, without the values of environment variables.
+// Lists of named items appear as objects, so that only the changed items show.
 func (r *Report) Summary() (string, error) {
 	var sides [2][]byte
 	before, after := differing(r.Before, r.After)
@@ -78,7 +76,7 @@ func (r *Report) Summary() (string, error) {
 	return string(data), err
 }
 
-// differing returns two objects without what they have in common, which is nearly all. Both are nil if that is everything.
+// differing returns two objects without what they have in common. Both results are nil if the objects are equal.
 func differing(a, b object) (onlyA, onlyB object) {
 	compare := func(key string) {
 		valueA, inA := a[key]
@@ -117,7 +115,6 @@ func differing(a, b object) (onlyA, onlyB object) {
 	return onlyA, onlyB
 }
 
-// asObject also takes a list of named items for one.
 func asObject(value any) (object, bool) {
 	items, _ := value.(list)
 	if len(items) == 0 {

@@ -26,8 +26,7 @@ var ErrLost = errors.New("the Lease was lost")
 // Timings are a Lease's duration, renew deadline and retry period.
 type Timings struct{ Lease, Renew, Retry time.Duration }
 
-// TimingsFor returns the stock manager's timings. The usual ones ride out 78 s
-// without an API server, and the single node's 180 s, as it has no second one.
+// TimingsFor returns the stock manager's timings. They survive 78 s without an API server, or 180 s on a single node.
 func TimingsFor(topology component.Topology) Timings {
 	if topology == component.SingleReplica {
 		return Timings{Lease: 270 * time.Second, Renew: 240 * time.Second, Retry: 60 * time.Second}
@@ -35,17 +34,16 @@ func TimingsFor(topology component.Topology) Timings {
 	return Timings{Lease: 137 * time.Second, Renew: 107 * time.Second, Retry: 26 * time.Second}
 }
 
-// Election is one replica's part in it.
+// Election is one replica's part in the leader election.
 type Election struct {
 	Lock    resourcelock.Interface
 	Timings Timings
 	// Holder returns who holds the Lease according to a watch, and false if the watch does not know.
 	Holder func() (string, bool)
-	// Changed signals that Holder may have.
+	// Changed signals that Holder may have changed.
 	Changed <-chan struct{}
 
-	// fruitless counts the campaigns for a free Lease that have not won it.
-	fruitless int
+	failedCampaigns int
 }
 
 // Run calls lead for each term that this replica wins, until ctx ends or lead fails. Then it releases the Lease.
@@ -63,7 +61,7 @@ func (e *Election) campaign(ctx context.Context, lead func(context.Context) erro
 	// The elector outlives ctx, to hold the Lease until lead has returned.
 	electing, stopElecting := context.WithCancel(context.WithoutCancel(ctx))
 	won, ended := make(chan struct{}), make(chan struct{})
-	lock := &patientLock{Interface: e.Lock, timeout: e.Timings.Retry}
+	lock := &trackedLock{Interface: e.Lock, timeout: e.Timings.Retry}
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock: lock, LeaseDuration: e.Timings.Lease, RenewDeadline: e.Timings.Renew, RetryPeriod: e.Timings.Retry,
 		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) { close(won) }, OnStoppedLeading: func() {}},
@@ -88,14 +86,14 @@ func (e *Election) campaign(ctx context.Context, lead func(context.Context) erro
 }
 
 // await reports whether the Lease was won. It gives up, for a new try, when the Lease has been free for a moment.
-func (e *Election) await(ctx context.Context, won <-chan struct{}, lock *patientLock) bool {
+func (e *Election) await(ctx context.Context, won <-chan struct{}, lock *trackedLock) bool {
 	const moment = 250 * time.Millisecond
 	var leader string
 	for {
 		var again <-chan time.Time
 		switch holder, known := e.Holder(); {
 		case known && (holder == "" || holder == e.Lock.Identity()):
-			again = time.After(min(moment<<min(e.fruitless, 10), e.Timings.Retry))
+			again = time.After(min(moment<<min(e.failedCampaigns, 10), e.Timings.Retry))
 		case known && holder != leader:
 			leader = holder
 			logr.FromContextOrDiscard(ctx).Info("Standing by until the holder releases the Lease, or it expires",
@@ -103,14 +101,14 @@ func (e *Election) await(ctx context.Context, won <-chan struct{}, lock *patient
 		}
 		select {
 		case <-won:
-			e.fruitless = 0
+			e.failedCampaigns = 0
 			return true
 		case <-ctx.Done():
 			return false
 		case <-e.Changed:
 		case <-again:
 			if !lock.busy.Load() {
-				e.fruitless++
+				e.failedCampaigns++
 				return false
 			}
 		}
@@ -130,9 +128,9 @@ func (e *Election) term(ctx context.Context, lead func(context.Context) error, e
 	return err
 }
 
-// awaitLoss returns ErrLost when the Lease is another's, or has not been renewed in time, and nil if the term ends first.
+// awaitLoss returns ErrLost when another replica holds the Lease or a renewal is overdue, and nil if the term ends first.
 func (e *Election) awaitLoss(term context.Context, electorEnded <-chan struct{}) error {
-	// The watch may still show the last holder, so only a change after it has shown this one counts.
+	// The watch may still show the previous holder, so ignore other holders until it has shown this replica.
 	for held := false; ; {
 		holder, known := e.Holder()
 		if known && held && holder != e.Lock.Identity() {
@@ -149,7 +147,7 @@ func (e *Election) awaitLoss(term context.Context, electorEnded <-chan struct{})
 	}
 }
 
-// release frees the Lease if it is still this replica's. client-go would do so on every return, a lost term's too.
+// release frees the Lease if this replica still holds it. client-go's ReleaseOnCancel would also run after a lost term.
 func (e *Election) release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()

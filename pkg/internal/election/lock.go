@@ -8,14 +8,14 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
 
-// patientLock bounds each request, and shows whether one is under way, so that a slow try is not cut short by the next.
-type patientLock struct {
+// trackedLock gives each request a timeout, and shows whether a request is running, so that a retry does not cancel it.
+type trackedLock struct {
 	resourcelock.Interface
 	timeout time.Duration
 	busy    atomic.Bool
 }
 
-func (l *patientLock) request(ctx context.Context, send func(context.Context) error) error {
+func (l *trackedLock) request(ctx context.Context, send func(context.Context) error) error {
 	l.busy.Store(true)
 	defer l.busy.Store(false)
 	ctx, cancel := context.WithTimeout(ctx, l.timeout)
@@ -23,7 +23,7 @@ func (l *patientLock) request(ctx context.Context, send func(context.Context) er
 	return send(ctx)
 }
 
-func (l *patientLock) Get(ctx context.Context) (record *resourcelock.LeaderElectionRecord, raw []byte, err error) {
+func (l *trackedLock) Get(ctx context.Context) (record *resourcelock.LeaderElectionRecord, raw []byte, err error) {
 	err = l.request(ctx, func(ctx context.Context) error {
 		record, raw, err = l.Interface.Get(ctx)
 		return err
@@ -31,10 +31,10 @@ func (l *patientLock) Get(ctx context.Context) (record *resourcelock.LeaderElect
 	return record, raw, err
 }
 
-func (l *patientLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+func (l *trackedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	return l.request(ctx, func(ctx context.Context) error { return l.Interface.Create(ctx, record) })
 }
 
-func (l *patientLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+func (l *trackedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	return l.request(ctx, func(ctx context.Context) error { return l.Interface.Update(ctx, record) })
 }

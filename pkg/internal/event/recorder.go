@@ -40,16 +40,14 @@ const (
 )
 
 const (
-	// capacity is that of the broadcaster's queue, which would drop any more without a word.
+	// capacity is the size of the broadcaster's queue, which silently drops further Events.
 	capacity   = 1000
 	patience   = time.Minute
 	maxMessage = 1024
 )
 
-// Recorder is client-go's EventRecorder with a sink that only creates.
-//
-// client-go's own sink folds similar Events into one and patches it. Each of
-// psm's names a writer, and psm need not have the right to patch.
+// Recorder is client-go's EventRecorder with a sink that only creates Events.
+// client-go's own sink merges similar Events, which loses the writers' names and needs the right to patch.
 type Recorder struct {
 	recorder    record.EventRecorder
 	broadcaster record.EventBroadcaster
@@ -63,7 +61,7 @@ type Recorder struct {
 	lastFault string
 }
 
-// NewRecorder stores Events in the background, behind writes, until ctx ends.
+// NewRecorder stores Events in the background until ctx ends. It lets the writes that enforce manifests go first.
 func NewRecorder(ctx context.Context, c client.Client, writes *kube.Activity, dropped prometheus.Counter) *Recorder {
 	r := &Recorder{broadcaster: record.NewBroadcaster(record.WithContext(ctx)), client: c, writes: writes, dropped: dropped}
 	r.recorder = r.broadcaster.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: drift.FieldManager})
@@ -76,7 +74,7 @@ func (r *Recorder) Normal(csv types.NamespacedName, uid types.UID, reason, messa
 	r.record(csv, uid, corev1.EventTypeNormal, reason, message)
 }
 
-// Warning is Normal for what calls for attention.
+// Warning is like Normal, for an Event of the type Warning.
 func (r *Recorder) Warning(csv types.NamespacedName, uid types.UID, reason, message string) {
 	r.record(csv, uid, corev1.EventTypeWarning, reason, message)
 }

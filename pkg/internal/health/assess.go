@@ -1,5 +1,4 @@
-// Package health judges whether a component works, and why not, from what was
-// observed and the time. Status decides; Events only explain.
+// Package health computes a component's conditions from an Observation and the time. Status decides, and Events only explain.
 package health
 
 import (
@@ -18,7 +17,7 @@ import (
 // DefaultGrace is how long a fault lasts before it makes a component Degraded. OLM gives an install as long.
 const DefaultGrace = 5 * time.Minute
 
-// Assessment is the judgement of one CSV's workloads. The zero value is that of a CSV with no manifest to judge it by.
+// Assessment is the health of one CSV's workloads. The zero value is that of a CSV with no manifest to judge it by.
 type Assessment struct {
 	Conditions []metav1.Condition
 	state.HealthMemory
@@ -122,7 +121,7 @@ func (a *assessor) keep(conditionTypes ...string) {
 	}
 }
 
-// ConditionOf returns the named condition as a Condition, which is zero if there is none.
+// ConditionOf returns the condition of a type, or the zero value.
 func ConditionOf(conditions []metav1.Condition, conditionType string) Condition {
 	c := meta.FindStatusCondition(conditions, conditionType)
 	if c == nil {

@@ -32,7 +32,7 @@ func (o *Observation) available() Condition {
 		condition.Message += "; the pods of " + o.Predecessor.Name + " serve meanwhile"
 		return condition
 	case csv.apisNotInstalled() || len(o.UnavailableAPIs) > 0:
-		return No(APIUnavailable, text.Join("; ", append(slices.Clone(o.UnavailableAPIs), csv.story())...))
+		return No(APIUnavailable, text.Join("; ", append(slices.Clone(o.UnavailableAPIs), csv.summary())...))
 	case csv.Phase == v1alpha1.CSVPhaseFailed || (len(o.Workloads) == 0 && csv.Phase != v1alpha1.CSVPhaseSucceeded):
 		return csv.phaseCondition()
 	case len(o.BrokenConversions) > 0:
@@ -53,18 +53,18 @@ func (o *Observation) whyDown(down []Workload) Condition {
 	if cause := o.cause(down); cause != (Condition{}) {
 		return cause
 	}
-	// Events expire and pods are replaced, but the fault is the same one until it ends.
+	// Keep the last cause while the fault lasts, since Events expire and pods are replaced.
 	if last := ConditionOf(o.Previous.Conditions, Available); last.Reason == WarningEvent || last.Reason == ContainerWaiting {
 		return last
 	}
 	condition := o.CSV.phaseCondition()
 	if first.Deployment != nil || o.CSV.Phase == v1alpha1.CSVPhaseSucceeded {
-		condition = No(DeploymentUnavailable, text.Join("; ", first.shortfall(), o.missingDetail(down), o.CSV.story()))
+		condition = No(DeploymentUnavailable, text.Join("; ", first.shortfall(), o.missingDetail(down), o.CSV.summary()))
 	}
 	return condition
 }
 
-// apisNotInstalled knows OLM's words for an APIService or a webhook that does not work. It has no reason for either.
+// apisNotInstalled matches OLM's message for a broken APIService or webhook, because OLM has no reason code for them.
 func (c *CSV) apisNotInstalled() bool {
 	message := strings.ToLower(c.Message)
 	return c.Phase != v1alpha1.CSVPhaseSucceeded &&
@@ -117,14 +117,12 @@ func (o *Observation) blocked() Condition {
 	return Condition{}
 }
 
-// failedOnWorkload reports whether the pods can tell more about a failure than OLM does.
 func (c *CSV) failedOnWorkload() bool {
 	return c.Reason == "" || c.Reason == v1alpha1.CSVReasonComponentUnhealthy || c.Reason == v1alpha1.CSVReasonInstallCheckFailed ||
 		c.Reason == v1alpha1.CSVReasonAPIServiceResourceIssue || c.apisNotInstalled()
 }
 
-// story is all that OLM says of a CSV that has not succeeded.
-func (c *CSV) story() string {
+func (c *CSV) summary() string {
 	if c.Phase == v1alpha1.CSVPhaseSucceeded {
 		return ""
 	}
@@ -133,9 +131,9 @@ func (c *CSV) story() string {
 
 func (c *CSV) phaseCondition() Condition {
 	if c.Phase == v1alpha1.CSVPhaseFailed {
-		return No(InstallFailed, c.story())
+		return No(InstallFailed, c.summary())
 	}
-	return No(Installing, c.story())
+	return No(Installing, c.summary())
 }
 
 // cause returns the most specific reason that the workloads themselves give, if any.
@@ -157,7 +155,6 @@ func (o *Observation) cause(workloads []Workload) Condition {
 	return condition
 }
 
-// missingDetail tells having found no cause from not having been able to look.
 func (o *Observation) missingDetail(down []Workload) string {
 	switch {
 	case o.Unread.Pods != nil:

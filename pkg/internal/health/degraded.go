@@ -11,18 +11,16 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// rolloutGraces is how many grace periods a rollout gets while nothing shows
-// that it is failing. At the default that is the 20 minutes that the CVO allows.
+// rolloutGraces is how many grace periods a rollout gets while nothing fails. By default that is the CVO's 20 minutes.
 const rolloutGraces = 4
 
 type fault struct {
 	Condition
-	// clock is the key in HealthMemory.Faults.
 	clock string
 	grace time.Duration
 }
 
-// degraded returns the first fault that has outlasted its grace. It sets the clocks, and when the next grace ends.
+// degraded returns the first fault that has outlasted its grace period. It also updates Faults and Recheck.
 func (a *assessor) degraded(o *Observation, grace time.Duration) Condition {
 	previous := a.clocksFor(o)
 	a.Faults = nil
@@ -50,10 +48,10 @@ func (a *assessor) degraded(o *Observation, grace time.Duration) Condition {
 	return condition
 }
 
-// clocksFor returns the clocks that go on. That of the workloads starts anew with a new spec.
+// clocksFor returns when each ongoing fault began. A new spec resets the time for Available.
 func (a *assessor) clocksFor(o *Observation) map[string]metav1.Time {
 	clocks := map[string]metav1.Time{}
-	// The first release kept no clocks, and went by the conditions' own times.
+	// A status from the first release has no Faults, so use the conditions' transition times.
 	if o.Previous.Spec == "" && meta.IsStatusConditionTrue(o.Previous.Conditions, Degraded) {
 		for _, c := range o.Previous.Conditions {
 			clocks[c.Type] = c.LastTransitionTime
@@ -71,7 +69,7 @@ func (a *assessor) clocksFor(o *Observation) map[string]metav1.Time {
 
 func (o *Observation) faults(conditions []metav1.Condition, grace time.Duration) []fault {
 	rolling := meta.IsStatusConditionTrue(conditions, Progressing)
-	// OLM takes a broken CSV round and round its phases, and that is not a new rollout each time.
+	// OLM cycles a broken CSV through its phases. Once Degraded, a new cycle does not count as a new rollout.
 	patient := rolling && !o.failing() && !meta.IsStatusConditionTrue(o.Previous.Conditions, Degraded)
 	rolloutGrace := grace
 	if patient {
@@ -89,13 +87,13 @@ func (o *Observation) faults(conditions []metav1.Condition, grace time.Duration)
 		}
 	}
 	if rolling {
-		// The rollout shares Available's clock, since that cycle makes the one fault show now in one and now in the other.
+		// A stuck rollout shares Available's timer, because OLM's cycle shows one fault in either condition by turns.
 		faults = append(faults, fault{Yes(RolloutStuck, ConditionOf(conditions, Progressing).Message), Available, rolloutGrace})
 	}
 	return faults
 }
 
-// isFault excuses drift, which only lasts while someone has paused psm or told it to observe, and what is merely unknown of the workload.
+// isFault ignores an Unknown workload, and drift, which lasts only while psm is paused or observes.
 func isFault(conditionType string, v Condition) bool {
 	if conditionType == InSync {
 		return v.Status != metav1.ConditionTrue && v.Reason != Drifted && v.Reason.Enforced()

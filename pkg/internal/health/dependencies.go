@@ -9,7 +9,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// Dependencies judges a resolution, and the attempt to subscribe to what it chose.
+// Dependencies returns the DependenciesResolved condition. subscribeErr is from creating the Subscriptions.
 func Dependencies(result resolve.Result, subscribeErr error) Condition {
 	var reason resolve.Reason
 	var faults, toInstall []string

@@ -18,18 +18,18 @@ import (
 // LabelSpecHash is where OLM keeps a hash of the spec that it last gave a Deployment. Without it, OLM installs again.
 const LabelSpecHash = "olm.deployment-spec-hash"
 
-// Deployment is what health needs of one.
+// Deployment has the fields of a Deployment that health reads.
 type Deployment struct {
 	Ref
 	// Owner is the CSV that OLM last installed it for.
 	Owner    string
 	Selector *metav1.LabelSelector
-	// Install changes whenever OLM gives it another spec. SpecHash is OLM's label, and Written the time of the spec's last change.
+	// Install changes whenever OLM gives the Deployment another spec. SpecHash is OLM's label. Written is when the spec last changed.
 	Install, SpecHash string
 	Written           time.Time
 	// Env has the literal variables, by CONTAINER/NAME.
 	Env map[string]string
-	// Scaler is the field manager of the replicas. ScaledByHand is set unless that is an autoscaler, or the Deployment's installer.
+	// Scaler is the field manager of the replicas. ScaledByHand is set unless Scaler is an autoscaler or the Deployment's installer.
 	Scaler       string
 	ScaledByHand bool
 
@@ -44,7 +44,7 @@ type Deployment struct {
 // autoscalers are the field managers of the HorizontalPodAutoscaler and of KEDA, which does the scaling to zero itself.
 var autoscalers = []string{"kube-controller-manager", "keda", "keda-operator"}
 
-// DeploymentOf reduces a Deployment.
+// DeploymentOf extracts the fields that health reads.
 func DeploymentOf(d *appsv1.Deployment) *Deployment {
 	result := &Deployment{
 		Ref: Ref{d.Name, d.UID}, Owner: d.Labels[prune.LabelOwner], Selector: d.Spec.Selector, SpecHash: d.Labels[LabelSpecHash],

@@ -20,14 +20,14 @@ type Wanted struct {
 	Replicas  int32
 	Selector  *metav1.LabelSelector
 	PodLabels map[string]string
-	// digest covers all that reaches the Deployment but the values in env, which OLM may override.
+	// digest covers the Deployment's spec except the values in env, which OLM may override.
 	digest string
 	env    map[string]string
 }
 
 // WantedBy describes a CSV's deployments.
 func WantedBy(csv *v1alpha1.ClusterServiceVersion) []*Wanted {
-	// OLM copies the annotations onto the pods. It also writes some itself, and sees to those without psm.
+	// OLM copies the CSV's annotations onto the pods. It updates its own annotations there without psm.
 	annotations := maps.Clone(csv.Annotations)
 	for _, key := range []string{"olm.operatorGroup", "olm.operatorNamespace", "olm.targetNamespaces"} {
 		delete(annotations, key)
@@ -73,11 +73,8 @@ func (o *Observation) specDigest() string {
 	return desired.DigestOf(digests)
 }
 
-// installs tells whether OLM has installed the CSV's current spec.
-//
-// The phase has no observedGeneration. Nor can the two specs be compared, since OLM and admission
-// policies override fields. So psm remembers which spec each Deployment was made from: a Deployment
-// lags when the CSV has changed since, and OLM has not given it another.
+// installs finds the Deployments that OLM has not yet given the CSV's current spec.
+// A CSV has no observedGeneration and OLM overrides fields, so psm remembers which spec each Deployment was made from.
 func (o *Observation) installs() (installs map[string]state.Install, lagging []string) {
 	installs = map[string]state.Install{}
 	for _, w := range o.Workloads {
@@ -116,7 +113,7 @@ func (w Workload) install() state.Install {
 	return install
 }
 
-// BeforeChange returns installs with the deployments of a CSV that psm is changing, where it has not seen their Deployments yet.
+// BeforeChange completes installs from a CSV that psm is about to change, for the Deployments that psm has not seen yet.
 func BeforeChange(installs map[string]state.Install, before []*Wanted) map[string]state.Install {
 	result := map[string]state.Install{}
 	for _, w := range before {

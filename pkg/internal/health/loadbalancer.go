@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// loadBalancers returns the Service that the manifest names, or else those that select the component's pods.
 func (o *Observation) loadBalancers() []*Service {
 	return slices.DeleteFunc(slices.Clone(o.Services), func(s *Service) bool {
 		if o.LoadBalancer != "" {
@@ -31,7 +30,7 @@ func (o *Observation) loadBalancerManaged() Condition {
 	return No(NoLoadBalancer, "")
 }
 
-// loadBalancerReady also returns the Service that it speaks of: of several, the first that has no address.
+// loadBalancerReady also returns the UID of the Service that it reports on, which is the first without an address.
 func (o *Observation) loadBalancerReady() (Condition, types.UID) {
 	services := o.loadBalancers()
 	switch {

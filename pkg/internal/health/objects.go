@@ -16,7 +16,7 @@ import (
 // maxCause leaves room in a condition's message for what to do about it.
 const maxCause = state.MaxMessage * 2 / 3
 
-// Pod is what health needs of one that should be ready and is not.
+// Pod is a pod that should be ready and is not.
 type Pod struct {
 	Ref
 	Labels  map[string]string
@@ -25,7 +25,7 @@ type Pod struct {
 	Waiting string
 }
 
-// PodOf reduces a Pod. It returns nil for one that is ready or has ended, since the warnings of such are about faults that have passed.
+// PodOf returns nil for a pod that is ready or has ended, because its warnings are about past faults.
 func PodOf(p *corev1.Pod) *Pod {
 	ready := slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
@@ -51,16 +51,15 @@ func waiting(c corev1.ContainerStatus) string {
 	return ""
 }
 
-// Service is what health needs of one.
+// Service has the fields of a Service that health reads.
 type Service struct {
 	Ref
 	IsLoadBalancer bool
 	Selector       map[string]string
-	// Address is empty until the load balancer exists.
-	Address string
+	Address        string
 }
 
-// ServiceOf reduces a Service.
+// ServiceOf extracts the fields that health reads.
 func ServiceOf(s *corev1.Service) *Service {
 	result := &Service{Ref: Ref{s.Name, s.UID}, IsLoadBalancer: s.Spec.Type == corev1.ServiceTypeLoadBalancer}
 	if result.IsLoadBalancer {
@@ -79,7 +78,7 @@ type Event struct {
 	Time            time.Time
 }
 
-// EventOf reduces an Event, and returns false for one that cannot explain a fault.
+// EventOf returns false for an Event that cannot explain a fault.
 func EventOf(e *corev1.Event) (Event, bool) {
 	explains := e.Type == corev1.EventTypeWarning && !harmless(e)
 	if e.InvolvedObject.Kind == "Service" {
@@ -98,7 +97,7 @@ func EventOf(e *corev1.Event) (Event, bool) {
 	return Event{Name: e.Name, Reason: text.Line(e.Reason, 128), Message: text.Line(e.Message, maxCause), Time: last}, explains
 }
 
-// harmless reports whether a Warning is one that pods get and run all the same, or a lost race that its controller retries.
+// harmless reports whether a Warning does not stop a pod, or is a conflict that a controller retries.
 func harmless(e *corev1.Event) bool {
 	switch e.Reason {
 	case "DNSConfigForming", "MissingClusterDNS", "CheckLimitsForResolvConf", "FailedToRetrieveImagePullSecret", "ProbeWarning",

@@ -42,50 +42,45 @@ type Observation struct {
 	CSV *CSV
 	// Predecessor is the live CSV that this one replaces, and Successor the one that replaces it. Either may be nil.
 	Predecessor, Successor *CSV
-	// MissingCRDs has the owned ones that do not exist.
-	MissingCRDs []string
-	// BrokenConversions says, for each owned CRD whose conversion webhook does not work, what is wrong.
-	BrokenConversions []string
+	MissingCRDs            []string
+	BrokenConversions      []string
 	// UnavailableAPIs has, for each owned APIService that exists and is unavailable, its name and the cause.
 	UnavailableAPIs []string
 	// Advice is what to do about a rollout that is stuck.
-	Advice string
-	// LacksOperatorGroup is set when the namespace is known to have none.
+	Advice             string
 	LacksOperatorGroup bool
 	Workloads          []Workload
 	// LoadBalancer is the Service that the manifest names, if any.
 	LoadBalancer string
-	// Services has that one, and those of the type LoadBalancer, by name.
+	// Services has the named Service, or else all Services of the type LoadBalancer, sorted by name.
 	Services []*Service
-	// Events has the newest Event that can explain each of the Suspects.
-	Events map[types.UID]Event
-	Unread Unread
+	Events   map[types.UID]Event
+	Unread   Unread
 
 	// Previous is the last assessment, perhaps by another process.
 	Previous Assessment
 }
 
-// ErrBeingRead stands for the Events until their first read has ended.
+// ErrBeingRead is Unread.Events until the first read of the Events has ended.
 var ErrBeingRead = errors.New("they are being read")
 
 // Unread has the error for each kind that could not be read. A pending kind is still being read for the first time.
 type Unread struct {
 	CSVs, Deployments, Pods, Services, Events error
-	// APIs is for the owned CRDs and APIServices.
-	APIs                              error
-	WorkloadsPending, ServicesPending bool
+	APIs                                      error
+	WorkloadsPending, ServicesPending         bool
 }
 
-// CSV is OLM's word on a CSV.
+// CSV is the status that OLM gives a CSV.
 type CSV struct {
 	Name string
-	// Written is psm's last write of it.
+	// Written is when psm last wrote the CSV.
 	Written     time.Time
 	Terminating bool
 	Phase       v1alpha1.ClusterServiceVersionPhase
 	Reason      v1alpha1.ConditionReason
 	Message     string
-	// Unmet has the requirements that OLM found missing, with its words on each.
+	// Unmet has the requirements that OLM found missing, with OLM's messages.
 	Unmet []string
 }
 
@@ -98,9 +93,8 @@ type Ref struct {
 // Workload is one of a CSV's deployments.
 type Workload struct {
 	*Wanted
-	// Deployment is nil if there is none.
 	Deployment *Deployment
-	// ReplicaSets and Pods have those that are not ready, the newest first.
+	// ReplicaSets and Pods have only the unready objects, the newest first.
 	ReplicaSets []Ref
 	Pods        []*Pod
 }

@@ -16,9 +16,9 @@ func (o *Observation) progressing(lagging []string) Condition {
 	case blocked != (Condition{}):
 		return No(NotInstalled, "")
 	}
-	reasons := text.Join("; ", o.CSV.story(), o.predecessorStory())
+	reasons := text.Join("; ", o.CSV.summary(), o.predecessorSummary())
 	if o.CSV.Phase == v1alpha1.CSVPhaseFailed && o.Predecessor == nil {
-		reasons = "" // Available has that
+		reasons = "" // the Available condition reports this
 	}
 	if err := o.Unread.Deployments; err != nil {
 		if reasons == "" {
@@ -44,7 +44,7 @@ func (o *Observation) progressing(lagging []string) Condition {
 	return Yes(RollingOut, reasons)
 }
 
-func (o *Observation) predecessorStory() string {
+func (o *Observation) predecessorSummary() string {
 	if o.Predecessor == nil {
 		return ""
 	}

@@ -65,7 +65,7 @@ const (
 	NoSuccessor           Reason = "NoSuccessor"
 )
 
-// Reasons of Progressing, and of Degraded besides those of the condition at fault.
+// Reasons of Progressing and Degraded. Degraded also takes the reason of the condition at fault.
 const (
 	RollingOut   Reason = "RollingOut"
 	NotInstalled Reason = "NotInstalled"
@@ -93,5 +93,5 @@ const (
 	SubscribeFailed  Reason = "SubscribeFailed"
 )
 
-// Enforced reports whether a component with this reason for InSync is this instance's to keep.
+// Enforced reports whether this instance enforces a component whose InSync has this reason.
 func (r Reason) Enforced() bool { return r != Replaced && r != NotInManifests && r != OtherInstance }

@@ -29,7 +29,7 @@ func (o *Observation) unsettled() []Workload {
 	return slices.DeleteFunc(slices.Clone(o.Workloads), Workload.Settled)
 }
 
-// Settled reports whether the workload's pods have nothing to explain.
+// Settled reports whether the Deployment is available and has rolled out.
 func (w Workload) Settled() bool { return w.available() && !w.Deployment.Rolling }
 
 func suspectsIn(workloads []Workload) []suspect {

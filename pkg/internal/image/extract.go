@@ -53,7 +53,7 @@ func extract(img v1.Image) (fs.FS, error) {
 	if err := found.read(tar.NewReader(flattened)); err != nil {
 		return nil, err
 	}
-	// mutate.Extract ends the archive in good order even when a layer failed, so that error comes after its end.
+	// mutate.Extract ends the archive normally even when a layer failed, and returns the error after the end.
 	if _, err := io.Copy(io.Discard, flattened); err != nil {
 		return nil, err
 	}
@@ -63,7 +63,6 @@ func extract(img v1.Image) (fs.FS, error) {
 	return found.pack()
 }
 
-// tree is what an image has in the bundle's folders, by path.
 type tree struct {
 	files map[string][]byte
 	links map[string]string
@@ -85,7 +84,7 @@ func (t *tree) read(archive *tar.Reader) error {
 	}
 }
 
-// inRoot returns a path as a container would see it, where nothing is above the root.
+// inRoot resolves a path as a container would, where nothing is above the root.
 func inRoot(name string) string { return strings.TrimPrefix(path.Clean("/"+name), "/") }
 
 func isInBundle(name string) bool {
@@ -137,7 +136,7 @@ func (t *tree) resolveLinks() error {
 	return nil
 }
 
-// pack makes a zip archive, which is the standard library's file system in memory, at a tenth of the size.
+// pack makes a zip archive, which serves as an in-memory fs.FS at a tenth of the size.
 func (t *tree) pack() (fs.FS, error) {
 	var packed bytes.Buffer
 	archive := zip.NewWriter(&packed)

@@ -44,7 +44,7 @@ func Parse(reference string) (Reference, error) {
 // Registry is the host, with any port.
 func (r Reference) Registry() string { return r.name.Context().RegistryStr() }
 
-// IsTag reports whether the reference can come to mean another image.
+// IsTag reports whether the reference is a tag, which can move to another image.
 func (r Reference) IsTag() bool {
 	_, isTag := r.name.(name.Tag)
 	return isTag
@@ -61,8 +61,7 @@ type Image struct {
 // ErrContent marks an image that is no usable bundle, however often it is pulled.
 var ErrContent = errors.New("the image cannot be used")
 
-// Pull fetches the image, or returns known if the reference still means that one.
-// The login is that of pullSecret if that has any, and otherwise Docker's or Podman's.
+// Pull fetches the image, or returns known if the reference still points to it. Without a login in pullSecret, it uses Docker's or Podman's.
 func (r Reference) Pull(ctx context.Context, pullSecret *corev1.Secret, known *Image) (*Image, error) {
 	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()
@@ -86,7 +85,7 @@ func (r Reference) Pull(ctx context.Context, pullSecret *corev1.Secret, known *I
 func (r Reference) pull(known *Image, options ...remote.Option) (*Image, error) {
 	pin := func(digest v1.Hash) string { return r.name.Context().Digest(digest.String()).String() }
 	if known != nil {
-		// Registries that limit pulls do not count a HEAD. Some do not answer one, so its failure decides nothing.
+		// A HEAD does not count against pull limits. Some registries refuse it, so ignore its error.
 		if head, err := remote.Head(r.name, options...); err == nil && pin(head.Digest) == known.Pinned {
 			return known, nil
 		}
@@ -109,7 +108,7 @@ func (r Reference) pull(known *Image, options ...remote.Option) (*Image, error) 
 	return &Image{Pinned: pin(descriptor.Digest), Files: files}, nil
 }
 
-// imageOf takes the first image of an index. A bundle is the same for every platform, and so psm reads the same one on each.
+// imageOf takes the first image of an index, since a bundle is the same on every platform.
 func imageOf(descriptor *remote.Descriptor) (v1.Image, error) {
 	if !descriptor.MediaType.IsIndex() {
 		return descriptor.Image()

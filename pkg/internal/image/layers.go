@@ -12,13 +12,12 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 )
 
-// flatten returns the layers as one archive. mutate.Extract applies the whiteouts, but it sets no limit, takes /a and a
-// for two files, and silently drops a link that leaves the root. So each layer is checked and respelled on its way in.
+// flatten returns the layers as one archive. It checks each layer's size, paths and links first, because mutate.Extract
+// has no limit, treats /a and a as two files, and silently drops a link that leaves the root.
 func flatten(img v1.Image) io.ReadCloser {
 	return mutate.Extract(checkedImage{img, &allowance{bytes: maxUnpackedBytes, entries: maxEntries}})
 }
 
-// allowance is what the remaining layers may still unpack to. They are read one after another.
 type allowance struct{ bytes, entries int64 }
 
 type checkedImage struct {

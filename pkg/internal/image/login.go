@@ -32,7 +32,7 @@ func loginFor(repository name.Repository, pullSecret *corev1.Secret) (remote.Opt
 	if err != nil { // its text can quote the login
 		return nil, fmt.Errorf("the Secret %s holds no valid Docker config; create it with kubectl create secret docker-registry", pullSecret.Name)
 	}
-	// A Secret of the type docker-registry must have a Docker config, so one that is only there for its CA has an empty one.
+	// A docker-registry Secret must have a Docker config, so the config is empty in a Secret that only carries a CA.
 	if len(config.Auths) == 0 && len(pullSecret.Data[caKey]) > 0 {
 		return remote.WithAuthFromKeychain(authn.DefaultKeychain), nil
 	}
@@ -61,7 +61,7 @@ func scopeOf(key string) string {
 	return path.Join(host, below) + "/"
 }
 
-// covers lets each part of the host be a pattern, as in *.example.com.
+// covers reports whether a scope includes a repository. The host may be a pattern such as *.example.com.
 func covers(scope string, repository name.Repository) bool {
 	host, below, _ := strings.Cut(scope, "/")
 	sameHost := slices.EqualFunc(strings.Split(host, "."), strings.Split(repository.RegistryStr(), "."), func(pattern, part string) bool {

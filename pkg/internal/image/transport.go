@@ -13,7 +13,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// caKey is where a pull secret may have the registry's CA.
 const caKey = "ca.crt"
 
 func newTransport(pullSecret *corev1.Secret) (*http.Transport, error) {
@@ -38,8 +37,8 @@ func newTransport(pullSecret *corev1.Secret) (*http.Transport, error) {
 	return transport, nil
 }
 
-// secureTransport refuses plain HTTP beyond loopback. go-containerregistry would fall back to it for any private
-// address, and whoever can change a bundle on its way can make themselves cluster admin.
+// secureTransport refuses plain HTTP except to loopback. go-containerregistry allows it for any private address,
+// but whoever can change a bundle in transit can become cluster admin.
 type secureTransport struct{ next http.RoundTripper }
 
 func (t secureTransport) RoundTrip(request *http.Request) (*http.Response, error) {

@@ -5,17 +5,16 @@ import (
 	"time"
 )
 
-// Lull is the pause in writes that lets a repair reach those who watch the object before the API server gets more to do.
+// Lull is how long reports wait after a repair, so that the API server first tells the object's watchers.
 const Lull = 25 * time.Millisecond
 
 const (
-	// backlogWrites is how many writes at once show a backlog.
 	backlogWrites = 3
-	// backlogMemory bridges the moments in which all workers happen to be between two writes.
+	// backlogMemory keeps a backlog in effect while all workers happen to be between two writes.
 	backlogMemory = 4 * Lull
 )
 
-// Activity tracks the writes that enforce something, so that Events and status can stay out of their way. The zero value is ready.
+// Activity tracks the writes that enforce manifests, so that Events and status can wait for them. The zero value is ready.
 type Activity struct {
 	running               atomic.Int32
 	lastDone, lastBacklog atomic.Int64
@@ -32,8 +31,8 @@ func (a *Activity) Begin() (done func()) {
 	}
 }
 
-// Defers reports whether a report that has been waiting since then should wait for another Lull.
-// It gives way to a trickle of writes for a second, and to a backlog for as long as patience.
+// Defers reports whether a report that was queued at since should wait for another Lull.
+// A report waits up to a second for single writes, and up to patience for a backlog.
 func (a *Activity) Defers(since time.Time, patience time.Duration) bool {
 	within := func(moment *atomic.Int64, d time.Duration) bool {
 		return time.Since(time.Unix(0, moment.Load())).Abs() < d

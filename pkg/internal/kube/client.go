@@ -26,7 +26,7 @@ import (
 // Client reads live, and writes as psm's field manager. It reads a ClusterServiceVersion as a CSV.
 type Client struct {
 	client.WithWatch
-	// ClusterOperators is OpenShift's typed client. Unlike the rest, it leaves naming the field manager to the caller.
+	// ClusterOperators is OpenShift's typed client. Its callers must name the field manager themselves.
 	ClusterOperators configv1client.ClusterOperatorInterface
 
 	config    *rest.Config
@@ -66,7 +66,7 @@ func (c *Client) options(scheme *runtime.Scheme) client.Options {
 	return client.Options{HTTPClient: c.http, Scheme: scheme, Mapper: newMapper(), FieldOwner: drift.FieldManager}
 }
 
-// Cached returns the same connection as a client of the API module's ClusterServiceVersion type, whose reads cache serves.
+// Cached returns a client for v1alpha1.ClusterServiceVersion that reads from cache and shares the connection.
 func (c *Client) Cached(cache client.Reader) (client.Client, error) {
 	scheme := runtime.NewScheme()
 	if err := v1alpha1.AddToScheme(scheme); err != nil {
@@ -74,7 +74,7 @@ func (c *Client) Cached(cache client.Reader) (client.Client, error) {
 	}
 	options := c.options(scheme)
 	options.Cache = &client.CacheOptions{Reader: cache}
-	// psm learns what the server dropped from the answer, so the server need not look for unknown fields.
+	// The response shows which fields the server dropped, so the server need not validate them.
 	options.FieldValidation = metav1.FieldValidationIgnore
 	return client.New(c.config, options)
 }
@@ -135,7 +135,7 @@ func (c *Client) Find(ctx context.Context, key client.ObjectKey, object client.O
 	return err == nil, err
 }
 
-// DeleteUnchanged deletes an object if it is still the one that was seen, by UID and resourceVersion.
+// DeleteUnchanged deletes an object only if its UID and resourceVersion are still those of seen.
 func (c *Client) DeleteUnchanged(ctx context.Context, kind schema.GroupVersionKind, seen metav1.Object) error {
 	object := Metadata(kind, client.ObjectKey{Namespace: seen.GetNamespace(), Name: seen.GetName()})
 	err := c.Delete(ctx, object, client.Preconditions{UID: new(seen.GetUID()), ResourceVersion: new(seen.GetResourceVersion())})

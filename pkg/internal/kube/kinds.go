@@ -61,7 +61,7 @@ func newScheme() *runtime.Scheme {
 	return scheme
 }
 
-// newMapper knows every kind that psm touches. That spares psm discovery, and has a missing API show as a plain 404.
+// newMapper lists every kind that psm uses. So psm needs no discovery, and a missing API gives a plain 404.
 func newMapper() meta.RESTMapper {
 	mapper := meta.NewDefaultRESTMapper(nil)
 	for _, kind := range []schema.GroupVersionKind{
@@ -82,7 +82,7 @@ func newMapper() meta.RESTMapper {
 	return bundleMapper{mapper}
 }
 
-// bundleMapper adds the kinds that a bundle may hold, at whichever version it has them.
+// bundleMapper adds the kinds that a bundle may hold, at any version.
 type bundleMapper struct{ meta.RESTMapper }
 
 func (m bundleMapper) RESTMapping(groupKind schema.GroupKind, versions ...string) (*meta.RESTMapping, error) {
@@ -127,14 +127,14 @@ func Unstructured(kind schema.GroupVersionKind, key client.ObjectKey) *unstructu
 	return object
 }
 
-// UnstructuredList is an empty list of such a kind.
+// UnstructuredList is an empty unstructured list of a kind.
 func UnstructuredList(kind schema.GroupVersionKind) *unstructured.UnstructuredList {
 	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(listKind(kind))
 	return list
 }
 
-// Fields returns the parts of an object that T declares. The object's CRD vouches for their types.
+// Fields returns the parts of an object that T declares. The object's CRD guarantees their types.
 func Fields[T any](object *unstructured.Unstructured) T {
 	var fields T
 	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &fields)

@@ -13,10 +13,10 @@ import (
 	"k8s.io/client-go/transport"
 )
 
-// RequestTimeout outlasts the slowest admission webhook, 30 s, and keeps a hung request from holding a worker for good.
+// RequestTimeout keeps a hung request from blocking a worker. It exceeds the 30 s that an admission webhook may take.
 const RequestTimeout = 45 * time.Second
 
-// withTimeout stands in for rest.Config's Timeout, which would cut every watch short too.
+// withTimeout replaces rest.Config's Timeout, which would end every watch too.
 func withTimeout(timeout time.Duration) transport.WrapperFunc {
 	return func(next http.RoundTripper) http.RoundTripper { return &timeoutTransport{next, timeout} }
 }
@@ -64,7 +64,7 @@ func IsUnreachable(err error) bool {
 	return unanswered
 }
 
-// IsTransient reports whether a request failed for a cause that says nothing of what was asked.
+// IsTransient reports whether the same request may succeed later.
 func IsTransient(err error) bool {
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	return IsUnreachable(err) || apierrors.IsTooManyRequests(err) || (answered && status.ErrStatus.Code >= http.StatusInternalServerError)

@@ -21,7 +21,7 @@ type APIs struct {
 	crds, services *byName
 }
 
-// byName is a cluster-scoped kind, of which only a name and a few words are held.
+// byName watches a cluster-scoped kind, and caches only an apiState of each object.
 type byName struct {
 	informer *watch.Informer[apiState]
 	interest watch.Interest
@@ -34,7 +34,7 @@ type apiState struct {
 	generation int64
 }
 
-// crdStateOf tells a conversion webhook from the managed fields, where no other field of a CRD has that name.
+// crdStateOf detects a conversion webhook from the managed fields. No other field of a CRD is named webhook.
 func crdStateOf(object *metav1.PartialObjectMetadata, _ *apiState) *apiState {
 	for _, entry := range object.ManagedFields {
 		if entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:webhook"`)) {
@@ -71,7 +71,6 @@ func (b *byName) handlers(queue Queue) watch.Handlers[apiState] {
 	}
 }
 
-// withConditions is an object with the usual conditions in its status.
 type withConditions struct {
 	Status struct {
 		Conditions []struct {
@@ -83,7 +82,6 @@ type withConditions struct {
 	} `json:"status"`
 }
 
-// conditionOf returns the reason and the message of a condition, if that has the given status.
 func conditionOf(u *unstructured.Unstructured, conditionType string, status metav1.ConditionStatus) (string, bool) {
 	for _, c := range kube.Fields[withConditions](u).Status.Conditions {
 		if c.Type == conditionType && c.Status == string(status) {
@@ -100,7 +98,7 @@ func unavailableAPIService(service *unstructured.Unstructured, _ *apiState) *api
 	return nil
 }
 
-// Track sets the CRDs and APIServices whose changes wake a component.
+// Track queues a component when one of these CRDs or APIServices changes.
 func (a *APIs) Track(component desired.Key, crds, services []string) {
 	a.crds.interest.Set(component, crds...)
 	a.services.interest.Set(component, services...)

@@ -26,7 +26,6 @@ const brokenProbePeriod, workingProbePeriod, probeTimeout = 2 * time.Second, 30 
 
 // Conversions finds the owned CRDs whose conversion webhook fails. A small controller reads one object of each served version.
 type Conversions struct {
-	// Due is that controller's source. It has the names of CRDs.
 	Due watch.Source[string]
 
 	client *kube.Client
@@ -37,14 +36,13 @@ type Conversions struct {
 	probes map[string]probe
 }
 
-// probe is the last result for a CRD at a generation. err is why there is none.
+// probe is the last result for a generation of a CRD. err is set if the probe itself failed.
 type probe struct {
 	generation int64
 	fault      string
 	err        error
 }
 
-// observe adds what is known of a CRD that has a conversion webhook.
 func (c *Conversions) observe(live *apiState, o *health.Observation) {
 	c.mu.Lock()
 	last := c.probes[live.name]
@@ -86,7 +84,7 @@ func (c *Conversions) Reconcile(ctx context.Context, name string) (reconcile.Res
 	return reconcile.Result{RequeueAfter: workingProbePeriod}, nil
 }
 
-// probe leaves out the webhook's own words, which may quote an object.
+// probe leaves out the webhook's error message, which may quote an object.
 func (c *Conversions) probe(ctx context.Context, name string) (fault string, _ error) {
 	live := &crd.CRD{}
 	if found, err := c.client.Find(ctx, desired.Key{Name: name}, live); !found || len(live.Spec.Versions) == 1 {

@@ -20,15 +20,15 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// CSV is what psm holds of a live ClusterServiceVersion. It is read-only.
+// CSV is the cached form of a live ClusterServiceVersion. It is read-only.
 type CSV struct {
 	// ObjectMeta has only the identity and the labels, unless HasBody.
 	metav1.ObjectMeta
 	Status health.CSV
 	Copied bool
-	// Content is the same pointer for as long as the spec and the annotations stay the same, which most of OLM's writes leave them.
+	// Content keeps its pointer while the spec and annotations are unchanged, as after most of OLM's writes.
 	*Content
-	// specHash is of the spec as it was last read, which Content may have in another encoding.
+	// specHash is the hash of the last spec that was read. Content may hold the same spec in another encoding.
 	specHash uint64
 }
 
@@ -38,23 +38,22 @@ var specSeed = maphash.MakeSeed()
 type Content struct {
 	Version   desired.Version
 	Neighbour resolve.Neighbour
-	// names has every name that the CSV goes by or refers to.
-	names []string
-	// spec is nil for a CSV that is none of psm's.
+	names     []string
+	// spec is nil for a CSV that psm does not enforce.
 	spec json.RawMessage
-	// decoded spares the repair that follows a change from decoding the spec again. Being weak, it costs no memory at rest.
+	// decoded saves a repair from decoding the spec again. The pointer is weak, so an idle psm frees the memory.
 	decoded weak.Pointer[drift.Live]
-	// wanted is put off, since nobody asks it of a CSV that is repaired at once.
+	// wanted is lazy, because a CSV that is repaired at once never needs it.
 	wanted func() []*health.Wanted
 }
 
-// Key is where the CSV lives.
+// Key is the CSV's namespace and name.
 func (c *CSV) Key() desired.Key { return desired.Key{Namespace: c.Namespace, Name: c.Name} }
 
 // HasBody reports whether Live can be used.
 func (c *CSV) HasBody() bool { return c.spec != nil }
 
-// Live decodes the CSV for comparing. What its spec points to is read-only.
+// Live decodes the CSV for a comparison. The result's spec is shared and read-only.
 func (c *CSV) Live() *drift.Live { return c.under(c.ObjectMeta) }
 
 func (c *Content) under(meta metav1.ObjectMeta) *drift.Live {
@@ -64,7 +63,7 @@ func (c *Content) under(meta metav1.ObjectMeta) *drift.Live {
 	return drift.Decode(meta, c.spec)
 }
 
-// Wanted is nil without a body, or if that cannot be decoded.
+// Wanted describes the CSV's deployments. It is nil if the spec is not cached or cannot be decoded.
 func (c *Content) Wanted() []*health.Wanted {
 	if c.wanted == nil {
 		return nil
@@ -72,13 +71,13 @@ func (c *Content) Wanted() []*health.Wanted {
 	return c.wanted()
 }
 
-// sameButForDetails reports whether two states of a CSV differ in nothing that psm would act on, such as in OLM's message alone.
+// sameButForDetails reports whether two states of a CSV differ only in what psm does not act on, such as OLM's message.
 func (c *CSV) sameButForDetails(other *CSV) bool {
 	return c.Content == other.Content && maps.Equal(c.Labels, other.Labels) &&
 		c.Status.Phase == other.Status.Phase && c.Status.Reason == other.Status.Reason && c.Status.Terminating == other.Status.Terminating
 }
 
-// Subscribed reports whether the CSV has the label that OLM gives what a Subscription has installed. The label outlives the Subscription.
+// Subscribed reports whether OLM has labelled the CSV as installed by a Subscription. The label outlives the Subscription.
 func (c *CSV) Subscribed() bool {
 	for key := range c.Labels {
 		if strings.HasPrefix(key, v1alpha1.GroupName+"/") {
@@ -88,7 +87,7 @@ func (c *CSV) Subscribed() bool {
 	return false
 }
 
-// CSVOf reduces a CSV. previous, which may be nil, spares decoding what has not changed.
+// CSVOf returns the cached form of a CSV. It reuses the Content of previous, which may be nil.
 func CSVOf(stored *kube.CSV, previous *CSV, withBody bool) *CSV {
 	c := &CSV{
 		ObjectMeta: metav1.ObjectMeta{
@@ -111,11 +110,11 @@ func CSVOf(stored *kube.CSV, previous *CSV, withBody bool) *CSV {
 	return c
 }
 
-// sameSpec guards against a generation that a restore of etcd has given to two specs.
-// It decodes them, since psm encodes the answer to its own write differently from the server.
+// sameSpec compares decoded specs, because psm and the server encode a spec differently.
+// The generation is not enough: after a restore of etcd, two specs can have the same generation.
 func (c *CSV) sameSpec(spec json.RawMessage) bool {
-	held, read := c.Live(), drift.Decode(c.ObjectMeta, spec)
-	return held.Decoded() && read.Decoded() && drift.Same(held.CSV, read.CSV)
+	cached, read := c.Live(), drift.Decode(c.ObjectMeta, spec)
+	return cached.Decoded() && read.Decoded() && drift.Same(cached.CSV, read.CSV)
 }
 
 func statusOf(stored *kube.CSV) health.CSV {
@@ -208,7 +207,7 @@ func contentOf(stored *kube.CSV, withBody bool) *Content {
 func (c *Content) describe(stored *kube.CSV, spec *v1alpha1.ClusterServiceVersionSpec, version string) {
 	c.Version = desired.VersionOf(&stored.ObjectMeta, spec)
 	c.Version.Package, c.Version.Number = packageOf(stored), version
-	c.names = namesIn(c.Version)
+	c.names = c.Version.Names()
 	c.Neighbour = resolve.Neighbour{
 		Name: stored.Name, Version: version, Package: c.Version.Package,
 		Owned: resolve.APIsOf(spec.CustomResourceDefinitions.Owned, spec.APIServiceDefinitions.Owned),
@@ -222,7 +221,6 @@ func liveOf(stored *kube.CSV) *drift.Live {
 	return drift.Decode(stored.ObjectMeta, stored.Spec)
 }
 
-// packageOf reads OLM's record of the bundle that it installed the CSV from.
 func packageOf(stored *kube.CSV) string {
 	var record struct {
 		Properties []struct {

@@ -1,6 +1,5 @@
-// Package observe follows what runs for the components: their CSVs, their
-// workloads with the Events about them, and the APIs and Subscriptions that
-// bear on them. Each reader notes who has asked, and wakes those on a change.
+// Package observe watches the components' CSVs, workloads, Events, APIs and Subscriptions.
+// Each watcher remembers which components have read from it, and queues them on a change.
 package observe
 
 import (
@@ -31,14 +30,14 @@ type Queue interface {
 // detailsDelay gathers a burst of OLM's status updates into one Reconcile.
 const detailsDelay = 100 * time.Millisecond
 
-// CSVs caches the CSVs of the components' namespaces, OLM's labelled copies aside. It is the cache of the client that writes them.
+// CSVs caches the CSVs of the components' namespaces, except OLM's copies. The client that writes CSVs reads from this cache.
 type CSVs struct {
 	*watch.Informer[CSV]
 	owner    desired.Owner
 	interest watch.Interest
 }
 
-// NewCSVs holds whole only the CSVs that are enforced. listener hears of every change too.
+// NewCSVs caches the spec of enforced CSVs only. listener is called on every change.
 func NewCSVs(cache *watch.Cache, owner desired.Owner, enforced func(desired.Key) bool, queue Queue, listener watch.Handlers[CSV]) *CSVs {
 	c := &CSVs{owner: owner}
 	c.Informer = watch.New(cache, watch.Kind[*kube.CSV, CSV]{
@@ -69,8 +68,7 @@ func NewCSVs(cache *watch.Cache, owner desired.Owner, enforced func(desired.Key)
 	return c
 }
 
-// termsOf has every name that a CSV goes by or refers to. What it owns counts
-// only if it is not this instance's, as the manifests already show those overlaps.
+// termsOf returns the index terms of a CSV. Owned APIs count only for other owners' CSVs, since the manifests show psm's own overlaps.
 func (c *CSVs) termsOf(csv *CSV) []string {
 	if csv == nil {
 		return nil
@@ -81,14 +79,6 @@ func (c *CSVs) termsOf(csv *CSV) []string {
 	return inNamespace(csv.Namespace, slices.Concat(csv.names, csv.Version.Owns()))
 }
 
-func namesIn(v desired.Version) []string {
-	names := slices.Concat([]string{v.Name}, v.Packages(), v.Skips)
-	if v.Replaces != "" {
-		names = append(names, v.Replaces)
-	}
-	return names
-}
-
 func inNamespace(namespace string, names []string) []string {
 	terms := make([]string, len(names))
 	for i, name := range names {
@@ -97,23 +87,23 @@ func inNamespace(namespace string, names []string) []string {
 	return terms
 }
 
-// Near returns the live CSVs that may be one of a component's versions, be related to one, or own what one does.
+// Near returns the live CSVs that share a name, a package, an API or a Deployment with one of a component's versions.
 func (c *CSVs) Near(component desired.Key, versions []desired.Version) []*CSV {
 	var names []string
 	for _, v := range versions {
-		names = append(append(names, namesIn(v)...), v.Owns()...)
+		names = append(append(names, v.Names()...), v.Owns()...)
 	}
 	terms := inNamespace(component.Namespace, names)
 	c.interest.Set(component, append(terms, component.Namespace)...)
 	return c.Lookup(terms...)
 }
 
-// Forget ends a component's interest.
+// Forget stops queueing a component.
 func (c *CSVs) Forget(component desired.Key) { c.interest.Set(component) }
 
-// Written takes the server's answer to a write.
+// Written caches the server's response to a write.
 func (c *CSVs) Written(csv *v1alpha1.ClusterServiceVersion) error {
-	if held := c.Get(client.ObjectKeyFromObject(csv)); held != nil && held.HasBody() && held.ResourceVersion == csv.ResourceVersion {
+	if cached := c.Get(client.ObjectKeyFromObject(csv)); cached != nil && cached.HasBody() && cached.ResourceVersion == csv.ResourceVersion {
 		return nil // the watch was quicker
 	}
 	spec, err := json.Marshal(&csv.Spec)
@@ -131,7 +121,7 @@ func (c *CSVs) Reader() client.Reader { return reader{c} }
 
 type reader struct{ csvs *CSVs }
 
-// Get leaves out the status, which an update ignores. A spec that the type cannot hold reads as empty, and so gets repaired.
+// Get leaves out the status, which an update ignores. A spec that cannot be decoded reads as empty, so psm repairs it.
 func (r reader) Get(_ context.Context, key client.ObjectKey, object client.Object, _ ...client.GetOption) error {
 	into, isCSV := object.(*v1alpha1.ClusterServiceVersion)
 	csv := r.csvs.Get(key)

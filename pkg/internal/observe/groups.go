@@ -13,7 +13,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// OperatorGroup is what psm needs of one.
+// OperatorGroup has the fields of an OperatorGroup that psm reads.
 type OperatorGroup struct {
 	Namespace, Name string
 	// Targets has one empty name for all namespaces. It is nil until OLM has evaluated a selector.
@@ -22,11 +22,11 @@ type OperatorGroup struct {
 	ExcludesGlobal bool
 	// Managers has the field managers of the components that apply it.
 	Managers []string
-	// Writer is the last to have changed its spec, other than those.
+	// Writer is the last field manager outside Managers to have changed the spec.
 	Writer string
 }
 
-// OperatorGroupOf reduces an OperatorGroup.
+// OperatorGroupOf extracts the fields that psm reads.
 func OperatorGroupOf(u *unstructured.Unstructured) *OperatorGroup {
 	fields := kube.Fields[struct {
 		Spec struct {
@@ -53,7 +53,7 @@ func OperatorGroupOf(u *unstructured.Unstructured) *OperatorGroup {
 	return group
 }
 
-// NewOperatorGroups calls changed with the namespace whose groups may have.
+// NewOperatorGroups calls changed with a namespace whose OperatorGroups may have changed.
 func NewOperatorGroups(cache *watch.Cache, changed func(namespace string)) *watch.Informer[OperatorGroup] {
 	return watch.New(cache, watch.Kind[*unstructured.Unstructured, OperatorGroup]{
 		Name: kube.OperatorGroupKind.Kind, List: kube.UnstructuredList(kube.OperatorGroupKind),

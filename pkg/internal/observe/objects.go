@@ -34,7 +34,7 @@ func NewObjects(cache *watch.Cache, queue Queue) *Objects {
 	return &Objects{cache: cache, queue: queue, kinds: map[schema.GroupVersionKind]*objectKind{}}
 }
 
-// MetadataOf keeps what shows whether an object has drifted, and whose it is. It drops the annotations, where kubectl copies a Secret.
+// MetadataOf keeps the metadata that shows drift and ownership. It drops annotations, because kubectl copies a Secret's data there.
 func MetadataOf(object metav1.Object) *metav1.ObjectMeta {
 	return &metav1.ObjectMeta{
 		Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID(), ResourceVersion: object.GetResourceVersion(),
@@ -69,7 +69,7 @@ func (o *Objects) kind(gvk schema.GroupVersionKind) *objectKind {
 	return k
 }
 
-// Track sets the objects that a component has.
+// Track queues a component when one of these objects changes.
 func (o *Objects) Track(component desired.Key, objects []desired.Ref) {
 	names, namespaces := map[*objectKind][]string{}, map[*objectKind][]string{}
 	o.mu.Lock()
@@ -97,7 +97,7 @@ func (o *Objects) State(object desired.Ref) watch.State {
 	return o.kind(object.GroupVersionKind()).informer.State(object.Namespace)
 }
 
-// Written takes the server's answer to a write.
+// Written caches the server's response to a write.
 func (o *Objects) Written(object desired.Ref, stored *metav1.PartialObjectMetadata) {
 	o.kind(object.GroupVersionKind()).informer.Observe(stored)
 }

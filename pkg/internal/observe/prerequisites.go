@@ -11,7 +11,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// Prerequisites follows whether a few named objects exist. Only the embedded CSV has any, so they are followed for good.
+// Prerequisites watches whether a few named objects exist. Only the embedded CSV has prerequisites, so the watches never stop.
 type Prerequisites struct {
 	cache   *watch.Cache
 	changed func()
@@ -20,7 +20,7 @@ type Prerequisites struct {
 	informers map[desired.Prerequisite]*watch.Informer[struct{}]
 }
 
-// NewPrerequisites calls changed when one may have come or gone.
+// NewPrerequisites calls changed when a prerequisite may have been created or deleted.
 func NewPrerequisites(cache *watch.Cache, changed func()) *Prerequisites {
 	return &Prerequisites{cache: cache, changed: changed, informers: map[desired.Prerequisite]*watch.Informer[struct{}]{}}
 }
@@ -44,7 +44,7 @@ func (p *Prerequisites) Follow(prerequisites []desired.Prerequisite) {
 	}
 }
 
-// Exists tells of a followed object. The answer counts only if the state is usable.
+// Exists reports whether a followed object exists. The answer counts only if the state is usable.
 func (p *Prerequisites) Exists(object desired.Prerequisite) (bool, watch.State) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -15,7 +15,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// Subscriptions follows a namespace's Subscriptions while some component there may have to do with one.
+// Subscriptions watches the Subscriptions in the namespaces of tracked components.
 type Subscriptions struct {
 	informer *watch.Informer[namespaced[resolve.Subscription]]
 	interest watch.Interest
@@ -27,7 +27,7 @@ func NewSubscriptions(cache *watch.Cache, queue Queue) *Subscriptions {
 	s := &Subscriptions{}
 	s.informer = watch.New(cache, watch.Kind[*unstructured.Unstructured, value]{
 		Name: kube.SubscriptionKind.Kind, List: kube.UnstructuredList(kube.SubscriptionKind), Optional: true,
-		Keep: func(u *unstructured.Unstructured, _ *value) *value { return held(u, new(subscriptionOf(u))) },
+		Keep: func(u *unstructured.Unstructured, _ *value) *value { return withNamespace(u, new(subscriptionOf(u))) },
 	}, byNamespace[resolve.Subscription](&s.interest, queue))
 	s.interest.Changed = s.informer.Use
 	return s
@@ -41,10 +41,10 @@ func subscriptionOf(u *unstructured.Unstructured) resolve.Subscription {
 	return s
 }
 
-// Track has a component woken by its namespace's Subscriptions.
+// Track queues a component when a Subscription in its namespace changes.
 func (s *Subscriptions) Track(component desired.Key) { s.interest.Set(component, component.Namespace) }
 
-// Forget ends that.
+// Forget stops queueing a component.
 func (s *Subscriptions) Forget(component desired.Key) { s.interest.Set(component) }
 
 // Pending reports whether a tracked namespace's Subscriptions are still being read.
@@ -52,7 +52,7 @@ func (s *Subscriptions) Pending(namespace string) bool {
 	return s.informer.State(namespace).Phase == watch.Pending
 }
 
-// Owner names the Subscription of a CSV in a tracked namespace. If psm cannot read them, it goes by OLM's label.
+// Owner names the Subscription of a CSV in a tracked namespace. If psm cannot list Subscriptions, it goes by OLM's label.
 func (s *Subscriptions) Owner(csv *CSV) string {
 	state := s.informer.State(csv.Namespace)
 	if !state.Usable() && state.Phase != watch.NotServed && csv.Subscribed() {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,16 +17,15 @@ import (
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// Warnings holds the newest telling Event about each object that may explain a fault, and no other.
-// A small controller reads an object's past Events once, and a watch adds the later ones. Expiry removes nothing.
+// Warnings caches the newest Warning Event of each Suspect, even after the Event has expired.
+// A small controller reads an object's past Events once, and a watch adds the later ones.
 type Warnings struct {
-	// Unread is that controller's source.
 	Unread watch.Source[Suspect]
 
 	client   client.Reader
 	queue    Queue
 	informer *watch.Informer[struct{}]
-	// suspects has the UIDs that each component asks about, and namespaces where that is.
+	// suspects has the UIDs that each component asks about, and namespaces has their namespaces.
 	suspects, namespaces watch.Interest
 
 	mu     sync.Mutex
@@ -82,7 +80,7 @@ func (w *Warnings) Track(component desired.Key, suspects []types.UID) {
 	}
 }
 
-// About returns what is known so far of tracked objects.
+// About returns the Events that have been read so far about tracked objects.
 func (w *Warnings) About(namespace string, suspects []types.UID) (map[types.UID]health.Event, error) {
 	found, err := map[types.UID]health.Event{}, w.informer.State(namespace).Err
 	w.mu.Lock()
@@ -133,7 +131,7 @@ func (w *Warnings) update(uid types.UID, change func(*warning)) {
 	}
 }
 
-// reread closes the gap that a new watch leaves.
+// reread lists past Events again, because a new watch misses those from before its start.
 func (w *Warnings) reread(namespace string) {
 	w.queue.AddBacklog(w.namespaces.In(namespace)...)
 	w.mu.Lock()
@@ -148,9 +146,5 @@ func (w *Warnings) reread(namespace string) {
 func (w *Warnings) dropOthers(...string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, uid := range slices.Collect(maps.Keys(w.newest)) {
-		if len(w.suspects.In(string(uid))) == 0 {
-			delete(w.newest, uid)
-		}
-	}
+	maps.DeleteFunc(w.newest, func(uid types.UID, _ *warning) bool { return len(w.suspects.In(string(uid))) == 0 })
 }

@@ -24,17 +24,16 @@ type Workloads struct {
 	replicaSets *watch.Informer[replicaSet]
 	pods        *watch.Informer[pod]
 	services    *watch.Informer[service]
-	// named has the namespaces and the Deployments that each component has, and unsettled the namespaces where its pods have something to explain.
+	// named indexes components by namespace and Deployment name. unsettled has the components whose pods are not all ready.
 	named, unsettled watch.Interest
 }
 
-// namespaced gives a value the namespace that its handler needs.
 type namespaced[T any] struct {
 	namespace string
 	value     *T
 }
 
-func held[T any](object metav1.Object, value *T) *namespaced[T] {
+func withNamespace[T any](object metav1.Object, value *T) *namespaced[T] {
 	if value == nil {
 		return nil
 	}
@@ -60,20 +59,22 @@ func NewWorkloads(cache *watch.Cache, queue Queue) *Workloads {
 	refreshed := func(namespace string) { queue.AddBacklog(w.named.In(namespace)...) }
 	w.deployments = watch.New(cache, watch.Kind[*appsv1.Deployment, deployment]{
 		Name: "Deployment", List: &appsv1.DeploymentList{}, Labels: watch.Selector(prune.LabelOwner),
-		Keep: func(d *appsv1.Deployment, _ *deployment) *deployment { return held(d, health.DeploymentOf(d)) },
+		Keep: func(d *appsv1.Deployment, _ *deployment) *deployment { return withNamespace(d, health.DeploymentOf(d)) },
 	}, watch.Handlers[deployment]{Refreshed: refreshed, Changed: func(before, after *deployment) {
 		d := cmp.Or(after, before)
 		queue.Add(w.named.In(d.namespace + "/" + d.value.Name)...)
 	}})
 	w.replicaSets = watch.New(cache, watch.Kind[*appsv1.ReplicaSet, replicaSet]{
 		Name: "ReplicaSet", List: &appsv1.ReplicaSetList{},
-		Keep: func(rs *appsv1.ReplicaSet, _ *replicaSet) *replicaSet { return held(rs, unreadyReplicaSetOf(rs)) },
+		Keep: func(rs *appsv1.ReplicaSet, _ *replicaSet) *replicaSet {
+			return withNamespace(rs, unreadyReplicaSetOf(rs))
+		},
 	}, byNamespace[unreadyReplicaSet](&w.unsettled, queue))
 	w.pods = watch.New(cache, watch.Kind[*corev1.Pod, pod]{
-		Name: "Pod", List: &corev1.PodList{}, Keep: func(p *corev1.Pod, _ *pod) *pod { return held(p, health.PodOf(p)) },
+		Name: "Pod", List: &corev1.PodList{}, Keep: func(p *corev1.Pod, _ *pod) *pod { return withNamespace(p, health.PodOf(p)) },
 	}, byNamespace[health.Pod](&w.unsettled, queue))
 	w.services = watch.New(cache, watch.Kind[*corev1.Service, service]{
-		Name: "Service", List: &corev1.ServiceList{}, Keep: func(s *corev1.Service, _ *service) *service { return held(s, health.ServiceOf(s)) },
+		Name: "Service", List: &corev1.ServiceList{}, Keep: func(s *corev1.Service, _ *service) *service { return withNamespace(s, health.ServiceOf(s)) },
 		Index: func(s *service) []string {
 			if !s.value.IsLoadBalancer {
 				return nil
@@ -117,12 +118,12 @@ func (w *Workloads) Use(namespaces ...string) {
 	w.pods.Use(namespaces...)
 }
 
-// Track has a component woken by its namespace's load balancers and OperatorGroups, and by the Deployments and Services with these names.
+// Track queues a component when the named Deployments or Services change, or its namespace's load balancers or OperatorGroups.
 func (w *Workloads) Track(component desired.Key, names []string) {
 	w.named.Set(component, append(inNamespace(component.Namespace, names), component.Namespace)...)
 }
 
-// TrackPods has a component woken by pods too, for as long as a workload of its has not settled.
+// TrackPods also queues a component on pod changes, until all its Deployments have rolled out.
 func (w *Workloads) TrackPods(component desired.Key, deployments []string) {
 	unsettled := func(name string) bool {
 		d := w.Deployment(desired.Key{Namespace: component.Namespace, Name: name})
@@ -135,7 +136,7 @@ func (w *Workloads) TrackPods(component desired.Key, deployments []string) {
 	}
 }
 
-// Forget ends a component's interest.
+// Forget stops queueing a component.
 func (w *Workloads) Forget(component desired.Key) {
 	w.named.Set(component)
 	w.unsettled.Set(component)
@@ -149,7 +150,7 @@ func (w *Workloads) Deployment(key desired.Key) *health.Deployment {
 	return nil
 }
 
-// Deployments says how far a namespace's Deployments are known.
+// Deployments returns the state of the Deployment watch in a namespace.
 func (w *Workloads) Deployments(namespace string) watch.State { return w.deployments.State(namespace) }
 
 // Observe fills in the workloads of a CSV, without waiting for anything. o.LoadBalancer must be set.

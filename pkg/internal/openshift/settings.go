@@ -1,4 +1,4 @@
-// Package openshift follows the two objects of OpenShift's configuration that shape a CSV.
+// Package openshift watches OpenShift's Infrastructure and APIServer objects, for the topology and the TLS profile.
 package openshift
 
 import (
@@ -19,7 +19,6 @@ import (
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// singleton is the name of every OpenShift configuration object.
 const singleton = "cluster"
 
 // ErrPending is a Setting's error until its first read has ended.
@@ -34,11 +33,11 @@ var (
 type Settings struct {
 	Topology *Setting[component.Topology]
 	TLS      *Setting[platform.TLS]
-	// Seen is set once the cluster is known to be OpenShift. From then on no 404 passes for plain Kubernetes.
+	// Seen is set once the cluster is known to be OpenShift. After that, a 404 no longer means plain Kubernetes.
 	Seen atomic.Bool
 }
 
-// NewSettings watches nothing until a Setting is followed. changed is called when one may have.
+// NewSettings watches nothing until Follow is called. It calls changed when a Setting may have changed.
 func NewSettings(cache *watch.Cache, c *kube.Client, changed func()) *Settings {
 	s := &Settings{}
 	s.Topology = &Setting[component.Topology]{seen: &s.Seen, withoutAPI: component.HighlyAvailable}
@@ -49,7 +48,7 @@ func NewSettings(cache *watch.Cache, c *kube.Client, changed func()) *Settings {
 	return s
 }
 
-// Remember takes an earlier process's word that the cluster is OpenShift, and drops what has been concluded from a 404 meanwhile.
+// Remember marks the cluster as OpenShift, as an earlier process recorded, and drops any value inferred from a 404.
 func (s *Settings) Remember() {
 	if !s.Seen.Swap(true) {
 		s.Topology.forget()
@@ -73,16 +72,15 @@ func informer[O client.Object, T any](
 			return fmt.Errorf("read %s %s: %w", kind, singleton, err)
 		},
 	}, watch.OnAnyChange[T](func() {
-		_, _ = s.Get() // remembers the value, in case it is gone before anyone asks
+		_, _ = s.Get() // caches the value, in case the object is deleted before anyone asks
 		changed()
 	}))
 }
 
 // Setting is one value from OpenShift's configuration.
 type Setting[T any] struct {
-	// withoutAPI is the value on plain Kubernetes.
 	withoutAPI T
-	// withoutObject is the value when only the object is missing, or nil if that decides nothing.
+	// withoutObject is the value when only the object is missing. If it is nil, the value is then unknown.
 	withoutObject *T
 	informer      *watch.Informer[T]
 	seen          *atomic.Bool
@@ -94,10 +92,10 @@ type Setting[T any] struct {
 // Follow starts the watch.
 func (s *Setting[T]) Follow() { s.informer.Use("") }
 
-// Unfollow stops it.
+// Unfollow stops the watch.
 func (s *Setting[T]) Unfollow() { s.informer.Use() }
 
-// Get returns the last value that was certain. It fails only if there has never been one.
+// Get returns the last known value. It fails only if no value was ever known.
 func (s *Setting[T]) Get() (T, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -117,7 +115,7 @@ func (s *Setting[T]) forget() {
 	s.known = nil
 }
 
-// Blind says why the last value may be out of date, once that has lasted or will.
+// Blind says why the last value may be out of date, unless the error is recent and transient.
 func (s *Setting[T]) Blind() error {
 	if state := s.informer.State(""); state.Phase == watch.Unreadable {
 		return state.Err

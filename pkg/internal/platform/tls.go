@@ -7,8 +7,7 @@ import (
 	configv1 "github.com/openshift/api/config/v1"
 )
 
-// TLS is a cluster's TLS profile in the spelling of the package server's
-// flags. The zero value means that the cluster has no APIServer object.
+// TLS is a cluster's TLS profile as the package server's flags take it. The zero value means that there is no APIServer object.
 type TLS struct {
 	MinVersion string
 	// CipherSuites has IANA names joined by commas.
@@ -48,7 +47,7 @@ var suites = map[string]uint16{
 	"ECDHE-RSA-DES-CBC3-SHA":        tls.TLS_ECDHE_RSA_WITH_3DES_EDE_CBC_SHA,
 }
 
-// fallbackCiphers serve a custom profile with no usable cipher. The order is the stock manager's: another would roll the pods.
+// fallbackCiphers are for a custom profile with no usable cipher. Keep the stock manager's order, or the pods roll.
 var fallbackCiphers = []string{
 	"ECDHE-ECDSA-CHACHA20-POLY1305", "ECDHE-RSA-CHACHA20-POLY1305",
 	"ECDHE-ECDSA-AES128-GCM-SHA256", "ECDHE-RSA-AES128-GCM-SHA256",

@@ -7,7 +7,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/desired"
 )
 
-// Item is an object that a component's inventory has, and its bundle no longer does.
+// Item is an object that is in a component's inventory, and no longer in its bundle.
 type Item struct {
 	Phase desired.Phase
 	// Managers has the field managers of the components that apply it, and Manager is this component's.
@@ -28,9 +28,9 @@ type Fate int
 const (
 	// Leave does nothing: the object is not, or no longer, this component's.
 	Leave Fate = iota
-	// Release takes the component's mark off it.
+	// Release removes the component's ownership of the object.
 	Release
-	// Retain does that too, and lets a later install of the component have it again.
+	// Retain is a Release that lets a later install of the component own the object again.
 	Retain
 	Delete
 )
@@ -44,12 +44,12 @@ const (
 	DeleteCRDs CRDPolicy = true
 )
 
-// Decide also says why an object stays.
+// Decide returns the item's fate, and the reason if the object stays.
 func (i Item) Decide(crds CRDPolicy) (Fate, string) {
 	others := slices.DeleteFunc(slices.Clone(i.Managers), func(manager string) bool { return manager == i.Manager })
 	isGroup := i.Phase == desired.PhaseOperatorGroup
 	switch {
-	// The last bundle to leave a namespace takes psm's OperatorGroup along, whichever created it.
+	// The last bundle to leave a namespace deletes psm's OperatorGroup, whichever bundle created it.
 	case len(others) == len(i.Managers) && (!isGroup || !i.Owned || len(others) > 0):
 		return Leave, "it is not this component's"
 	case len(others) > 0:

@@ -1,5 +1,5 @@
 // Package prune decides what may be deleted: the cluster-scoped objects that a
-// CSV left behind, and a CSV whose manifest is gone. In doubt it keeps.
+// CSV left behind, and a CSV whose manifest is gone.
 package prune
 
 import (
@@ -24,14 +24,13 @@ type Object struct {
 	UID             types.UID
 	ResourceVersion string
 	Created         time.Time
-	// Owner is as much as the labels say.
-	Owner types.NamespacedName
+	Owner           types.NamespacedName
 	// Incomplete is set unless all three labels are there and valid.
 	Incomplete bool
 }
 
-// ObjectOf reduces an object. It returns nil for one that is none of psm's
-// business: it has another kind of owner or one in kube-system, or is on its way out.
+// ObjectOf returns nil for an object that psm never deletes: it is namespaced or terminating,
+// or its owner is no CSV or is in kube-system.
 func ObjectOf(kind string, meta metav1.Object) *Object {
 	labels := meta.GetLabels()
 	owner := types.NamespacedName{Namespace: labels[LabelOwnerNamespace], Name: labels[LabelOwner]}
@@ -47,12 +46,12 @@ func ObjectOf(kind string, meta metav1.Object) *Object {
 	}
 }
 
-// Absences has, for each CSV that a live read has just found missing, the
-// first time it was. An owner that is alive, or of which nothing is known, has no entry.
+// Absences has the time since when each CSV has been missing, as a live read has just confirmed.
+// An owner that exists or could not be read has no entry.
 type Absences map[types.NamespacedName]time.Time
 
-// Due returns when the object may be deleted, and false if it may not be.
-// Its own age counts too, since an installer may create it before its CSV.
+// Due returns when the object may be deleted, or false if it must stay.
+// The grace period starts no earlier than the object's creation, since an installer may create it before its CSV.
 func (o *Object) Due(absences Absences, grace time.Duration) (time.Time, bool) {
 	since, gone := absences[o.Owner]
 	if !gone || o.Incomplete {

@@ -1,6 +1,7 @@
 package prune
 
 import (
+	"cmp"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -11,19 +12,18 @@ type DeletionCandidate struct {
 	Namespace string
 	// SourcesIncomplete says why the manifest's absence may be an accident.
 	SourcesIncomplete string
-	// Permanent is set for the embedded CSV.
-	Permanent bool
-	// OnlyVersion is set when the operator still has a manifest, and this is the version of it that is installed.
+	Permanent         bool
+	// OnlyVersion is set when the operator still has a manifest, and this CSV is its only installed version.
 	OnlyVersion                        bool
 	Paused, BeingReplaced, Terminating bool
-	// Since is when nothing spoke against deleting it any longer. It is zero if that is now.
+	// Since is when the last reason to keep the candidate ended. Zero means now.
 	Since time.Time
 }
 
 // DefaultGrace is how long a manifest or an owner must be gone before anything is deleted.
 const DefaultGrace = time.Minute
 
-// Policy is what the instance was told about deleting.
+// Policy has the instance's flags about deleting.
 type Policy struct {
 	Prune, Observe bool
 	Grace          time.Duration
@@ -31,20 +31,17 @@ type Policy struct {
 
 // Retirement is the decision on a DeletionCandidate.
 type Retirement struct {
-	// KeepReason says why it is kept for now. If that is empty, it is to be deleted at Due.
+	// KeepReason says why the candidate is kept. If KeepReason is empty, the candidate may be deleted at Due.
 	KeepReason string
 	Due        time.Time
 }
 
-// Decide keeps in doubt.
+// Decide returns when the candidate may be deleted, or the reason to keep it.
 func (r DeletionCandidate) Decide(p Policy, now time.Time) Retirement {
 	if keepReason := r.keepReason(p); keepReason != "" {
 		return Retirement{KeepReason: keepReason}
 	}
-	if r.Since.IsZero() {
-		return Retirement{Due: now.Add(p.Grace)}
-	}
-	return Retirement{Due: r.Since.Add(p.Grace)}
+	return Retirement{Due: cmp.Or(r.Since, now).Add(p.Grace)}
 }
 
 func (r DeletionCandidate) keepReason(p Policy) string {

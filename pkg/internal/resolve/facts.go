@@ -1,6 +1,5 @@
-// Package resolve finds a provider for each API and package that a component
-// requires, as a pure function of what was listed. Where it lacks a fact it
-// asks for it, so the caller fetches only what the answer depends on.
+// Package resolve finds a provider for each API and package that a component requires. It does no I/O.
+// Resolve returns the facts that it lacks, so the caller fetches only what the answer depends on.
 package resolve
 
 import (
@@ -20,8 +19,7 @@ type Neighbour struct {
 	Package, Version string
 	// Planned is set for a manifest, which may not have been created yet.
 	Planned bool
-	// Copied is set for OLM's copy of a CSV in another namespace.
-	Copied bool
+	Copied  bool
 }
 
 // NeighbourOf describes a manifest.
@@ -32,12 +30,12 @@ func NeighbourOf(csv *v1alpha1.ClusterServiceVersion) Neighbour {
 	}
 }
 
-// isOf falls back on the convention that names a CSV PACKAGE.VERSION.
+// isOf reports whether the CSV is from a package. Without a Package, it goes by the name PACKAGE.VERSION.
 func (n Neighbour) isOf(pkg string) bool {
 	return n.Package == pkg || (n.Package == "" && strings.HasPrefix(n.Name, pkg+"."))
 }
 
-// Subscription is one in the component's namespace.
+// Subscription is a Subscription in the component's namespace.
 type Subscription struct {
 	Name, Package, InstalledCSV string
 	// ResolutionFailed is the message of the condition of that name, if it is True.
@@ -61,8 +59,7 @@ type Bundle struct {
 	Name, Package, Channel, Version string
 	Provides, Requires              []API
 	RequiresPackages                []PackageRange
-	// Constrained is set for a bundle with an olm.constraint.
-	Constrained bool
+	Constrained                     bool
 	// Deprecated is set for a bundle that OLM refuses to install.
 	Deprecated bool
 }
@@ -72,7 +69,7 @@ type Question struct {
 	Catalog CatalogKey
 	API     API
 	Package string
-	// Older asks where bundles that head no channel provide the API. It is slow, and only improves a message.
+	// Older asks which bundles other than channel heads provide the API. It is slow, and only improves a message.
 	Older bool
 }
 
@@ -88,8 +85,7 @@ type Answer struct {
 // Serving is whether the cluster serves an API.
 type Serving struct {
 	Served bool
-	// Error is set when the API server could not say.
-	Error string
+	Error  string
 }
 
 // Facts is the input of one resolution. The order of its lists never matters.
@@ -98,11 +94,10 @@ type Facts struct {
 	Name     string
 	Requires []API
 	// Dependencies come from the bundle's metadata, which OLM never sees.
-	Dependencies  []desired.Dependency
-	Neighbours    []Neighbour
-	Catalogs      []Catalog
-	Subscriptions []Subscription
-	// SubscriptionsError is set when the Subscriptions could not be listed.
+	Dependencies       []desired.Dependency
+	Neighbours         []Neighbour
+	Catalogs           []Catalog
+	Subscriptions      []Subscription
 	SubscriptionsError string
 
 	Serving map[API]Serving

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// installs lists the chosen bundles, all or none. Any Subscription has OLM solve every requirement of the CSV at once, so
-// one that is left open would fail the namespace's resolution, or have OLM install a provider that psm did not choose.
+// installs lists all chosen bundles, or none. A Subscription makes OLM solve all of the CSV's requirements,
+// so an open requirement would fail the namespace's resolution or get a provider that psm did not choose.
 func (r *resolution) installs() []Install {
 	if !r.result.Resolved() || len(r.ownerConflicts()) > 0 ||
 		slices.ContainsFunc(r.requirements, func(q requirement) bool { return q.solvedByOLM && !q.providerKnownToOLM() }) ||
@@ -20,8 +20,8 @@ func (r *resolution) installs() []Install {
 	return installs
 }
 
-// providerKnownToOLM reports whether OLM's resolver counts the provider. It knows catalogs and the live CSVs that are no
-// copies, and a CSV's package only if it came from a catalog.
+// providerKnownToOLM reports whether OLM's resolver sees the provider.
+// OLM sees catalogs and original CSVs, and knows a CSV's package only if the CSV came from a catalog.
 func (q requirement) providerKnownToOLM() bool {
 	if n := q.neighbour; n != nil {
 		return !n.Planned && !n.Copied && (q.API != "" || n.Package != "")
@@ -29,7 +29,6 @@ func (q requirement) providerKnownToOLM() bool {
 	return q.choice != nil
 }
 
-// ownerConflicts describes each chosen bundle that would be the second owner of an API, which OLM refuses.
 func (r *resolution) ownerConflicts() []string {
 	owners := map[API]string{}
 	for _, n := range r.neighbours {

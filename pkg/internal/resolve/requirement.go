@@ -22,7 +22,7 @@ func (a API) String() string {
 	return strings.TrimSuffix(a.Kind+"."+a.Version+"."+a.Group, ".")
 }
 
-// PackageRange is a package and the versions of it that will do.
+// PackageRange is a package and its acceptable versions.
 type PackageRange struct{ Package, Range string }
 
 // APIsOf lists the APIs that a CSV describes, as owned or as required.
@@ -43,13 +43,8 @@ func Required(csv *v1alpha1.ClusterServiceVersion) []API {
 	return APIsOf(csv.Spec.CustomResourceDefinitions.Required, csv.Spec.APIServiceDefinitions.Required)
 }
 
-// RequiresAny reports whether Required would list anything.
-func RequiresAny(csv *v1alpha1.ClusterServiceVersion) bool {
-	return len(csv.Spec.CustomResourceDefinitions.Required)+len(csv.Spec.APIServiceDefinitions.Required) > 0
-}
-
 // NeedsAny reports whether a revision has anything to resolve, in its CSV or in its bundle's metadata.
-func NeedsAny(r *desired.Revision) bool { return RequiresAny(r.CSV) || len(r.Dependencies) > 0 }
+func NeedsAny(r *desired.Revision) bool { return len(Required(r.CSV))+len(r.Dependencies) > 0 }
 
 // Require adds the API or package that the JSON value of a dependency or property names. Any other value makes the bundle Constrained.
 func (b *Bundle) Require(value []byte) {
@@ -70,7 +65,6 @@ func (b *Bundle) Require(value []byte) {
 	}
 }
 
-// declaredBy returns a Bundle with only the requirements of a dependencies.yaml.
 func declaredBy(dependencies []desired.Dependency) Bundle {
 	var b Bundle
 	for _, d := range dependencies {

@@ -36,9 +36,8 @@ func Resolve(f *Facts) (Result, Missing) {
 }
 
 type resolution struct {
-	facts      *Facts
-	neighbours []Neighbour
-	// declared has the requirements of facts.Dependencies.
+	facts        *Facts
+	neighbours   []Neighbour
 	declared     Bundle
 	chosen       []*choice
 	requirements []requirement
@@ -46,12 +45,11 @@ type resolution struct {
 	missing      Missing
 }
 
-// requirement is a Dependency with what the Result leaves out.
 type requirement struct {
 	Dependency
 	neighbour *Neighbour
 	choice    *choice
-	// solvedByOLM is false for what only the component's own metadata asks for.
+	// solvedByOLM is false for a requirement that only the component's own metadata declares.
 	solvedByOLM bool
 }
 
@@ -153,8 +151,7 @@ func (r *resolution) choiceOf(pkg string) *choice {
 	return nil
 }
 
-// mergeNeighbours merges a CSV with its manifest, which may own more than the CSV does yet. Like OLM, it takes a
-// package that the CSV does not name from the Subscription that installed it.
+// mergeNeighbours merges each CSV with its manifest. Like OLM, it takes a missing package name from the CSV's Subscription.
 func mergeNeighbours(neighbours []Neighbour, subscriptions []Subscription) []Neighbour {
 	packages := map[string]string{}
 	for _, s := range subscriptions {

@@ -60,17 +60,16 @@ type Install struct {
 
 // Result is the outcome for one CSV.
 type Result struct {
-	// Dependencies has the direct ones first, then those of the chosen bundles.
+	// Dependencies has the component's own dependencies first, then those of the chosen bundles.
 	Dependencies []Dependency
-	// Warnings are for people, and most of them last. Passing says whether to try again.
-	Warnings []string
-	// Unreadable has the catalogs that could not answer.
+	// Warnings are for people. Use Passing to decide on a retry.
+	Warnings   []string
 	Unreadable []CatalogKey
-	// Installs has the packages to subscribe to, each before those that brought it in. It is empty unless OLM can solve the whole CSV.
+	// Installs has the packages to subscribe to, dependencies first. It is empty unless OLM can solve the whole CSV.
 	Installs []Install
 }
 
-// Passing reports whether the outcome rests on something that tends to pass: an upgrade, or a fault in reading.
+// Passing reports whether the result depends on something temporary: an upgrade, or a read error.
 func (r Result) Passing() bool {
 	return len(r.Unreadable) > 0 ||
 		slices.ContainsFunc(r.Dependencies, func(d Dependency) bool { return d.Reason == MultipleOwners || d.Reason == DiscoveryFailed })

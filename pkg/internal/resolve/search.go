@@ -8,11 +8,10 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// choice is a bundle that was picked from a catalog.
 type choice struct {
 	Bundle
 	catalog CatalogKey
-	// outranked is set when a catalog that would have come first cannot be read.
+	// outranked is set when a catalog with a higher rank cannot be read.
 	outranked bool
 }
 
@@ -30,7 +29,7 @@ type candidate struct {
 	outranked bool
 }
 
-// search picks the first head that fits, in the order of the catalogs. by is the requiring bundle, or nil for the component itself.
+// search picks the first channel head that fits, in catalog order. by is the requiring bundle, or nil for the component itself.
 func (r *resolution) search(q Question, by *choice, fits func(Bundle) bool) outcome {
 	var own CatalogKey
 	if by != nil {
@@ -76,7 +75,7 @@ func (r *resolution) search(q Question, by *choice, fits func(Bundle) bool) outc
 	return r.searchOlder(q.API)
 }
 
-// searchOlder explains an API that no channel's head provides. Only then is the slow question worth asking.
+// searchOlder asks the slow Older question, to explain an API that no channel head provides.
 func (r *resolution) searchOlder(api API) outcome {
 	var elsewhere, unanswered []string
 	asked := len(r.missing.Questions)
@@ -113,7 +112,7 @@ func notInDefaultChannel(elsewhere []string) outcome {
 	return outcome{reason: NotInDefaultChannel, message: "no default channel's head will do; there is " + text.List(elsewhere, 3)}
 }
 
-// noProvider takes the catalogs whose older bundles are unknown.
+// noProvider reports a missing provider. unsearched has the catalogs whose older bundles are unknown.
 func (r *resolution) noProvider(unsearched []string) outcome {
 	var unreadable []string
 	for _, catalog := range r.unreadable() {
@@ -163,7 +162,6 @@ func ranked(catalogs []Catalog, own CatalogKey) []Catalog {
 	})
 }
 
-// advantage names the rule of ranked that put best before next.
 func advantage(best, next candidate, by *choice) string {
 	switch a, b := best.catalog, next.catalog; {
 	case a.Key == b.Key:
@@ -178,7 +176,6 @@ func advantage(best, next candidate, by *choice) string {
 	return "its catalog comes first by name"
 }
 
-// compareBools orders false before true.
 func compareBools(a, b bool) int {
 	switch {
 	case a == b:

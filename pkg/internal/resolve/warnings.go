@@ -15,7 +15,7 @@ const (
 	maxOLMMessage = 1000
 )
 
-// warnings come in the order of their urgency, because a condition's message is cut at its end.
+// warnings are sorted by urgency, because a long condition message loses its end.
 func (r *resolution) warnings() []string {
 	warnings := resolutionFailures(r.facts.Subscriptions)
 	for _, catalog := range r.unreadable() {
@@ -59,7 +59,7 @@ func resolutionFailures(subscriptions []Subscription) []string {
 	return failures[:min(len(failures), maxResolutionFailures)]
 }
 
-// risksToOLM describes the requirements that harm the whole namespace once it has a Subscription, whoever creates that.
+// risksToOLM describes the requirements that would break OLM's resolution in the namespace once it has any Subscription.
 func (r *resolution) risksToOLM() []string {
 	var uncounted, unprovided []string
 	for _, q := range r.requirements {

@@ -9,7 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Access is what a bearer token is good for.
+// Access is the result of reviewing a bearer token.
 type Access int
 
 // The outcomes of a review.

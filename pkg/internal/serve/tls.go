@@ -18,8 +18,8 @@ import (
 // Files are the paths of a serving pair and, optionally, of the bundle that verifies clients.
 type Files struct{ Cert, Key, ClientCA string }
 
-// TLSConfig takes the files' content and the cluster's profile as they are at
-// each handshake. While the files are unusable, as in the middle of a rotation, the last good content serves.
+// TLSConfig reads the files and the cluster's profile at each handshake.
+// While the files are unusable, as during a rotation, it serves their last good content.
 func TLSConfig(ctx context.Context, files Files, profile func() platform.TLS) (*tls.Config, error) {
 	r := &reloader{files: files}
 	if _, err := r.current(); err != nil {
@@ -43,7 +43,7 @@ type reloader struct {
 	config  *tls.Config
 }
 
-// current returns a copy of the last good configuration. It fails once for each unusable content.
+// current returns a copy of the last good configuration. It reports each unusable content once.
 func (r *reloader) current() (*tls.Config, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -17,10 +17,9 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// file is the outcome of reading one file.
 type file struct {
 	found foundFile
-	// sum tells a file that was only written again, as each key of a ConfigMap is when one changes.
+	// sum detects a file that was rewritten unchanged, as all keys of a ConfigMap are when one key changes.
 	sum       [sha256.Size]byte
 	metadata  *metadata
 	revisions []*desired.Revision
@@ -55,7 +54,7 @@ func readFile(path string, found foundFile, namespace string, metadata *metadata
 	var f *file
 	switch {
 	case err != nil:
-		f = &file{err: unreadable(path, err)}
+		f = &file{err: bundle.Unreadable(path, err)}
 	case previous != nil && previous.sum == sum && previous.metadata == metadata:
 		previous.found = found
 		return previous
@@ -99,11 +98,11 @@ func parse(name string, data []byte, namespace string) *file {
 		}
 	}
 	f.skipped = decode.KindsOf(slices.DeleteFunc(decoded.Others, bundle.IsDocument))
-	f.warnings = firstFew(f.warnings, mostWarnings, name)
+	f.warnings = text.Warnings(name, f.warnings, mostWarnings)
 	if len(copies) > 0 {
 		f.warnings = append(f.warnings, fmt.Sprintf("%s: skipped the copies that OLM made, as only originals are installed: %s", name, text.List(copies, 3)))
 	}
-	f.err = joinErrors(name, errs)
+	f.err = text.Errors(name, errs, mostErrors)
 	return f
 }
 
@@ -132,10 +131,9 @@ func (f *file) hasRequest(id requestID) bool {
 
 func (f *file) isEmpty() bool { return len(f.revisions)+len(f.requests) == 0 }
 
-// needsRetry reports whether reading failed, which can pass without the file changing.
+// needsRetry reports whether the file system failed, which can end without the file changing.
 func (f *file) needsRetry() bool { return errors.Is(f.err, bundle.ErrUnreadable) }
 
-// keepLastGood carries over the manifests that a broken file has lost.
 func (f *file) keepLastGood(path string, previous *file) {
 	if previous == nil {
 		return

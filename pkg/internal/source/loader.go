@@ -30,26 +30,24 @@ type Loader struct {
 	namespace string
 	paths     []string
 	fixed     []*desired.Revision
-	// requests are the bundles that no document asks for.
-	requests []request
+	requests  []request
 
-	// loaded is the scan that the following came from, and seen the latest one.
+	// loaded is the scan that files, metadata and readings came from. seen is the latest scan.
 	loaded, seen *scan
 	files        map[string]*file
 	metadata     map[string]*metadata
 	readings     map[requestID]*reading
 	scanCost     time.Duration
-	// parsedBytes is about how much was parsed since memory was last given back.
+	// parsedBytes estimates how much was parsed since the last releaseMemory.
 	parsedBytes int64
 
-	// Streams and pulls are the tasks that run in the background. Each signals taskDone when it has news.
+	// Streams and pulls run in the background, and signal taskDone when their state changes.
 	streams   map[string]*stream
 	pulls     map[pullKey]*pull
 	taskDone  chan struct{}
 	pullSlots sync.Map
 	tagPeriod time.Duration
-	// gaveUp is why LoadAll stopped waiting for them.
-	gaveUp error
+	gaveUp    error
 }
 
 // NewLoader reads paths, and puts manifests without a namespace in namespace.
@@ -77,7 +75,7 @@ func (l *Loader) Load() Result {
 	return l.load(l.seen)
 }
 
-// LoadAll is Load that waits for each pending source, with one attempt for each image. When ctx ends first, those that are left are errors.
+// LoadAll is like Load, and waits for pending sources, trying each image once. If ctx ends first, the pending sources become errors.
 func (l *Loader) LoadAll(ctx context.Context) Result {
 	ctx, stopTasks := context.WithCancel(ctx)
 	defer stopTasks()
@@ -96,8 +94,7 @@ func (l *Loader) LoadAll(ctx context.Context) Result {
 	return result
 }
 
-// Poll reads the sources if they have changed and then held still since the last call, so that
-// a file is not read while it is being written. It returns false when there is nothing new.
+// Poll reads the sources once two scans in a row show the same change, so no half-written file is read. Otherwise it returns false.
 func (l *Loader) Poll() (Result, bool) {
 	current := l.scan()
 	isStill := current.equal(l.seen)
@@ -126,7 +123,7 @@ func (l *Loader) scan() *scan {
 	return s
 }
 
-// hasRecovered reports whether something that could not be read now fares differently.
+// hasRecovered retries the unreadable files and folders, and reports whether a result has changed.
 func (l *Loader) hasRecovered() bool {
 	for path, f := range l.files {
 		if _, listed := l.loaded.files[path]; listed && f.needsRetry() {
@@ -184,7 +181,7 @@ func (l *Loader) load(s *scan) Result {
 	return Result{Set: l.set(s, files), Warnings: l.takeWarnings(files)}
 }
 
-// dropPartsOfBundles keeps a bundle that lies beside its Bundle document from being taken for a lone CSV as well.
+// dropPartsOfBundles keeps the CSV of a Bundle document's folder from also being read as a lone CSV.
 func dropPartsOfBundles(files map[string]*file, bundleFolders []string, places *places) {
 	taken := map[string]bool{}
 	for _, folder := range bundleFolders {
@@ -200,7 +197,6 @@ func dropPartsOfBundles(files map[string]*file, bundleFolders []string, places *
 	})
 }
 
-// readFiles brings the files up to date with a scan.
 func (l *Loader) readFiles(s *scan) {
 	metadata := map[string]*metadata{}
 	for folder, current := range s.metadata {
@@ -234,7 +230,7 @@ func (l *Loader) readFiles(s *scan) {
 
 // readSideBySide uses several cores, because nothing is enforced until the first load is done.
 func (l *Loader) readSideBySide(paths []string, s *scan) []*file {
-	// Parsing takes many times a file's size, so a large one is parsed alone.
+	// Parsing needs many times a file's size in memory, so a large file is parsed alone.
 	const bytesAtOnce = 1 << 20
 	room := semaphore.NewWeighted(bytesAtOnce)
 	files, next := make([]*file, len(paths)), make(chan int, len(paths))

@@ -185,21 +185,21 @@ func TestReload(t *testing.T) {
 	tests := map[string]struct {
 		changes []change
 		want    []string
-		// doubt is why b must not be retired.
-		doubt string
+		// incomplete is why b must not be retired.
+		incomplete string
 	}{
 		"a new file":           {changes: []change{withFile("d/c.yaml", csv("c"))}, want: []string{"ns/a", "ns/b", "ns/c"}},
 		"a removed file":       {changes: []change{without("d/b.yaml")}, want: []string{"ns/a"}},
 		"a new version":        {changes: []change{withFile("d/b.yaml", csv("b2"))}, want: []string{"ns/a", "ns/b2"}},
-		"an emptied file":      {changes: []change{withFile("d/b.yaml", "")}, want: both, doubt: "d/b.yaml cannot be read"},
-		"a broken file":        {changes: []change{withFile("d/b.yaml", "a: b: c")}, want: both, doubt: "d/b.yaml cannot be read"},
-		"a file with no CSV":   {changes: []change{withFile("d/b.yaml", "kind: Service")}, want: both, doubt: "d/b.yaml cannot be read"},
-		"a dangling link":      {changes: []change{withLink("d/b.yaml", "nowhere")}, want: both, doubt: "d/b.yaml cannot be read"},
-		"a missing folder":     {changes: []change{without("d")}, want: both, doubt: "d cannot be read"},
-		"an empty folder":      {changes: []change{without("d/a.yaml"), without("d/b.yaml")}, doubt: "d is empty"},
-		"an emptied ConfigMap": {changes: []change{without("d/a.yaml"), without("d/b.yaml"), withLink("d/..data", ".")}, doubt: "no manifest is left"},
+		"an emptied file":      {changes: []change{withFile("d/b.yaml", "")}, want: both, incomplete: "d/b.yaml cannot be read"},
+		"a broken file":        {changes: []change{withFile("d/b.yaml", "a: b: c")}, want: both, incomplete: "d/b.yaml cannot be read"},
+		"a file with no CSV":   {changes: []change{withFile("d/b.yaml", "kind: Service")}, want: both, incomplete: "d/b.yaml cannot be read"},
+		"a dangling link":      {changes: []change{withLink("d/b.yaml", "nowhere")}, want: both, incomplete: "d/b.yaml cannot be read"},
+		"a missing folder":     {changes: []change{without("d")}, want: both, incomplete: "d cannot be read"},
+		"an empty folder":      {changes: []change{without("d/a.yaml"), without("d/b.yaml")}, incomplete: "d is empty"},
+		"an emptied ConfigMap": {changes: []change{without("d/a.yaml"), without("d/b.yaml"), withLink("d/..data", ".")}, incomplete: "no manifest is left"},
 		"another file is broken": {
-			changes: []change{without("d/b.yaml"), withFile("d/a.yaml", "")}, want: []string{"ns/a"}, doubt: "d/a.yaml cannot be read",
+			changes: []change{without("d/b.yaml"), withFile("d/a.yaml", "")}, want: []string{"ns/a"}, incomplete: "d/a.yaml cannot be read",
 		},
 	}
 	for name, tc := range tests {
@@ -217,7 +217,7 @@ func TestReload(t *testing.T) {
 			result, loaded := loader.Poll()
 			require.True(t, loaded)
 			assert.Equal(t, tc.want, usable(result.Set))
-			assertMentions(t, tc.doubt, result.Set.SourcesIncomplete(filepath.Join("d", "b.yaml")))
+			assertMentions(t, tc.incomplete, result.Set.SourcesIncomplete(filepath.Join("d", "b.yaml")))
 			_, loaded = loader.Poll()
 			assert.False(t, loaded, "nothing changed")
 		})
@@ -243,8 +243,8 @@ func TestReloadFollowsAConfigMapSwap(t *testing.T) {
 func TestAPlaceThatCannotBeSeenIsNoDecision(t *testing.T) {
 	const lost = "d/team/deep/b.yaml"
 	tests := map[string]struct {
-		changes []change
-		doubt   string
+		changes    []change
+		incomplete string
 	}{
 		"an emptied subfolder":       {[]change{without(lost)}, "d/team/deep has no manifest"},
 		"a bare mount point above":   {[]change{without("d/team/deep")}, "d/team has no manifest"},
@@ -260,14 +260,14 @@ func TestAPlaceThatCannotBeSeenIsNoDecision(t *testing.T) {
 			running := NewLoader("ns", []string{"d"})
 			running.Load()
 			for _, set := range []*desired.Set{reload(t, running, tc.changes...).Set, NewLoader("ns", []string{"d"}).Load().Set} {
-				assertMentions(t, tc.doubt, set.SourcesIncomplete(lost))
+				assertMentions(t, tc.incomplete, set.SourcesIncomplete(lost))
 				assert.Empty(t, set.SourcesIncomplete("d/removed.yaml"))
 			}
 		})
 	}
 }
 
-func TestAConfigMapWithoutKeysPutsOnlyItsFilesInDoubt(t *testing.T) {
+func TestAConfigMapWithoutKeysBlocksOnlyItsOwnRemovals(t *testing.T) {
 	given(t, withFile("d/a.yaml", csv("a")), withFolder("mount/..1"), withLink("mount/..data", "..1"))
 	set := NewLoader("ns", []string{"d", "mount"}).Load().Set
 	assert.Contains(t, set.SourcesIncomplete("mount/b.yaml"), "mount has no manifest")

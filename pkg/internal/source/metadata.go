@@ -7,7 +7,6 @@ import (
 	"github.com/psm-project/psm/pkg/internal/bundle"
 )
 
-// metadata is that of a bundle folder of which only the CSV is enforced.
 type metadata struct {
 	bundle.Metadata
 	stamp stamp
@@ -15,7 +14,7 @@ type metadata struct {
 	warnings []string
 }
 
-// readMetadata returns previous, with the new stamp, if it says the same.
+// readMetadata returns previous, with the new stamp, if the content is the same.
 func readMetadata(folder string, current stamp, previous *metadata) *metadata {
 	if previous != nil && previous.stamp.equal(current) {
 		return previous

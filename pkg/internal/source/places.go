@@ -8,11 +8,11 @@ import (
 	"path/filepath"
 )
 
-// places follows links, and so learns where a change would change a scan. Its paths are absolute, with their links followed.
+// places records the absolute, resolved paths where a change would affect a scan.
 type places struct {
-	// folders matter with all that is in them. entries are links, named files and missing paths, whose neighbors do not matter.
+	// Any change in one of folders matters. entries has links, named files and missing paths, whose siblings do not matter.
 	folders, entries map[string]bool
-	// targets remembers where each path led, since the keys of a ConfigMap all go through the same links.
+	// targets caches resolved paths, since all keys of a ConfigMap go through the same links.
 	targets map[string]string
 }
 
@@ -24,7 +24,7 @@ func (p *places) watchFolder(target string) { p.folders[target] = true }
 
 func (p *places) watchEntry(target string) { p.entries[target] = true }
 
-// follow returns where a path leads. Unlike filepath.EvalSymlinks, it notes each link on the way, and takes a path that is missing.
+// follow resolves a path. Unlike filepath.EvalSymlinks, it records each link on the way, and accepts a missing path.
 func (p *places) follow(path string) string {
 	if absolute, err := filepath.Abs(path); err == nil {
 		path = absolute
@@ -52,7 +52,7 @@ func (p *places) follow(path string) string {
 	return target
 }
 
-// followEntry is follow for what a folder lists, which costs nothing unless it is a link.
+// followEntry is follow for a folder's entry. It makes no system call unless the entry is a link.
 func (p *places) followEntry(folder string, entry fs.DirEntry) string {
 	target := filepath.Join(folder, entry.Name())
 	if entry.Type()&fs.ModeSymlink != 0 {
@@ -62,7 +62,6 @@ func (p *places) followEntry(folder string, entry fs.DirEntry) string {
 	return target
 }
 
-// toWatch returns the folders whose notifications cover all the places.
 func (p *places) toWatch() map[string]bool {
 	folders := maps.Clone(p.folders)
 	for entry := range p.entries {

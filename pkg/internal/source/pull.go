@@ -18,15 +18,12 @@ import (
 )
 
 const (
-	// tagPeriod is how often a tag is checked for a new image.
-	tagPeriod = 5 * time.Minute
-	// A failed pull is tried again after a wait that doubles.
+	tagPeriod                = 5 * time.Minute
 	firstRetry, longestRetry = time.Second, time.Minute
 	// pullsPerRegistry bounds memory and load, and lets no registry hold up another.
 	pullsPerRegistry = 4
 )
 
-// pullKey is what the requests that share a pull have in common.
 type pullKey struct {
 	source string
 	secret desired.Key
@@ -44,7 +41,7 @@ type pull struct {
 	key pullKey
 	// state is nil until the first attempt has ended.
 	state atomic.Pointer[pullState]
-	// done and cancel are those of the goroutine's context, once it was started.
+	// done and cancel belong to the goroutine's context, and are nil until the goroutine starts.
 	done   <-chan struct{}
 	cancel context.CancelFunc
 	// reported is the last state whose error was given as a warning.
@@ -57,7 +54,6 @@ type pullState struct {
 	err   error
 }
 
-// isTransient reports whether the error may pass by itself.
 func (s *pullState) isTransient() bool {
 	return s.err != nil && !errors.Is(s.err, image.ErrContent) && !errors.Is(s.err, image.ErrReference)
 }
@@ -77,13 +73,11 @@ func (p *pull) stop() {
 	}
 }
 
-// puller has what the goroutines of all pulls share.
 type puller struct {
 	secret    func(ctx context.Context, namespace, name string) (*corev1.Secret, error)
 	changed   func()
 	tagPeriod time.Duration
-	// slots has a semaphore for each registry.
-	slots *sync.Map
+	slots     *sync.Map
 }
 
 func (p puller) run(ctx context.Context, key pullKey, state *atomic.Pointer[pullState]) {

@@ -22,7 +22,7 @@ type request struct {
 	bundle.Document
 }
 
-// requestID stays the same through a request's edits. Without a document, the name may be empty.
+// requestID stays the same when a request is edited. A --bundle flag has no name.
 type requestID struct {
 	source string
 	name   desired.Key
@@ -34,7 +34,6 @@ func (r request) id() requestID {
 
 func (r request) isImage() bool { return strings.HasPrefix(r.Source, desired.ImageScheme) }
 
-// explain names the document, if any, before an error about its bundle.
 func (r request) explain(err error) error {
 	if errors.Is(err, bundle.ErrUnreadable) && !r.isImage() && strings.Contains(filepath.Base(r.Source), ":") {
 		err = fmt.Errorf("%w, or write %s before an image", err, desired.ImageScheme)
@@ -45,13 +44,11 @@ func (r request) explain(err error) error {
 	return fmt.Errorf("%s: Bundle %s: %w", r.source, r.Name, err)
 }
 
-// reading is the outcome of a request.
 type reading struct {
 	request request
-	// stamp or image is what was read.
-	stamp stamp
-	image *image.Image
-	// revision is the last good one, if there is an error or a pull is pending.
+	stamp   stamp
+	image   *image.Image
+	// revision is the last good revision while there is an error or a pending pull.
 	revision *desired.Revision
 	err      error
 	// warnings are cleared once they are reported.
@@ -63,7 +60,6 @@ func (r *reading) needsRetry() bool {
 	return errors.Is(r.err, bundle.ErrUnreadable) && !r.request.isImage()
 }
 
-// readRequests brings the readings up to date with the requests, and with the folders and images that they name.
 func (l *Loader) readRequests(requests []request, s *scan) {
 	readings, folders := map[requestID]*reading{}, map[string]stamp{}
 	pulls := map[pullKey]*pull{}
@@ -110,7 +106,7 @@ func (l *Loader) readFolder(r request, current stamp, previous *reading) *readin
 	next := &reading{request: r, stamp: current, revision: previous.revision}
 	target, err := filepath.EvalSymlinks(r.Source)
 	if err != nil {
-		next.err = unreadable(r.Source, err)
+		next.err = bundle.Unreadable(r.Source, err)
 		return next
 	}
 	if info, err := os.Stat(target); err == nil && !info.IsDir() {
@@ -119,13 +115,13 @@ func (l *Loader) readFolder(r request, current stamp, previous *reading) *readin
 	}
 	l.read(next, os.DirFS(target), previous.revision)
 	if !current.equal(scanPaths(nil, 0).addBundle(r.Source)) {
-		// The files may be from two versions. The next scan sees the change too.
+		// The files may be from two versions. The next scan sees the change, and reads them again.
 		return &reading{request: r, revision: previous.revision, err: fmt.Errorf("%s: changed while it was being read; try again", r.Source)}
 	}
 	return next
 }
 
-// read keeps lastGood if the bundle is broken, and also if it is the same, so that nothing seems to have changed.
+// read keeps lastGood if the bundle is broken or unchanged. Callers detect a change by comparing pointers.
 func (l *Loader) read(into *reading, files fs.FS, lastGood *desired.Revision) {
 	revision, warnings, err := bundle.Read(into.request.Source, files, into.request.Options)
 	into.revision, into.err = lastGood, err

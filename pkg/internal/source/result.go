@@ -2,7 +2,6 @@ package source
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,11 +10,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// Bounds on the messages about one file.
-const (
-	mostWarnings = 100
-	mostErrors   = 20
-)
+const mostWarnings, mostErrors = 100, 20
 
 // Result is one reading of the sources.
 type Result struct {
@@ -24,7 +19,6 @@ type Result struct {
 	Warnings []string
 }
 
-// set gathers the files that count and the bundles.
 func (l *Loader) set(s *scan, files map[string]*file) *desired.Set {
 	sources := desired.Sources{
 		Errors: maps.Clone(s.errors), EmptyFolders: s.empty, Unseen: s.unseen,
@@ -73,7 +67,6 @@ func (l *Loader) sortedReadings() []*reading {
 	})
 }
 
-// takeWarnings returns those that have not been reported yet.
 func (l *Loader) takeWarnings(files map[string]*file) []string {
 	var warnings, skipped, paths []string
 	for path, f := range files {
@@ -98,25 +91,11 @@ func (l *Loader) takeWarnings(files map[string]*file) []string {
 			warnings, p.reported = append(warnings, fmt.Sprintf("%s: stays at %s: %v", key.source, state.image.Pinned, state.err)), state
 		}
 	}
-	warnings = firstFew(warnings, 10*mostWarnings, "the manifests")
+	warnings = text.Warnings("the manifests", warnings, 10*mostWarnings)
 	if len(skipped) > 0 {
 		slices.Sort(skipped)
 		warnings = append(warnings, text.Line(
 			"psm enforces only ClusterServiceVersions and Bundles; install these some other way: skipped "+text.List(slices.Compact(skipped), 20), 1000))
 	}
 	return warnings
-}
-
-func firstFew(warnings []string, most int, source string) []string {
-	if len(warnings) <= most {
-		return warnings
-	}
-	return append(warnings[:most:most], fmt.Sprintf("%s: %d more warnings are not listed", source, len(warnings)-most))
-}
-
-func joinErrors(source string, errs []error) error {
-	if unlisted := len(errs) - mostErrors; unlisted > 0 {
-		errs = append(errs[:mostErrors:mostErrors], fmt.Errorf("%s: %d more errors are not listed", source, unlisted))
-	}
-	return errors.Join(errs...)
 }

@@ -20,27 +20,23 @@ const maxEntries = 20_000
 
 // scan is what the paths hold at one moment, by name and stat alone.
 type scan struct {
-	files map[string]foundFile
-	// errors, empty and unseen are as in desired.Sources.
+	files  map[string]foundFile
 	errors map[string]string
 	empty  []string
 	unseen map[string]string
-	// metadata has the bundle folders among the paths, and bundles those that are installed whole.
+	// metadata has the bundle folders found under the paths. bundles has the folders that are installed whole.
 	metadata, bundles map[string]stamp
 
 	places *places
-	// visited has each file and folder with its links followed, so that two ways to one count once and a loop ends.
-	visited map[string]bool
-	// entriesLeft is what the current path may still list.
+	// visited has resolved paths, so that a file with two links counts once and a loop of links ends.
+	visited     map[string]bool
 	entriesLeft int
 }
 
-// foundFile is a manifest file.
 type foundFile struct {
 	info fs.FileInfo
-	// folder is the one that listed the file, with its links followed. It is empty for a file that was named.
+	// folder is the resolved folder that listed the file. It is empty for a file that was named directly.
 	folder string
-	// bundle is the bundle folder that the file is in, if any.
 	bundle string
 }
 
@@ -68,7 +64,7 @@ func (s *scan) root(path string) {
 		if s.firstVisit(target) {
 			s.files[path] = foundFile{info: info}
 		}
-	// A mounted ConfigMap without keys puts only its own files in doubt, as it may stay that way for good.
+	// A mounted ConfigMap may have no keys for good, so it blocks only the removal of its own manifests.
 	case !s.folder(path, target, "") && !exists(filepath.Join(path, "..data")):
 		s.empty = append(s.empty, path)
 	}
@@ -77,7 +73,7 @@ func (s *scan) root(path string) {
 	}
 }
 
-// folder adds the manifest files in and below path, which leads to target, and reports whether there may be any.
+// folder adds the manifest files in and below path, and reports whether there may be any. target is path with links resolved.
 func (s *scan) folder(path, target, inBundle string) (found bool) {
 	if s.entriesLeft < 0 || !s.firstVisit(target) {
 		return true
@@ -119,7 +115,7 @@ func (s *scan) entry(folder, folderTarget, inBundle string, entry fs.DirEntry) (
 	case err != nil && isManifest:
 		s.fail(path, err)
 	case err != nil:
-		s.unseen[path] = unreadable(path, err).Error()
+		s.unseen[path] = bundle.Unreadable(path, err).Error()
 	case info.IsDir():
 		return s.folder(path, target, inBundle)
 	case !info.Mode().IsRegular():
@@ -130,7 +126,6 @@ func (s *scan) entry(folder, folderTarget, inBundle string, entry fs.DirEntry) (
 	return isManifest
 }
 
-// readDir lists a folder by name, and stops at one entry more than limit.
 func readDir(path string, limit int) ([]fs.DirEntry, error) {
 	folder, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0) // a pipe in its place must not block
 	if err != nil {
@@ -151,14 +146,7 @@ func (s *scan) firstVisit(target string) bool {
 	return !seen
 }
 
-func (s *scan) fail(path string, err error) { s.errors[path] = unreadable(path, err).Error() }
-
-func unreadable(path string, err error) error {
-	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		err = cause.Err
-	}
-	return fmt.Errorf("%s: %w; %w", path, err, bundle.ErrUnreadable)
-}
+func (s *scan) fail(path string, err error) { s.errors[path] = bundle.Unreadable(path, err).Error() }
 
 // isOutOfReach reports whether a file that the scan lacks is at or below a path that it could not read.
 func (s *scan) isOutOfReach(path string) bool {
@@ -177,7 +165,7 @@ func (s *scan) equal(other *scan) bool {
 		maps.EqualFunc(s.metadata, other.metadata, stamp.equal) && maps.EqualFunc(s.bundles, other.bundles, stamp.equal)
 }
 
-// unchanged takes nil for a file that has no stat.
+// unchanged compares two stats. nil stands for a file whose stat failed.
 func unchanged(a, b fs.FileInfo) bool {
 	switch {
 	case a == nil || b == nil:
@@ -188,7 +176,7 @@ func unchanged(a, b fs.FileInfo) bool {
 	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime()) && a.Mode() == b.Mode()
 }
 
-// isStream tells a pipe or a device, whose reading can block and cannot be repeated.
+// isStream reports whether a file is a pipe or a device, where a read can block and cannot be repeated.
 func isStream(info fs.FileInfo) bool { return !info.Mode().IsRegular() && !info.IsDir() }
 
 func isBundle(path string, entries []fs.DirEntry) bool {

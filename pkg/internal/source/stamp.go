@@ -15,7 +15,6 @@ type stamp map[string]fs.FileInfo
 
 func (s stamp) equal(other stamp) bool { return maps.EqualFunc(s, other, unchanged) }
 
-// stampOf covers some folders of the bundle at root.
 func (s *scan) stampOf(root string, folders ...string) stamp {
 	result := stamp{}
 	s.places.watchFolder(s.places.follow(root))
@@ -38,7 +37,6 @@ func (s *scan) stampOf(root string, folders ...string) stamp {
 	return result
 }
 
-// addBundle includes a bundle folder that is installed whole, and returns its stamp.
 func (s *scan) addBundle(root string) stamp {
 	if s.bundles[root] == nil {
 		s.bundles[root] = s.stampOf(root, bundle.ManifestsFolder, bundle.MetadataFolder)

@@ -5,9 +5,11 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+
+	"github.com/psm-project/psm/pkg/internal/bundle"
 )
 
-// stream is standard input or a pipe. It is read once, by a goroutine that nothing waits for, since such a read cannot be interrupted.
+// stream is standard input or a pipe. Such a read cannot be interrupted, so nothing waits for its goroutine to end.
 type stream struct {
 	open    func() (io.ReadCloser, error)
 	started sync.Once
@@ -24,7 +26,7 @@ func (s *stream) start(name, namespace string, done func()) {
 		go func() {
 			data, err := s.readAll()
 			if err != nil {
-				s.file.Store(&file{err: unreadable(name, err)})
+				s.file.Store(&file{err: bundle.Unreadable(name, err)})
 			} else {
 				s.file.Store(parse(name, data, namespace))
 			}

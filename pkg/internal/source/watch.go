@@ -12,12 +12,12 @@ import (
 )
 
 const (
-	// holdStill is how long the files must stay as they are, so that none is read while it is being written.
+	// holdStill is how long files must be unchanged before psm reads them, so that no half-written file is read.
 	holdStill = time.Second
-	// Polling is for network file systems and bind mounts, which may send no notification. It takes a thousandth of a core.
+	// Polling covers file systems that send no notifications. idleFactor limits it to a thousandth of a core.
 	idleFactor             = 1000
 	shortestIdle, mostIdle = time.Second, 2 * time.Minute
-	// A notification is answered after a wait that gathers a burst, and keeps a busy folder from taking more than a twentieth.
+	// A scan waits briefly after a notification, to gather a burst. burstFactor limits a busy folder to a twentieth of a core.
 	burstFactor              = 20
 	shortestBurst, mostBurst = 50 * time.Millisecond, 500 * time.Millisecond
 )
@@ -74,7 +74,7 @@ func (l *Loader) Watch(ctx context.Context, changed func(Result)) {
 	}
 }
 
-// releaseMemory gives back what parsing took, about twenty times the input. An idle process would keep it for many minutes.
+// releaseMemory returns the memory of parsing, about twenty times the input, which an idle process would keep for minutes.
 func (l *Loader) releaseMemory() {
 	const worthwhile = 256 << 10
 	if l.parsedBytes >= worthwhile {
@@ -83,7 +83,7 @@ func (l *Loader) releaseMemory() {
 	}
 }
 
-// isAffectedBy leaves out the writes to other files, such as a log beside the manifests.
+// isAffectedBy ignores writes to other files, such as a log beside the manifests.
 func (p *places) isAffectedBy(event fsnotify.Event) bool {
 	if p.entries[event.Name] || p.folders[event.Name] {
 		return true
@@ -91,7 +91,7 @@ func (p *places) isAffectedBy(event fsnotify.Event) bool {
 	return p.folders[filepath.Dir(event.Name)] && (event.Op != fsnotify.Write || bundle.HasManifestExtension(event.Name))
 }
 
-// notifier gives the file system's notifications. When there are none to be had, its channels are nil and polling is left.
+// notifier delivers file system notifications. If the system has none, its channels are nil and only polling works.
 type notifier struct {
 	watcher *fsnotify.Watcher
 	events  <-chan fsnotify.Event
@@ -106,7 +106,7 @@ func newNotifier() *notifier {
 	return &notifier{watcher: watcher, events: watcher.Events, errors: watcher.Errors}
 }
 
-// watch moves the watches to the places. It reports whether any is new, and so may have missed a change since the scan.
+// watch watches exactly the given places. It reports whether a watch is new, and so may have missed a change since the scan.
 func (n *notifier) watch(p *places) bool {
 	if n.watcher == nil {
 		return false
@@ -124,7 +124,7 @@ func (n *notifier) watch(p *places) bool {
 		// Polling covers a folder that is missing, forbidden, or past the system's limit of watches.
 		_ = n.watcher.Add(folder)
 	}
-	// One folder under two names has one watch, so a successful Add does not tell.
+	// Two names of one folder share a watch, so a successful Add does not show that the watch is new.
 	return len(n.watcher.WatchList()) > kept
 }
 

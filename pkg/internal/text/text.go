@@ -1,9 +1,9 @@
-// Package text makes words that came from a cluster, a catalog or a file safe
-// to store and to print.
+// Package text makes text from a cluster, a catalog or a file safe to store and to print.
 package text
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -55,6 +55,22 @@ func List(items []string, limit int) string {
 		return strings.Join(items, ", ")
 	}
 	return fmt.Sprintf("%s and %d more", strings.Join(items[:limit], ", "), len(items)-limit)
+}
+
+// Warnings returns the first limit warnings about a source, and a line that counts the rest.
+func Warnings(source string, warnings []string, limit int) []string {
+	if len(warnings) <= limit {
+		return warnings
+	}
+	return append(warnings[:limit:limit], fmt.Sprintf("%s: %d more warnings are not listed", source, len(warnings)-limit))
+}
+
+// Errors joins the first limit errors about a source, and counts the rest.
+func Errors(source string, errs []error, limit int) error {
+	if len(errs) > limit {
+		errs = append(errs[:limit:limit], fmt.Errorf("%s: %d more errors are not listed", source, len(errs)-limit))
+	}
+	return errors.Join(errs...)
 }
 
 // JSONAsYAML escapes the characters that JSON leaves as they are, and a YAML parser refuses or folds.

@@ -1,6 +1,7 @@
 package text
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -20,6 +21,12 @@ func TestLine(t *testing.T) {
 	for name, tc := range tests {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, tc.want, Line(tc.in, 10)) })
 	}
+}
+
+func TestLongListsAreCut(t *testing.T) {
+	assert.Equal(t, []string{"a", "b"}, Warnings("f", []string{"a", "b"}, 2))
+	assert.Equal(t, []string{"a", "f: 2 more warnings are not listed"}, Warnings("f", []string{"a", "b", "c"}, 1))
+	assert.EqualError(t, Errors("f", []error{errors.New("a"), errors.New("b"), errors.New("c")}, 1), "a\nf: 2 more errors are not listed")
 }
 
 func TestPrintableKeepsLines(t *testing.T) { assert.Equal(t, "a\n b", Printable("a\n\x07b")) }

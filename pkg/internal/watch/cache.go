@@ -1,9 +1,7 @@
 // Package watch caches API objects, and feeds their changes to controllers.
 //
-// controller-runtime's cache is fixed at start, holds whole objects, and stops
-// the manager when a kind is missing or forbidden. An Informer follows the
-// namespaces that are needed now, holds a small value for each object that
-// matters, outlives every fault, and says how far its values can be trusted.
+// controller-runtime's cache is fixed at start, and stops the manager when a kind is missing or forbidden.
+// An Informer can change namespaces, caches a small value for each object, and reports errors in its State.
 package watch
 
 import (
@@ -15,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// BlindAfter is how long the last values of a failing watch are taken for the truth.
+// BlindAfter is how long psm trusts the last values of a failing watch.
 const BlindAfter = time.Minute
 
 // Cache is what the Informers of one process share.
@@ -23,7 +21,7 @@ type Cache struct {
 	client client.WithWatch
 	ctx    context.Context
 	stop   context.CancelFunc
-	// snapshot has each Informer list once, before Use returns, and never watch.
+	// snapshot makes each Informer list once, inside Use, and never watch.
 	snapshot   bool
 	blindAfter time.Duration
 

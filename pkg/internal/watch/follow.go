@@ -18,34 +18,32 @@ import (
 )
 
 const (
-	// probePeriod is how often psm asks for an API that the cluster does not serve.
 	probePeriod = 8 * time.Second
-	// optionalPeriod is how often it asks for an optional kind that it may not watch.
+	// optionalPeriod is how often psm retries an optional kind that it may not watch.
 	optionalPeriod = time.Minute
-	// healthyWatch is how long a watch must last for its end to start the backoff anew.
+	// healthyWatch is how long a watch must last to reset the backoff.
 	healthyWatch = 10 * time.Second
 )
 
 // reconnect is short, because nothing is repaired until the watch is back.
 var reconnect = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: 10, Cap: 4 * time.Second}
 
-// errInterrupted ends a Reflector whose watch broke off. The server may since have been restored
-// from a backup, and it answers a watch from a resourceVersion in its future with silence.
+// errInterrupted forces a new list after a watch broke off. A server that was restored from a backup
+// would send nothing to a watch from a later resourceVersion.
 var errInterrupted = errors.New("the watch was interrupted")
 
-// follow runs client-go's Reflector again and again until the stream is stopped.
-func (m *Informer[T]) follow(s *stream) {
-	defer m.cache.track(s)()
+func (in *Informer[T]) follow(s *stream) {
+	defer in.cache.track(s)()
 	blindness := time.AfterFunc(s.blindAfter, func() {
 		if s.ctx.Err() == nil && s.state(true).Phase == Unreadable {
-			m.refreshed(s)
+			in.refreshed(s)
 		}
 	})
 	defer blindness.Stop()
 	s.markDown()
-	quiet := m.cache.log().V(1) // client-go remarks on every ordinary end of a watch
+	quiet := in.cache.log().V(1) // client-go logs every ordinary end of a watch
 	for backoff := reconnect; s.ctx.Err() == nil; {
-		started, f := time.Now(), &follower[T]{informer: m, stream: s}
+		started, f := time.Now(), &follower[T]{informer: in, stream: s}
 		lw := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: f.list, WatchFuncWithContext: f.watch}, f)
 		reflector := cache.NewReflectorWithOptions(lw, nil, f, cache.ReflectorOptions{Name: s.kind, Logger: &quiet, Backoff: new(reconnect)})
 		err := reflector.ListAndWatchWithContext(logr.NewContext(s.ctx, quiet))
@@ -57,8 +55,8 @@ func (m *Informer[T]) follow(s *stream) {
 		}
 		delay := backoff.Step()
 		switch {
-		case m.refusesSharing(s, err):
-			m.narrow(s)
+		case in.refusesSharing(s, err):
+			in.narrow(s)
 		case apierrors.IsNotFound(err):
 			delay = probePeriod
 		case apierrors.IsForbidden(err) && s.optional:
@@ -71,16 +69,15 @@ func (m *Informer[T]) follow(s *stream) {
 	}
 }
 
-// refusesSharing reports whether err forbids a watch that stood in for several, and remembers that.
-func (m *Informer[T]) refusesSharing(s *stream, err error) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	refused := apierrors.IsForbidden(err) && s.scope == "" && !m.wanted[""]
-	m.sharingRefused = m.sharingRefused || refused
+// refusesSharing reports and remembers whether err forbids the cluster-wide watch that replaced the namespaced watches.
+func (in *Informer[T]) refusesSharing(s *stream, err error) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	refused := apierrors.IsForbidden(err) && s.scope == "" && !in.wanted[""]
+	in.sharingRefused = in.sharingRefused || refused
 	return refused
 }
 
-// follower lends an Informer to one run of a Reflector.
 type follower[T any] struct {
 	informer *Informer[T]
 	stream   *stream
@@ -88,7 +85,7 @@ type follower[T any] struct {
 	expires time.Time
 }
 
-// list hands the Reflector no items, which it would hold all at once.
+// list returns no items, because the Reflector would keep them all in memory at once.
 func (f *follower[T]) list(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 	err := f.informer.relist(ctx, f.stream)
 	return &metav1.List{ListMeta: metav1.ListMeta{ResourceVersion: f.stream.position()}}, err
@@ -124,8 +121,8 @@ func (f *follower[T]) put(event apiwatch.EventType, payload any) error {
 	if !ok {
 		return fmt.Errorf("the watch of %s sent a %T", f.stream.kind, payload)
 	}
-	m, key, version := f.informer, client.ObjectKeyFromObject(object), object.GetResourceVersion()
-	// Observe takes an object that is absent at the stream's position for deleted, so that may pass only a version that is stored.
+	in, key, version := f.informer, client.ObjectKeyFromObject(object), object.GetResourceVersion()
+	// Observe treats an object that is absent at the stream's position as deleted. So advance only after storing the object.
 	if event == apiwatch.Deleted {
 		f.stream.advance(version)
 	} else {
@@ -133,33 +130,32 @@ func (f *follower[T]) put(event apiwatch.EventType, payload any) error {
 	}
 	next := item[T]{version: version}
 	if event != apiwatch.Deleted {
-		if !m.keeps(key.Namespace) || m.versionOf(key) == version {
+		if !in.keeps(key.Namespace) || in.versionOf(key) == version {
 			return nil
 		}
-		next.value = m.kind.Keep(object, m.Get(key))
+		next.value = in.kind.Keep(object, in.Get(key))
 	}
-	m.update(key, next, func(held item[T]) bool {
-		observed := event != apiwatch.Deleted && held.version == version // while Keep ran
-		return f.stream.ctx.Err() == nil && m.holds(key.Namespace) && !observed && !older(version, held.version)
+	in.update(key, next, func(cached item[T]) bool {
+		observed := event != apiwatch.Deleted && cached.version == version // Observe cached it while Keep ran
+		return f.stream.ctx.Err() == nil && in.holds(key.Namespace) && !observed && !older(version, cached.version)
 	})
 	return nil
 }
 
-// versionOf spares reducing an object again when the watch brings a write that Observe has taken.
-func (m *Informer[T]) versionOf(key client.ObjectKey) string {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	return m.items[key.Namespace][key.Name].version
+// versionOf returns the cached resourceVersion, so that the watch can skip a write that Observe has cached.
+func (in *Informer[T]) versionOf(key client.ObjectKey) string {
+	in.mu.RLock()
+	defer in.mu.RUnlock()
+	return in.items[key.Namespace][key.Name].version
 }
 
-func (m *Informer[T]) keeps(namespace string) bool {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	return m.holds(namespace)
+func (in *Informer[T]) keeps(namespace string) bool {
+	in.mu.RLock()
+	defer in.mu.RUnlock()
+	return in.holds(namespace)
 }
 
-// report records the outcome of a request, and logs the beginning and the end of a fault.
-func (m *Informer[T]) report(s *stream, err error) {
+func (in *Informer[T]) report(s *stream, err error) {
 	if s.ctx.Err() != nil {
 		return
 	}
@@ -167,8 +163,8 @@ func (m *Informer[T]) report(s *stream, err error) {
 	if fmt.Sprint(before) == fmt.Sprint(after) {
 		return
 	}
-	m.refreshed(s)
-	switch log := m.cache.log().WithValues("kind", s.kind, "namespace", s.scope); {
+	in.refreshed(s)
+	switch log := in.cache.log().WithValues("kind", s.kind, "namespace", s.scope); {
 	case after == nil:
 		log.Info("Watching again")
 	case before != nil:
@@ -181,8 +177,8 @@ func (m *Informer[T]) report(s *stream, err error) {
 	}
 }
 
-func (m *Informer[T]) refreshed(s *stream) {
-	for _, namespace := range m.namespacesOf(s) {
-		m.handlers.Refreshed(namespace)
+func (in *Informer[T]) refreshed(s *stream) {
+	for _, namespace := range in.namespacesOf(s) {
+		in.handlers.Refreshed(namespace)
 	}
 }

@@ -14,25 +14,23 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Kind says what to informer, and what to hold of it.
+// Kind says what to watch, and what to cache of each object.
 type Kind[O client.Object, T any] struct {
-	// Name is the kind's name in logs and metrics.
 	Name string
-	// List is an empty list, which gives the type.
 	List client.ObjectList
 	// Labels and Fields select on the server. Either may be nil.
 	Labels labels.Selector
 	Fields fields.Selector
-	// Keep reduces an object to the read-only value that is held, or to nil if it does not matter. previous may be nil.
+	// Keep reduces an object to the read-only value to cache, or to nil to skip it. previous may be nil.
 	Keep func(object O, previous *T) *T
 	// Index returns the terms that Lookup finds a value by. It may be nil.
 	Index func(*T) []string
-	// Explain may replace the error of a list with a more telling one. It may be nil.
+	// Explain may replace a list's error with a clearer error. It may be nil.
 	Explain func(context.Context, error) error
 
-	// Optional marks a kind that psm may lack the right to watch without being blind.
+	// Optional marks a kind for which a Forbidden error does not count in Cache.Blind.
 	Optional bool
-	// OwnObjects marks a selector that matches only psm's objects, so that one watch may hold those of all namespaces.
+	// OwnObjects marks a selector that matches only psm's objects, so one watch may cache all namespaces.
 	OwnObjects bool
 	// ChangesOnly skips the list, for a kind that has many objects and is read another way.
 	ChangesOnly bool
@@ -42,7 +40,7 @@ type Kind[O client.Object, T any] struct {
 type Handlers[T any] struct {
 	// Changed gets nil for a value that is new or gone. A namespace's first list does not call it.
 	Changed func(before, after *T)
-	// Refreshed follows every list, and every change of the State, of a namespace.
+	// Refreshed is called after every list of a namespace, and every change of its State.
 	Refreshed func(namespace string)
 }
 
@@ -57,7 +55,6 @@ type Informer[T any] struct {
 	kind     Kind[client.Object, T]
 	handlers Handlers[T]
 
-	// using serializes Use.
 	using sync.Mutex
 
 	mu     sync.RWMutex
@@ -73,7 +70,7 @@ type Informer[T any] struct {
 type item[T any] struct {
 	value   *T
 	version string
-	// unselected marks an object that Refresh found outside the selector, of which no watch will tell.
+	// unselected marks an object that Refresh found outside the selector, so the watch sends no events for it.
 	unselected bool
 }
 
@@ -114,124 +111,124 @@ func Selector(text string) labels.Selector {
 }
 
 // Get returns the value for an object, or nil.
-func (m *Informer[T]) Get(key client.ObjectKey) *T {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	return m.items[key.Namespace][key.Name].value
+func (in *Informer[T]) Get(key client.ObjectKey) *T {
+	in.mu.RLock()
+	defer in.mu.RUnlock()
+	return in.items[key.Namespace][key.Name].value
 }
 
 // In returns the values of a namespace, by name.
-func (m *Informer[T]) In(namespace string) []*T {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
+func (in *Informer[T]) In(namespace string) []*T {
+	in.mu.RLock()
+	defer in.mu.RUnlock()
 	var values []*T
-	for _, name := range slices.Sorted(maps.Keys(m.items[namespace])) {
-		values = append(values, m.items[namespace][name].value)
+	for _, name := range slices.Sorted(maps.Keys(in.items[namespace])) {
+		values = append(values, in.items[namespace][name].value)
 	}
 	return values
 }
 
 // Lookup returns the values that have any of the index terms, each once, by namespace and name.
-func (m *Informer[T]) Lookup(terms ...string) []*T {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
+func (in *Informer[T]) Lookup(terms ...string) []*T {
+	in.mu.RLock()
+	defer in.mu.RUnlock()
 	var keys []client.ObjectKey
 	for _, term := range terms {
-		keys = slices.AppendSeq(keys, maps.Keys(m.index[term]))
+		keys = slices.AppendSeq(keys, maps.Keys(in.index[term]))
 	}
 	slices.SortFunc(keys, func(a, b client.ObjectKey) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
 	var values []*T
 	for _, key := range slices.Compact(keys) {
-		values = append(values, m.items[key.Namespace][key.Name].value)
+		values = append(values, in.items[key.Namespace][key.Name].value)
 	}
 	return values
 }
 
 // State says how far the values of a namespace can be trusted.
-func (m *Informer[T]) State(namespace string) State {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	s := m.streamOf(namespace)
+func (in *Informer[T]) State(namespace string) State {
+	in.mu.RLock()
+	defer in.mu.RUnlock()
+	s := in.streamOf(namespace)
 	if s == nil {
 		return State{Phase: Pending}
 	}
-	return s.state(m.listed[namespace])
+	return s.state(in.listed[namespace])
 }
 
-func (m *Informer[T]) streamOf(namespace string) *stream {
-	if !m.wanted[namespace] {
+func (in *Informer[T]) streamOf(namespace string) *stream {
+	if !in.wanted[namespace] {
 		return nil
 	}
-	return cmp.Or(m.streams[namespace], m.streams[""])
+	return cmp.Or(in.streams[namespace], in.streams[""])
 }
 
-// Observe takes the server's answer to a write or a read, so that the caller's next pass does not act on the time before it.
-func (m *Informer[T]) Observe(object client.Object) {
+// Observe caches the server's response to a write or a read, so that the next pass does not act on an older version.
+func (in *Informer[T]) Observe(object client.Object) {
 	key, version := client.ObjectKeyFromObject(object), object.GetResourceVersion()
-	unselected := m.kind.Labels != nil && !m.kind.Labels.Matches(labels.Set(object.GetLabels()))
-	m.update(key, item[T]{m.kind.Keep(object, m.Get(key)), version, unselected}, func(held item[T]) bool {
-		s := m.streamOf(key.Namespace)
+	unselected := in.kind.Labels != nil && !in.kind.Labels.Matches(labels.Set(object.GetLabels()))
+	in.update(key, item[T]{in.kind.Keep(object, in.Get(key)), version, unselected}, func(cached item[T]) bool {
+		s := in.streamOf(key.Namespace)
 		switch {
 		case s == nil:
 			return false
-		case held.value != nil:
-			return !older(version, held.version)
+		case cached.value != nil:
+			return !older(version, cached.version)
 		}
 		// Once the watch has passed this version, the object's absence means that it has been deleted since.
 		return unselected || older(s.position(), version)
 	})
 }
 
-// Refresh reads one object live, also one outside the selector. It leaves a deletion to the watch,
-// which first shows what came before it, such as the successor that caused it.
-func (m *Informer[T]) Refresh(ctx context.Context, key client.ObjectKey) error {
+// Refresh reads one object live, even outside the selector. It leaves a deletion to the watch, which delivers
+// the earlier events first, such as the successor that caused the deletion.
+func (in *Informer[T]) Refresh(ctx context.Context, key client.ObjectKey) error {
 	found := false
-	_, err := m.list(ctx, client.ListOptions{Namespace: key.Namespace, FieldSelector: Named(key.Name)}, func(object client.Object) {
+	_, err := in.list(ctx, client.ListOptions{Namespace: key.Namespace, FieldSelector: Named(key.Name)}, func(object client.Object) {
 		found = true
-		m.Observe(object)
+		in.Observe(object)
 	})
 	if err == nil && !found {
-		m.update(key, item[T]{}, func(held item[T]) bool { return held.unselected })
+		in.update(key, item[T]{}, func(cached item[T]) bool { return cached.unselected })
 	}
 	return err
 }
 
-// update replaces what is held if accepts, which runs under the lock, agrees.
-func (m *Informer[T]) update(key client.ObjectKey, next item[T], accepts func(held item[T]) bool) {
-	m.mu.Lock()
-	held := m.items[key.Namespace][key.Name]
-	accepted := accepts(held)
+// update replaces a cached item if accepts returns true. accepts runs under the lock.
+func (in *Informer[T]) update(key client.ObjectKey, next item[T], accepts func(cached item[T]) bool) {
+	in.mu.Lock()
+	cached := in.items[key.Namespace][key.Name]
+	accepted := accepts(cached)
 	if accepted {
-		m.store(key, next)
+		in.store(key, next)
 	}
-	m.mu.Unlock()
-	if accepted && !reflect.DeepEqual(held.value, next.value) {
-		m.handlers.Changed(held.value, next.value)
+	in.mu.Unlock()
+	if accepted && !reflect.DeepEqual(cached.value, next.value) {
+		in.handlers.Changed(cached.value, next.value)
 	}
 }
 
 // store needs the lock. An item without a value removes the entry.
-func (m *Informer[T]) store(key client.ObjectKey, next item[T]) {
-	for _, term := range m.termsOf(m.items[key.Namespace][key.Name].value) {
-		removeFrom(m.index, term, key)
+func (in *Informer[T]) store(key client.ObjectKey, next item[T]) {
+	for _, term := range in.termsOf(in.items[key.Namespace][key.Name].value) {
+		removeFrom(in.index, term, key)
 	}
 	if next.value == nil {
-		removeFrom(m.items, key.Namespace, key.Name)
+		removeFrom(in.items, key.Namespace, key.Name)
 		return
 	}
-	addTo(m.items, key.Namespace, key.Name, next)
-	for _, term := range m.termsOf(next.value) {
-		addTo(m.index, term, key, true)
+	addTo(in.items, key.Namespace, key.Name, next)
+	for _, term := range in.termsOf(next.value) {
+		addTo(in.index, term, key, true)
 	}
 }
 
-func (m *Informer[T]) termsOf(value *T) []string {
-	if value == nil || m.kind.Index == nil {
+func (in *Informer[T]) termsOf(value *T) []string {
+	if value == nil || in.kind.Index == nil {
 		return nil
 	}
-	return m.kind.Index(value)
+	return in.kind.Index(value)
 }
 
 func addTo[A, B comparable, V any](nested map[A]map[B]V, a A, b B, value V) {

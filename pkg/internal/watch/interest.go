@@ -8,17 +8,16 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Interest records what each component has looked at, so that a change wakes those that it concerns and no other.
-// A reader declares its interest before it reads, or it could miss a change in between. The zero value is ready.
+// Interest records which terms each component has read, so that a change queues only those components. The zero value is ready.
+// Call Set before reading, or a change in between is missed.
 type Interest struct {
-	// Changed, if set, gets all terms whenever one is added or the last interest in one ends. It suits an Informer's Use.
+	// Changed, if set, is called with all terms whenever the set of terms changes. Informer.Use fits here.
 	Changed func(terms ...string)
 
 	mu         sync.Mutex
 	terms      map[client.ObjectKey][]string
 	components map[string]map[client.ObjectKey]bool
-	// changing keeps the calls of Changed in order.
-	changing sync.Mutex
+	changing   sync.Mutex
 }
 
 // Set replaces a component's terms.
@@ -28,10 +27,9 @@ func (i *Interest) Set(component client.ObjectKey, terms ...string) {
 	}
 	i.changing.Lock()
 	defer i.changing.Unlock()
-	i.Changed(i.Terms()...)
+	i.Changed(i.allTerms()...)
 }
 
-// replace reports whether the set of all terms has changed.
 func (i *Interest) replace(component client.ObjectKey, terms []string) (changed bool) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -59,7 +57,7 @@ func (i *Interest) replace(component client.ObjectKey, terms []string) (changed 
 	return changed
 }
 
-// In returns the components that have any of the terms. One may be among them twice.
+// In returns the components that have any of the terms, possibly with duplicates.
 func (i *Interest) In(terms ...string) []client.ObjectKey {
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -70,14 +68,13 @@ func (i *Interest) In(terms ...string) []client.ObjectKey {
 	return components
 }
 
-// Terms lists what any component has.
-func (i *Interest) Terms() []string {
+func (i *Interest) allTerms() []string {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	return slices.Collect(maps.Keys(i.components))
 }
 
-// Components lists those that have any term.
+// Components lists the components that have a term.
 func (i *Interest) Components() []client.ObjectKey {
 	i.mu.Lock()
 	defer i.mu.Unlock()

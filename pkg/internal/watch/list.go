@@ -12,20 +12,20 @@ import (
 	"github.com/psm-project/psm/pkg/internal/kube"
 )
 
-func (m *Informer[T]) selection(s *stream) client.ListOptions {
-	return client.ListOptions{Namespace: s.scope, LabelSelector: m.kind.Labels, FieldSelector: m.kind.Fields}
+func (in *Informer[T]) selection(s *stream) client.ListOptions {
+	return client.ListOptions{Namespace: s.scope, LabelSelector: in.kind.Labels, FieldSelector: in.kind.Fields}
 }
 
-func (m *Informer[T]) newList() client.ObjectList {
-	list, _ := m.kind.List.DeepCopyObject().(client.ObjectList)
+func (in *Informer[T]) newList() client.ObjectList {
+	list, _ := in.kind.List.DeepCopyObject().(client.ObjectList)
 	return list
 }
 
-func (m *Informer[T]) list(ctx context.Context, selection client.ListOptions, visit func(client.Object)) (resourceVersion string, _ error) {
+func (in *Informer[T]) list(ctx context.Context, selection client.ListOptions, visit func(client.Object)) (resourceVersion string, _ error) {
 	page := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		list, selection := m.newList(), selection
+		list, selection := in.newList(), selection
 		selection.Limit, selection.Continue = options.Limit, options.Continue
-		return list, m.cache.client.List(ctx, list, &selection)
+		return list, in.cache.client.List(ctx, list, &selection)
 	}
 	return kube.Each(ctx, page, func(object client.Object) error {
 		visit(object)
@@ -33,50 +33,49 @@ func (m *Informer[T]) list(ctx context.Context, selection client.ListOptions, vi
 	})
 }
 
-// relist replaces the values that a stream follows.
-func (m *Informer[T]) relist(ctx context.Context, s *stream) error {
+func (in *Informer[T]) relist(ctx context.Context, s *stream) error {
 	items, version := map[client.ObjectKey]item[T]{}, ""
 	var err error
-	if m.kind.ChangesOnly {
-		list := m.newList()
-		err = m.cache.client.List(ctx, list, client.InNamespace(s.scope), client.Limit(1))
+	if in.kind.ChangesOnly {
+		list := in.newList()
+		err = in.cache.client.List(ctx, list, client.InNamespace(s.scope), client.Limit(1))
 		version = list.GetResourceVersion()
 	} else {
-		version, err = m.list(ctx, m.selection(s), func(object client.Object) {
-			if key := client.ObjectKeyFromObject(object); m.keeps(key.Namespace) {
-				items[key] = item[T]{value: m.kind.Keep(object, m.Get(key)), version: object.GetResourceVersion()}
+		version, err = in.list(ctx, in.selection(s), func(object client.Object) {
+			if key := client.ObjectKeyFromObject(object); in.keeps(key.Namespace) {
+				items[key] = item[T]{value: in.kind.Keep(object, in.Get(key)), version: object.GetResourceVersion()}
 			}
 		})
 	}
 	if err != nil {
-		if m.kind.Explain != nil {
-			err = m.kind.Explain(ctx, err)
+		if in.kind.Explain != nil {
+			err = in.kind.Explain(ctx, err)
 		}
-		if !m.refusesSharing(s, err) {
-			m.report(s, err)
+		if !in.refusesSharing(s, err) {
+			in.report(s, err)
 		}
 		return err
 	}
-	for _, c := range m.replace(s, items, version) {
-		m.handlers.Changed(c.before, c.after)
+	for _, c := range in.replace(s, items, version) {
+		in.handlers.Changed(c.before, c.after)
 	}
-	m.refreshed(s)
+	in.refreshed(s)
 	return nil
 }
 
 type change[T any] struct{ before, after *T }
 
-func (m *Informer[T]) replace(s *stream, items map[client.ObjectKey]item[T], version string) (changes []change[T]) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
+func (in *Informer[T]) replace(s *stream, items map[client.ObjectKey]item[T], version string) (changes []change[T]) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
 	if s.ctx.Err() != nil {
 		return nil
 	}
-	held, covered := m.items, m.wanted
+	cached, covered := in.items, in.wanted
 	if s.scope != "" {
-		held, covered = map[string]map[string]item[T]{s.scope: m.items[s.scope]}, map[string]bool{s.scope: true}
+		cached, covered = map[string]map[string]item[T]{s.scope: in.items[s.scope]}, map[string]bool{s.scope: true}
 	}
-	for namespace, names := range held {
+	for namespace, names := range cached {
 		for name := range names {
 			if key := (client.ObjectKey{Namespace: namespace, Name: name}); items[key].value == nil {
 				items[key] = item[T]{}
@@ -84,14 +83,14 @@ func (m *Informer[T]) replace(s *stream, items map[client.ObjectKey]item[T], ver
 		}
 	}
 	for key, next := range items {
-		if before := m.items[key.Namespace][key.Name].value; m.listed[key.Namespace] && !reflect.DeepEqual(before, next.value) {
+		if before := in.items[key.Namespace][key.Name].value; in.listed[key.Namespace] && !reflect.DeepEqual(before, next.value) {
 			changes = append(changes, change[T]{before, next.value})
 		}
-		if m.holds(key.Namespace) {
-			m.store(key, next)
+		if in.holds(key.Namespace) {
+			in.store(key, next)
 		}
 	}
-	maps.Copy(m.listed, covered)
+	maps.Copy(in.listed, covered)
 	s.advance(version)
 	return changes
 }

@@ -7,25 +7,24 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// mostNarrowWatches is the number of namespaces above which one watch of the whole cluster is tried.
-// Up to there, a few watches cost less than hearing of everybody else's objects.
+// mostNarrowWatches is the number of namespaces above which one cluster-wide watch is cheaper than a watch in each.
 const mostNarrowWatches = 4
 
 // Use sets the namespaces to follow. It starts the watches that they need, and stops the others.
-func (m *Informer[T]) Use(namespaces ...string) {
-	m.using.Lock()
-	defer m.using.Unlock()
+func (in *Informer[T]) Use(namespaces ...string) {
+	in.using.Lock()
+	defer in.using.Unlock()
 	for {
-		fresh := m.rescope(namespaces)
-		if !m.cache.snapshot {
+		fresh := in.rescope(namespaces)
+		if !in.cache.snapshot {
 			for _, s := range fresh {
-				go m.follow(s)
+				go in.follow(s)
 			}
 			return
 		}
 		refused := false
 		for _, s := range fresh {
-			refused = m.refusesSharing(s, m.relist(s.ctx, s))
+			refused = in.refusesSharing(s, in.relist(s.ctx, s))
 		}
 		if !refused {
 			return
@@ -33,73 +32,71 @@ func (m *Informer[T]) Use(namespaces ...string) {
 	}
 }
 
-// rescope returns the streams to start.
-func (m *Informer[T]) rescope(namespaces []string) (fresh []*stream) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	previous := m.wanted
-	m.wanted = map[string]bool{}
+func (in *Informer[T]) rescope(namespaces []string) (fresh []*stream) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	previous := in.wanted
+	in.wanted = map[string]bool{}
 	grown := false
 	for _, namespace := range namespaces {
-		m.wanted[namespace], grown = true, grown || !previous[namespace]
+		in.wanted[namespace], grown = true, grown || !previous[namespace]
 	}
-	scopes := m.wanted
-	if !m.sharingRefused && (len(m.wanted) > mostNarrowWatches || (m.kind.OwnObjects && len(m.wanted) > 0)) {
+	scopes := in.wanted
+	if !in.sharingRefused && (len(in.wanted) > mostNarrowWatches || (in.kind.OwnObjects && len(in.wanted) > 0)) {
 		scopes = map[string]bool{"": true}
 	}
-	for scope, s := range m.streams {
-		// A shared watch has dropped the objects of the namespaces that it now takes in.
-		if !scopes[scope] || (scope == "" && grown && !m.kind.OwnObjects) {
+	for scope, s := range in.streams {
+		// A shared watch has discarded the objects of the new namespaces, so it must list again.
+		if !scopes[scope] || (scope == "" && grown && !in.kind.OwnObjects) {
 			s.stop()
-			delete(m.streams, scope)
+			delete(in.streams, scope)
 		}
 	}
 	for scope := range scopes {
-		if m.streams[scope] == nil {
-			m.streams[scope] = newStream(m.cache, m.kind.Name, scope, m.kind.Optional)
-			fresh = append(fresh, m.streams[scope])
+		if in.streams[scope] == nil {
+			in.streams[scope] = newStream(in.cache, in.kind.Name, scope, in.kind.Optional)
+			fresh = append(fresh, in.streams[scope])
 		}
 	}
-	m.dropUnwanted()
+	in.dropUnwanted()
 	return fresh
 }
 
-func (m *Informer[T]) dropUnwanted() {
-	maps.DeleteFunc(m.listed, func(namespace string, _ bool) bool { return !m.wanted[namespace] })
-	if shared := m.streams[""]; shared != nil && m.kind.OwnObjects && shared.position() != "" {
-		maps.Copy(m.listed, m.wanted)
+func (in *Informer[T]) dropUnwanted() {
+	maps.DeleteFunc(in.listed, func(namespace string, _ bool) bool { return !in.wanted[namespace] })
+	if shared := in.streams[""]; shared != nil && in.kind.OwnObjects && shared.position() != "" {
+		maps.Copy(in.listed, in.wanted)
 	}
-	for namespace, items := range m.items {
-		if m.holds(namespace) {
+	for namespace, items := range in.items {
+		if in.holds(namespace) {
 			continue
 		}
 		for name := range items {
-			m.store(client.ObjectKey{Namespace: namespace, Name: name}, item[T]{})
+			in.store(client.ObjectKey{Namespace: namespace, Name: name}, item[T]{})
 		}
 	}
 }
 
 // holds reports whether the objects of a namespace are kept. It needs the lock.
-func (m *Informer[T]) holds(namespace string) bool {
-	return m.wanted[namespace] || (m.kind.OwnObjects && m.streams[""] != nil)
+func (in *Informer[T]) holds(namespace string) bool {
+	return in.wanted[namespace] || (in.kind.OwnObjects && in.streams[""] != nil)
 }
 
-// namespacesOf lists the wanted namespaces that a stream follows.
-func (m *Informer[T]) namespacesOf(s *stream) []string {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
+func (in *Informer[T]) namespacesOf(s *stream) []string {
+	in.mu.RLock()
+	defer in.mu.RUnlock()
 	if s.scope != "" {
 		return []string{s.scope}
 	}
-	return slices.Collect(maps.Keys(m.wanted))
+	return slices.Collect(maps.Keys(in.wanted))
 }
 
 // narrow goes back to a watch in each namespace, for a psm that has rights only there.
-func (m *Informer[T]) narrow(shared *stream) {
-	m.using.Lock()
-	defer m.using.Unlock()
-	m.cache.log().Info("Watching each namespace by itself, for lack of the right to watch the whole cluster", "kind", m.kind.Name)
-	for _, s := range m.rescope(m.namespacesOf(shared)) {
-		go m.follow(s)
+func (in *Informer[T]) narrow(shared *stream) {
+	in.using.Lock()
+	defer in.using.Unlock()
+	in.cache.log().Info("Watching each namespace by itself, for lack of the right to watch the whole cluster", "kind", in.kind.Name)
+	for _, s := range in.rescope(in.namespacesOf(shared)) {
+		go in.follow(s)
 	}
 }

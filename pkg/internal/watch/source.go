@@ -11,8 +11,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 )
 
-// Source is the controller-runtime source that Handlers queue requests through. It
-// holds those that come before its controller has started. The zero value is ready.
+// Source is the controller-runtime source through which Handlers queue requests.
+// It buffers requests until its controller starts. The zero value is ready.
 type Source[K comparable] struct {
 	mu    sync.Mutex
 	queue priorityqueue.PriorityQueue[K]

@@ -3,12 +3,12 @@ package watch
 // Phase says how far an Informer's values for one namespace can be trusted.
 type Phase int
 
-// The phases. Only in Current and Retrying do the values say anything.
+// The phases. The values may be used only in Current and Retrying.
 const (
 	// Pending is before the first list has succeeded or failed.
 	Pending Phase = iota
 	Current
-	// Retrying is the first minute of a fault that tends to pass. The last values are the best there are.
+	// Retrying is the first minute of a transient error. The values are the last that were seen.
 	Retrying
 	// NotServed is a 404 for the kind.
 	NotServed
@@ -26,7 +26,7 @@ type State struct {
 // Usable reports whether the values may be acted on.
 func (s State) Usable() bool { return s.Phase == Current || s.Phase == Retrying }
 
-// Fault is Err once it rules out using the values.
+// Fault returns Err, or nil while the values are usable.
 func (s State) Fault() error {
 	if s.Usable() {
 		return nil

@@ -10,10 +10,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
-// errSilent is the fault of a watch that has been gone for BlindAfter without any error.
+// errSilent is reported for a watch that has been down for BlindAfter without any error.
 var errSilent = errors.New("the API server does not answer")
 
-// stream is the condition of one list and watch, of one namespace or, with an empty scope, of all.
+// stream is the state of one list and watch. scope is its namespace, or empty for all.
 type stream struct {
 	kind, scope string
 	optional    bool
@@ -76,7 +76,6 @@ func (s *stream) advance(version string) {
 	s.version = version
 }
 
-// markDown reports whether the stream was up until now.
 func (s *stream) markDown() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
