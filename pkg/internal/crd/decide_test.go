@@ -27,13 +27,16 @@ func TestWhatHoldsARevision(t *testing.T) {
 		rollout                 crd.Rollout
 		object, hold, warning   string
 	}{
-		"a field in use":     {live: v1(object("size", "colour")), wanted: v1(""), object: "spec: {colour: hunter2}", hold: "erase spec.colour in Thing team/precious"},
+		"a field in use": {
+			live: v1(object("size", "colour")), wanted: v1(""), object: "spec: {colour: hunter2}", hold: "erase spec.colour in Thing team/precious",
+		},
 		"a field not in use": {live: v1(object("size", "colour")), wanted: v1(""), object: "spec: {size: large}"},
 		"a field in a list": {
 			live: v1(object(list(object("a", "b")))), wanted: v1(object(list(object("a")))), object: "spec: {items: [{a: x}, {b: hunter2}]}", hold: "spec.items[].b",
 		},
 		"a field in a map": {
-			live: v1(object(dictionary(object("a", "b")))), wanted: v1(object(dictionary(object("a")))), object: "spec: {byName: {k: {b: hunter2}}}", hold: "spec.byName.k.b",
+			live: v1(object(dictionary(object("a", "b")))), wanted: v1(object(dictionary(object("a")))),
+			object: "spec: {byName: {k: {b: hunter2}}}", hold: "spec.byName.k.b",
 		},
 		"unknown fields no longer kept": {
 			live: v1("{type: object, x-kubernetes-preserve-unknown-fields: true}"), wanted: v1(""), object: "spec: {size: s, extra: hunter2}", hold: "spec.extra",
@@ -45,29 +48,60 @@ func TestWhatHoldsARevision(t *testing.T) {
 		"a field of status": {live: v1("", withStatusField), wanted: v1(""), object: "status: {phase: Ready}"},
 		"a default":         {live: v1(object("size", "count: {type: integer, default: 3}")), wanted: v1(""), object: "spec: {count: 3}"},
 		"a default in a default": {
-			live: v1(object("size", "log: {type: object, default: {}, properties: {level: {type: string, default: info}}}")), wanted: v1(""), object: "spec: {log: {level: info}}",
+			live: v1(object("size", "log: {type: object, default: {}, properties: {level: {type: string, default: info}}}")), wanted: v1(""),
+			object: "spec: {log: {level: info}}",
 		},
-		"another value than the default":         {live: v1(object("size", "count: {type: integer, default: 3}")), wanted: v1(""), object: "spec: {count: 4}", hold: "spec.count"},
-		"consent":                                {live: v1(object("size", "colour")), wanted: v1(""), object: "spec: {colour: red}", rollout: crd.Rollout{AllowDataLoss: true}},
-		"going back":                             {live: v1(object("size", "colour")), wanted: v1(""), object: "spec: {colour: red}", rollout: rolledBack},
-		"a release that leaves the CRD as it is": {live: v1(object("size", "colour")), wanted: v1(""), installed: v1(""), object: "spec: {colour: red}"},
+		"another value than the default": {
+			live: v1(object("size", "count: {type: integer, default: 3}")), wanted: v1(""), object: "spec: {count: 4}", hold: "spec.count",
+		},
+		"consent": {
+			live: v1(object("size", "colour")), wanted: v1(""), object: "spec: {colour: red}", rollout: crd.Rollout{AllowDataLoss: true},
+		},
+		"going back": {
+			live: v1(object("size", "colour")), wanted: v1(""), object: "spec: {colour: red}", rollout: rolledBack,
+		},
+		"a release that leaves the CRD as it is": {
+			live: v1(object("size", "colour")), wanted: v1(""), installed: v1(""), object: "spec: {colour: red}",
+		},
 
-		"a storage version that lacks a field":  {live: v1(""), wanted: renamed(), object: "spec: {size: hunter2}", hold: "erase spec.size"},
-		"a webhook that converts it":            {live: v1(""), wanted: renamed(withWebhook), object: "spec: {size: large}"},
-		"a stored version dropped":              {live: v1(""), wanted: newCRD([]string{"v2"}), hold: "drops version v1"},
-		"a version that a rollback left":        {live: newCRD([]string{"v2", "v1"}, withStored("v1", "v2")), wanted: v1(object("size", "new")), installed: v1("")},
+		"a storage version that lacks a field": {live: v1(""), wanted: renamed(), object: "spec: {size: hunter2}", hold: "erase spec.size"},
+		"a webhook that converts it":           {live: v1(""), wanted: renamed(withWebhook), object: "spec: {size: large}"},
+		"a stored version dropped":             {live: v1(""), wanted: newCRD([]string{"v2"}), hold: "drops version v1"},
+		"a version that a rollback left": {
+			live: newCRD([]string{"v2", "v1"}, withStored("v1", "v2")), wanted: v1(object("size", "new")), installed: v1(""),
+		},
 		"a webhook dropped after the migration": {live: renamed(withWebhook), wanted: renamed(), object: "spec: {capacity: large}"},
-		"a webhook dropped before it":           {live: renamed(withWebhook, withStored("v1", "v2")), wanted: renamed(), object: "spec: {size: s}", hold: "no webhook that converts v1"},
-		"back from objects that need a webhook": {live: renamed(withWebhook), wanted: v1(""), rollout: rolledBack, object: "spec: {capacity: c}", hold: "no webhook that converts v2"},
-		"back without any object":               {live: renamed(withWebhook), wanted: v1(""), rollout: rolledBack},
-		"another scope":                         {live: v1(""), wanted: v1("", func(c *crd.CRD) { c.Spec.Scope = apiextensionsv1.ClusterScoped }), hold: "changes its scope"},
+		"a webhook dropped before it": {
+			live: renamed(withWebhook, withStored("v1", "v2")), wanted: renamed(), object: "spec: {size: s}", hold: "no webhook that converts v1",
+		},
+		"back from objects that need a webhook": {
+			live: renamed(withWebhook), wanted: v1(""), rollout: rolledBack, object: "spec: {capacity: c}", hold: "no webhook that converts v2",
+		},
+		"back without any object": {live: renamed(withWebhook), wanted: v1(""), rollout: rolledBack},
+		"another scope": {
+			live: v1(""), wanted: v1("", func(c *crd.CRD) { c.Spec.Scope = apiextensionsv1.ClusterScoped }), hold: "changes its scope",
+		},
 
-		"another type":       {live: v1(""), wanted: v1(object("size: {type: integer}")), object: "spec: {size: hunter2}", hold: "spec.size (has another type or format)"},
-		"a known format":     {live: v1(""), wanted: v1(object("size: {type: string, format: byte}")), object: "spec: {size: hunter2!}", hold: "spec.size"},
-		"one of two rules":   {live: v1(""), wanted: v1(object("size: {type: string, oneOf: [{enum: [a]}, {enum: [b]}]}")), object: "spec: {size: hunter2}", hold: "spec.size"},
-		"an unknown format":  {live: v1(object("port: {x-kubernetes-int-or-string: true}")), wanted: v1(object("port: {x-kubernetes-int-or-string: true, format: int-or-string}")), object: "spec: {port: 80}"},
-		"an old flaw":        {live: v1("{type: object, required: [size]}"), wanted: v1("{type: object, required: [size], description: new}"), object: "spec: {}"},
-		"a required default": {live: v1(""), wanted: v1("{type: object, required: [size], properties: {size: {type: string, default: s}}}"), object: "spec: {}"},
+		"another type": {
+			live: v1(""), wanted: v1(object("size: {type: integer}")), object: "spec: {size: hunter2}", hold: "spec.size (has another type or format)",
+		},
+		"a known format": {
+			live: v1(""), wanted: v1(object("size: {type: string, format: byte}")), object: "spec: {size: hunter2!}", hold: "spec.size",
+		},
+		"one of two rules": {
+			live: v1(""), wanted: v1(object("size: {type: string, oneOf: [{enum: [a]}, {enum: [b]}]}")), object: "spec: {size: hunter2}", hold: "spec.size",
+		},
+		"an unknown format": {
+
+			live: v1(object("port: {x-kubernetes-int-or-string: true}")), wanted: v1(object("port: {x-kubernetes-int-or-string: true, format: int-or-string}")),
+			object: "spec: {port: 80}",
+		},
+		"an old flaw": {
+			live: v1("{type: object, required: [size]}"), wanted: v1("{type: object, required: [size], description: new}"), object: "spec: {}",
+		},
+		"a required default": {
+			live: v1(""), wanted: v1("{type: object, required: [size], properties: {size: {type: string, default: s}}}"), object: "spec: {}",
+		},
 		"a flaw under a webhook": {
 			live: v1("", withWebhook), wanted: v1(object("size: {type: integer}"), withWebhook), object: "spec: {size: hunter2}", warning: "spec.size",
 		},
@@ -95,26 +129,42 @@ func TestWhatIsWritten(t *testing.T) {
 		want   string
 		resets bool
 	}{
-		"a first install":                      {change: crd.Change{Wanted: renamed(withWebhook)}, want: "v1(size) v2(capacity)* webhook"},
-		"a rollout keeps the old fields":       {change: crd.Change{Live: coloured, Wanted: weighed, Rollout: rollingOut}, want: "v1(colour,size,weight)*"},
-		"a good revision drops them":           {change: crd.Change{Live: coloured, Wanted: weighed, Rollout: good}, want: "v1(size,weight)*"},
-		"unless they have come into use":       {change: crd.Change{Live: coloured, Wanted: weighed, Rollout: good}, object: "spec: {colour: red}", want: "v1(colour,size,weight)*"},
-		"and the user has not consented":       {change: crd.Change{Live: coloured, Wanted: weighed, Rollout: crd.Rollout{Good: true, AllowDataLoss: true}}, object: "spec: {colour: red}", want: "v1(size,weight)*"},
-		"going back keeps both":                {change: crd.Change{Live: weighed, Wanted: coloured, Rollout: rolledBack}, want: "v1(colour,size,weight)*"},
-		"also after someone has removed one":   {change: crd.Change{Live: coloured, Wanted: coloured, Newer: weighed, Rollout: rolledBack}, want: "v1(colour,size,weight)*"},
-		"a rollout keeps serving old versions": {change: crd.Change{Live: newCRD([]string{"v0", "v1"}), Wanted: v1(""), Rollout: rollingOut}, want: "v1(size)* v0(size)"},
+		"a first install": {change: crd.Change{Wanted: renamed(withWebhook)}, want: "v1(size) v2(capacity)* webhook"},
+		"a rollout keeps the old fields": {
+			change: crd.Change{Live: coloured, Wanted: weighed, Rollout: rollingOut}, want: "v1(colour,size,weight)*",
+		},
+		"a good revision drops them": {change: crd.Change{Live: coloured, Wanted: weighed, Rollout: good}, want: "v1(size,weight)*"},
+		"unless they have come into use": {
+			change: crd.Change{Live: coloured, Wanted: weighed, Rollout: good}, object: "spec: {colour: red}", want: "v1(colour,size,weight)*",
+		},
+		"and the user has not consented": {
+			change: crd.Change{Live: coloured, Wanted: weighed, Rollout: crd.Rollout{Good: true, AllowDataLoss: true}}, object: "spec: {colour: red}",
+			want: "v1(size,weight)*",
+		},
+		"going back keeps both": {
+			change: crd.Change{Live: weighed, Wanted: coloured, Rollout: rolledBack}, want: "v1(colour,size,weight)*",
+		},
+		"also after someone has removed one": {
+			change: crd.Change{Live: coloured, Wanted: coloured, Newer: weighed, Rollout: rolledBack}, want: "v1(colour,size,weight)*",
+		},
+		"a rollout keeps serving old versions": {
+			change: crd.Change{Live: newCRD([]string{"v0", "v1"}), Wanted: v1(""), Rollout: rollingOut}, want: "v1(size)* v0(size)",
+		},
 		"without a webhook, the storage version keeps the stored fields": {
 			change: crd.Change{Live: v1(""), Wanted: renamed(), Rollout: rollingOut}, want: "v1(size) v2(capacity,size)*",
 		},
 		"and so it does on the way back": {
 			change: crd.Change{Live: renamed(withStored("v1", "v2")), Wanted: v1(""), Rollout: rolledBack}, want: "v1(capacity,size)* v2(capacity)",
 		},
-		"a webhook's storage version waits": {change: crd.Change{Live: v1(""), Wanted: renamed(withWebhook), Rollout: rollingOut}, want: "v1(size)* v2(capacity) webhook"},
+		"a webhook's storage version waits": {
+			change: crd.Change{Live: v1(""), Wanted: renamed(withWebhook), Rollout: rollingOut}, want: "v1(size)* v2(capacity) webhook",
+		},
 		"until the revision is good": {
 			change: crd.Change{Live: renamed(withWebhook, withStorage("v1")), Wanted: renamed(withWebhook), Rollout: good}, want: "v1(size) v2(capacity)* webhook",
 		},
 		"a rollback stops serving the added version": {
-			change: crd.Change{Live: renamed(withWebhook, withStorage("v1")), Wanted: v1(""), Rollout: rolledBack, OwnsWebhook: true}, want: "v1(size)* v2(capacity)!", resets: true,
+			change: crd.Change{Live: renamed(withWebhook, withStorage("v1")), Wanted: v1(""), Rollout: rolledBack, OwnsWebhook: true},
+			want:   "v1(size)* v2(capacity)!", resets: true,
 		},
 		"also when OLM has turned the webhook off": {
 			change: crd.Change{Live: renamed(withStorage("v1")), Wanted: v1(""), Newer: renamed(withWebhook), Rollout: rolledBack}, want: "v1(size)* v2(capacity)!",
@@ -123,8 +173,12 @@ func TestWhatIsWritten(t *testing.T) {
 			change: crd.Change{Live: renamed(withWebhook), Wanted: renamed(), OwnsWebhook: true, Rollout: crd.Rollout{HasPrevious: true, OtherCSVConverts: true}},
 			want:   "v1(size) v2(capacity)* webhook",
 		},
-		"and goes with it":          {change: crd.Change{Live: renamed(withWebhook), Wanted: renamed(), OwnsWebhook: true, Rollout: rollingOut}, want: "v1(size) v2(capacity)*", resets: true},
-		"an operator's own webhook": {change: crd.Change{Live: renamed(withWebhook), Wanted: renamed(), Rollout: good}, want: "v1(size) v2(capacity)*"},
+		"and goes with it": {
+			change: crd.Change{Live: renamed(withWebhook), Wanted: renamed(), OwnsWebhook: true, Rollout: rollingOut}, want: "v1(size) v2(capacity)*", resets: true,
+		},
+		"an operator's own webhook": {
+			change: crd.Change{Live: renamed(withWebhook), Wanted: renamed(), Rollout: good}, want: "v1(size) v2(capacity)*",
+		},
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {

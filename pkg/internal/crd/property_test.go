@@ -102,7 +102,8 @@ func (c *cluster) prune(object map[string]any, versions ...string) map[string]an
 		at := slices.IndexFunc(c.live.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == name })
 		require.GreaterOrEqual(c.t, at, 0, "stored version %s is gone", name)
 		var internal apiextensions.JSONSchemaProps
-		require.NoError(c.t, apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(c.live.Spec.Versions[at].Schema.OpenAPIV3Schema, &internal, nil))
+		external := c.live.Spec.Versions[at].Schema.OpenAPIV3Schema
+		require.NoError(c.t, apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(external, &internal, nil))
 		structural, err := structuralschema.NewStructural(&internal)
 		require.NoError(c.t, err)
 		require.Empty(c.t, structuralschema.ValidateStructural(nil, structural))
