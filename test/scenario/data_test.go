@@ -7,7 +7,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/psm-project/psm/test/fixture"
 	"github.com/psm-project/psm/test/harness"
@@ -116,4 +121,141 @@ func TestARollbackKeepsTheFieldsOfBothReleases(t *testing.T) {
 	r.assertEnforces(v1)
 	assert.Equal(t, crdState{fields{"v1": {"color", "shape", "size"}}, "v1", none}, stateOf(r.crd()))
 	r.assertThingKeeps("v1", values)
+}
+
+// neighbours are two operators whose bundles ship one ClusterRole. first comes before second by namespace and name.
+type neighbours struct{ first, second *release }
+
+func newNeighbours(t *testing.T) neighbours {
+	first, second := newRelease(t, asBundle), &release{world: anotherWorld(t)}
+	if second.Namespace < first.Namespace {
+		return neighbours{second, first}
+	}
+	return neighbours{first, second}
+}
+
+func (n neighbours) role() *rbacv1.ClusterRole {
+	return &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: n.first.app + "-shared"}}
+}
+
+// declare puts an operator's bundle into a file of the first one's manifests. The bundle's role has a label "team", and reads one resource.
+func (n neighbours) declare(file string, r *release, team, resource string) {
+	role := n.role()
+	role.TypeMeta = metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: "ClusterRole"}
+	role.Labels, role.Rules = map[string]string{"team": team}, []rbacv1.PolicyRule{may("get", resource)}
+	source := r.bundleWith(v1, fixture.WithObject("shared", role)).Push(r.t, fixture.NewRegistry(r.t), v1)
+	n.first.WriteFile(file, fmt.Sprintf("apiVersion: psm/v1\nkind: Bundle\nmetadata: {name: %s, namespace: %s}\nspec: {source: %q}\n", r.app, r.Namespace, source))
+}
+
+func (n neighbours) awaitRole() *rbacv1.ClusterRole {
+	n.first.Helper()
+	role := n.role()
+	harness.Until(n.first, func() bool { return n.first.Exists(role) }, "there is no shared role")
+	return role
+}
+
+func TestOfTwoBundlesThatDisagreeTheSameOneIsAlwaysHeld(t *testing.T) {
+	n := newNeighbours(t)
+	// The order of the files must not decide.
+	n.declare("a.yaml", n.second, "red", "services")
+	n.declare("b.yaml", n.first, "red", "pods")
+	assertSecondIsHeld := func() {
+		t.Helper()
+		role := n.awaitRole()
+		n.first.awaitRunning(v1)
+		n.first.assertEnforces(v1)
+		n.first.AwaitInSync(n.first.name(v1))
+		n.first.Await(n.second.name(v1), "InSync=False/RolloutHeld", role.Name, "other content", n.first.app)
+		n.first.AwaitIdle()
+		assert.Equal(t, []rbacv1.PolicyRule{may("get", "pods")}, role.Rules)
+		assert.Equal(t, role.Rules, n.awaitRole().Rules)
+		assert.Empty(t, n.second.versions())
+		assert.False(t, n.second.Exists(n.second.settings()), "a part of the held bundle is written")
+	}
+	psm := n.first.Enforce()
+	assertSecondIsHeld()
+
+	// Without the role, nothing on it tells a restarted psm which bundle had it.
+	psm.Stop()
+	n.first.Delete(n.role())
+	n.first.Enforce()
+	assertSecondIsHeld()
+}
+
+func TestBundlesThatDifferOnlyInALabelBothRun(t *testing.T) {
+	n := newNeighbours(t)
+	n.declare("a.yaml", n.first, "red", "pods")
+	n.declare("b.yaml", n.second, "blue", "pods")
+	awaitBoth := func() {
+		t.Helper()
+		for _, r := range []*release{n.first, n.second} {
+			r.awaitRunning(v1)
+			r.assertEnforces(v1)
+			n.first.AwaitInSync(r.name(v1))
+		}
+		n.first.AwaitIdle()
+	}
+	psm := n.first.Enforce()
+	awaitBoth()
+	settled := n.awaitRole()
+	assert.Contains(t, []string{"red", "blue"}, settled.Labels["team"])
+
+	psm.Stop()
+	n.first.Enforce()
+	awaitBoth()
+	assert.Equal(t, settled, n.awaitRole(), "the bundles still write the role")
+}
+
+func TestAKeyThatIsShippedEmptyKeepsTheUsersValue(t *testing.T) {
+	t.Parallel()
+	const name = "credentials"
+	key := corev1.LocalObjectReference{Name: name}
+	for kind, test := range map[string]struct {
+		// field takes plain text in a manifest or a patch, and decode is the template that reads a value of data.
+		field, decode string
+		source        corev1.EnvVarSource
+	}{
+		"Secret":    {"stringData", "base64decode", corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{LocalObjectReference: key, Key: "password"}}},
+		"ConfigMap": {"data", "print", corev1.EnvVarSource{ConfigMapKeyRef: &corev1.ConfigMapKeySelector{LocalObjectReference: key, Key: "password"}}},
+	} {
+		t.Run(kind, func(t *testing.T) {
+			r := newRelease(t, asBundle)
+			publish := func(version string) {
+				manifest := fmt.Sprintf(`{apiVersion: v1, kind: %s, metadata: {name: %s}, %s: {password: "", version: %q}}`, kind, name, test.field, version)
+				r.publishWith(version, fixture.WithManifest(name, manifest), fixture.WithCSV(func(csv *fixture.CSV) {
+					fixture.Container(csv).Env = append(fixture.Container(csv).Env, corev1.EnvVar{Name: "PASSWORD", ValueFrom: &test.source})
+				}))
+			}
+			edit := func(key, value string) {
+				object := &metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: kind}, ObjectMeta: r.Meta(name)}
+				patch := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{%q: {%q: %q}}`, test.field, key, value))
+				require.NoError(t, r.Cluster.Patch(t.Context(), object, patch, client.FieldOwner("user")))
+			}
+			// The key "version" is the bundle's, so its value shows that psm has written the object.
+			assertKeptAt := func(version string) {
+				t.Helper()
+				read := func(key string) string {
+					return r.Kubectl("get", kind, name, "-o", fmt.Sprintf("go-template={{%s .data.%s}}", test.decode, key)).Stdout
+				}
+				harness.Until(t, func() bool { return read("version") == version }, "the %s is not that of %s", kind, version)
+				r.awaitRolledOut(version)
+				assert.Equal(t, secretValue, read("password"))
+			}
+			publish(v1)
+			psm := r.start()
+			r.awaitRolledOut(v1)
+
+			edit("password", secretValue)
+			edit("version", "edited")
+			assertKeptAt(v1)
+
+			psm.Stop()
+			edit("version", "edited")
+			r.start()
+			assertKeptAt(v1)
+
+			publish(v2)
+			assertKeptAt(v2)
+		})
+	}
 }
