@@ -26,6 +26,10 @@ rules:
   - apiGroups: [operators.coreos.com]
     resources: [operatorgroups, subscriptions]
     verbs: [list, watch]
+  # To see whether a conversion webhook still has its Service.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
   # To prompt OLM when a rollout is stuck.
   - apiGroups: [operators.coreos.com]
     resources: [clusterserviceversions/status]
@@ -103,7 +107,7 @@ rules:
   # A CSV's health includes that of the APIs that it owns.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]
     verbs: [list, watch]
