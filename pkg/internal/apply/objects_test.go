@@ -34,7 +34,8 @@ type object struct {
 
 func (w *world) object(kind string, options ...fixture.BundleOption) *object {
 	o := &object{world: w, ObjectTarget: apply.ObjectTarget{Manager: drift.ManagerOf(w.Key("widget").String()), Label: apply.Owned}}
-	for _, candidate := range w.Bundle(options...).Objects() {
+	o.CRD.Revision = w.Bundle(options...)
+	for _, candidate := range o.CRD.Revision.Objects() {
 		if candidate.Kind == kind {
 			o.Object = candidate
 		}
@@ -72,6 +73,13 @@ func (o *object) apply() *apply.ObjectDifference {
 
 func (o *object) edit(patch string) { o.Patch(o.stored, "%s", patch) }
 
+func (o *object) awaitEstablished() {
+	harness.Until(o, func() bool {
+		why, err := o.objects.Unestablished(o.Context(), o.Ref)
+		return why == "" && err == nil
+	}, "the CRD is not established")
+}
+
 // "c2VzYW1l" is "sesame".
 var withSecret = fixture.WithManifest("secret", "{apiVersion: v1, kind: Secret, metadata: {name: s}, data: {token: c2VzYW1l}}")
 
@@ -85,7 +93,6 @@ func TestRepairOfAnObjectIsOneRequest(t *testing.T) {
 		},
 		"an added subject": {"RoleBinding", `{"subjects": [{"kind": "User", "name": "other"}]}`, "subjects"},
 		"a changed port":   {"Service", `{"spec": {"ports": [{"name": "other", "port": 8443}]}}`, "spec.ports"},
-		"a changed CRD":    {"CustomResourceDefinition", `{"spec": {"versions": [` + otherVersion + `]}}`, "spec.versions"},
 		"a removed label":  {"ConfigMap", `{"metadata": {"labels": null}}`, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -108,7 +115,23 @@ func TestRepairOfAnObjectIsOneRequest(t *testing.T) {
 	}
 }
 
-const otherVersion = `{"name": "v1", "served": false, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}`
+// A repair that did not read the CRD could remove a field that has come into use.
+func TestRepairOfACRDReadsItAndMakesADryRun(t *testing.T) {
+	o := newWorld(t).object("CustomResourceDefinition")
+	assert.False(t, o.apply().Known)
+	o.awaitEstablished()
+	o.edit(`{"metadata": {"annotations": {"foreign": "kept"}}}`)
+	assert.Empty(t, o.requests(func() { assert.Nil(t, o.difference()) }))
+
+	o.edit(`{"spec": {"versions": [{"name": "v1", "served": false, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}]}}`)
+	var d *apply.ObjectDifference
+	assert.Equal(t, []string{"GET", "PATCHAll", "PATCH"}, o.requests(func() { d = o.apply() }))
+	assert.True(t, d.Known)
+	assert.Contains(t, strings.Join(d.Report.Paths(), " "), "spec.versions")
+	o.memory = apply.ObjectMemory{}
+	assert.Nil(t, o.difference(), "a new process finds it in sync")
+	assert.Equal(t, "kept", o.stored.GetAnnotations()["foreign"])
+}
 
 func TestIgnoredFieldKeepsItsLiveValue(t *testing.T) {
 	o := newWorld(t).object("ConfigMap", func(b *fixture.Bundle) { b.Settings.Data["other"] = "wanted" })
@@ -186,16 +209,11 @@ func TestRemover(t *testing.T) {
 		label    string
 		managers int
 	}{
-		"its own": {kind: "ConfigMap", fate: prune.Delete},
-		"gone":    {kind: "ConfigMap", prepare: func(o *object) { o.Delete(o.stored) }, fate: prune.Leave},
-		"found":   {kind: "ConfigMap", found: true, fate: prune.Release, why: "did not create it"},
-		"shared":  {kind: "ConfigMap", prepare: shared, fate: prune.Release, why: "gadget needs it", label: apply.Owned, managers: 1},
-		"a CRD": {kind: "CustomResourceDefinition", fate: prune.Retain, why: "custom resources left: 0", prepare: func(o *object) {
-			harness.Until(o, func() bool {
-				why, err := o.objects.Unestablished(o.Context(), o.Ref)
-				return why == "" && err == nil
-			}, "the CRD is not established")
-		}},
+		"its own":        {kind: "ConfigMap", fate: prune.Delete},
+		"gone":           {kind: "ConfigMap", prepare: func(o *object) { o.Delete(o.stored) }, fate: prune.Leave},
+		"found":          {kind: "ConfigMap", found: true, fate: prune.Release, why: "did not create it"},
+		"shared":         {kind: "ConfigMap", prepare: shared, fate: prune.Release, why: "gadget needs it", label: apply.Owned, managers: 1},
+		"a CRD":          {kind: "CustomResourceDefinition", fate: prune.Retain, why: "custom resources left: 0", prepare: (*object).awaitEstablished},
 		"a group in use": {kind: "OperatorGroup", prepare: func(o *object) { o.CreateCSV() }, fate: prune.Release, why: "1 other CSVs", label: apply.Owned},
 		"a group with only a copy": {
 			kind: "OperatorGroup", prepare: func(o *object) { o.CreateCSV(fixture.WithLabel(v1alpha1.CopiedLabelKey, "other")) }, fate: prune.Delete,
