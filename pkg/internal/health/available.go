@@ -38,7 +38,7 @@ func (o *Observation) available() Condition {
 	case len(o.BrokenConversions) > 0:
 		return No(ConversionFailed, text.Join("; ", slices.Compact(o.BrokenConversions)...))
 	case apierrors.IsForbidden(o.Unread.APIs):
-		return Yes(AsExpected, "its CRDs and APIServices are not checked; let psm list and watch those kinds")
+		return Yes(AsExpected, "its CRDs and APIServices are not checked, for lack of a right: "+o.Unread.APIs.Error())
 	case o.Unread.APIs != nil:
 		return Unknown(DetailMissing, cannotRead("its CRDs and APIServices", o.Unread.APIs))
 	}

@@ -39,7 +39,7 @@ func stored() (Record, Request, Status, *desired.Revision) {
 	}
 	status := Status{Namespace: "olm", Name: "widget", Bundle: true, Offered: "b", CSVs: []CSVStatus{csv}}
 	revision := &desired.Revision{Source: "widget", CSV: fixture.New(), Package: "widget", Bundle: &desired.Bundle{
-		Name: "widget", Image: "image", TargetNamespaces: []string{""}, Policy: desired.Policy{Adopt: new(true), Rollback: new(false)},
+		Name: "widget", Image: "image", TargetNamespaces: []string{""},
 		Objects: []*desired.Object{{Ref: ref, Phase: desired.PhaseOthers, Served: []string{"v1"}, Digest: "f", Content: []byte("content")}},
 	}}
 	return record, Request{ID: "id", Namespace: "olm", Name: "widget", By: "ann", From: "b", RollBackTo: 1}, status, revision
