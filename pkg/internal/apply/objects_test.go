@@ -83,7 +83,7 @@ func (o *object) awaitEstablished() {
 // "c2VzYW1l" is "sesame".
 var withSecret = fixture.WithManifest("secret", "{apiVersion: v1, kind: Secret, metadata: {name: s}, data: {token: c2VzYW1l}}")
 
-func TestRepairOfAnObjectIsOneRequest(t *testing.T) {
+func TestRequestsOfAnObjectsRepair(t *testing.T) {
 	for name, test := range map[string]struct{ kind, patch, path string }{
 		"a changed value": {"ConfigMap", `{"data": {"version": "edited"}}`, "data.version"},
 		"a removed value": {"Secret", `{"data": null}`, "data.token"},
@@ -103,7 +103,11 @@ func TestRepairOfAnObjectIsOneRequest(t *testing.T) {
 
 			o.edit(test.patch)
 			var d *apply.ObjectDifference
-			assert.Equal(t, []string{"PATCH"}, o.requests(func() { d = o.apply() }))
+			want := []string{"PATCH"}
+			if o.Phase == desired.PhaseCRDs {
+				want = []string{"GET", "PATCHAll", "PATCH"} // only the live schema shows whether the repair would erase users' values
+			}
+			assert.Equal(t, want, o.requests(func() { d = o.apply() }))
 			assert.True(t, d.Known)
 			if test.path != "" {
 				assert.Contains(t, strings.Join(d.Report.Paths(), " "), test.path)

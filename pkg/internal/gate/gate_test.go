@@ -1,7 +1,6 @@
 package gate_test
 
 import (
-	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -12,17 +11,19 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/psm-project/psm/pkg/internal/apply"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/drift"
+	"github.com/psm-project/psm/pkg/internal/gate"
 	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/kube/kubetest"
 	"github.com/psm-project/psm/pkg/internal/observe"
-	"github.com/psm-project/psm/pkg/internal/preflight"
+	"github.com/psm-project/psm/pkg/internal/reconciler"
 	"github.com/psm-project/psm/pkg/internal/rollout"
-	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/snapshot"
+	"github.com/psm-project/psm/pkg/internal/store"
 	"github.com/psm-project/psm/pkg/internal/watch"
 	"github.com/psm-project/psm/test/fixture"
 	"github.com/psm-project/psm/test/harness"
@@ -30,11 +31,11 @@ import (
 
 func TestMain(m *testing.M) { kubetest.Main(m, harness.OLM) }
 
-// world has a bundle to check. Options change the bundle, the candidate and the cluster.
+// world has a bundle to check. Options change the bundle, the policy and the cluster.
 type world struct {
 	*kubetest.World
 	bundle      []fixture.BundleOption
-	candidate   preflight.Candidate
+	policy      rollout.Policy
 	lone        bool
 	predecessor string
 }
@@ -44,26 +45,29 @@ type (
 	options = []option
 )
 
-func (w *world) check() error {
-	cache, queue := watch.NewSnapshot(w.Context(), w.Client), &kubetest.Queue{}
-	csvs := observe.NewCSVs(cache, desired.Owner{}, func(desired.Key) bool { return true }, queue, watch.Handlers[observe.CSV]{})
-	cached, err := w.Client.Cached(csvs.Reader())
+// check runs the gates that write nothing, on one look at the cluster.
+func (w *world) check() rollout.Check {
+	revision := w.Bundle(w.bundle...)
+	if w.lone {
+		revision.Bundle, revision.CSV.Spec.CustomResourceDefinitions.Owned = nil, nil
+	}
+	options := snapshot.Options{Owner: desired.Owner{Namespace: w.Namespace, Instance: "test"}, Rollout: w.policy, DryRun: true}
+	cache, components := watch.NewSnapshot(w.Context(), w.Client), desired.Gather(desired.NewSet([]*desired.Revision{revision}, desired.Sources{}), nil)
+	stored, err := store.Open(w.Context(), cache, w.Client, options.Owner)
 	require.NoError(w, err)
-	checker := preflight.Checker{
-		Client: w.Client, CSVs: &apply.CSVs{Client: cached, Cache: csvs}, Objects: &apply.Objects{Client: w.Client}, Workloads: observe.NewWorkloads(cache, queue),
-	}
-	csvs.Use(w.Namespace)
-	checker.Workloads.Use(w.Namespace)
+	cluster := observe.NewCluster(cache, w.Client, options.Owner, observe.Listener{
+		Enforced: func(desired.Key) bool { return true }, Queue: &kubetest.Queue{}, QueueAll: func() {},
+	})
+	cluster.Use(components.Set, "", components.Namespaces())
+	r, err := reconciler.New(w.Client, cluster, stored, &kube.Activity{}, options, clock.RealClock{})
+	require.NoError(w, err)
 
-	c := &w.candidate
-	if c.Revision = w.Bundle(w.bundle...); w.lone {
-		c.Revision.Bundle, c.Revision.CSV.Spec.CustomResourceDefinitions.Owned = nil, nil
-	}
-	c.CSV, c.Live, c.Predecessor = c.Revision.CSV, csvs.Get(c.Revision.Key()), csvs.Get(w.Key(w.predecessor))
-	c.Record = state.Record{Namespace: w.Namespace, Name: "widget", Inventory: rollout.OfferOf(c.Revision).Objects}
-	c.CRD = func(*desired.Object) apply.CRDTarget { return apply.CRDTarget{Revision: c.Revision, Offered: true} }
-	c.Rival = func(*desired.Object) string { return "" }
-	return checker.Check(w.Context(), c)
+	s := r.Snapshots.Read(w.Context(), components, components.Offer(desired.Known{Key: components.Keys()[0]}), rollout.Timers{}, r.Clock.Now(), &snapshot.Memory{})
+	require.Nil(w, s.Facts.Obstacle)
+	proposal := rollout.Propose(s.Facts)
+	require.Len(w, proposal.Candidates, 1)
+	require.Equal(w, w.predecessor, proposal.Candidates[0].Predecessor)
+	return r.Gates.Check(w.Context(), s, proposal, &gate.Memory{})[0]
 }
 
 func with(options ...fixture.BundleOption) option {
@@ -73,8 +77,8 @@ func with(options ...fixture.BundleOption) option {
 func withCSV(change fixture.Option) option { return with(fixture.WithCSV(change)) }
 
 func lone(w *world)          { w.lone = true }
-func adopting(w *world)      { w.candidate.Adopt = true }
-func allowDowntime(w *world) { w.candidate.AllowDowntime = true }
+func adopting(w *world)      { w.policy.Adopt = true }
+func allowDowntime(w *world) { w.policy.AllowDowntime = true }
 
 func upgrading(w *world) {
 	w.predecessor = w.Namespace + ".v0"
@@ -150,7 +154,7 @@ func TestCheck(t *testing.T) {
 	foreignCSV := func(w *world) { w.CreateCSV(fixture.WithName(w.Namespace + ".v1.0.0")) }
 	for name, test := range map[string]struct {
 		options options
-		// refusal is part of a RefusalError, and fault of any other.
+		// refusal is part of the message of a check that refuses, and fault of a check that cannot tell.
 		refusal, fault string
 	}{
 		"a first install": {},
@@ -187,8 +191,8 @@ func TestCheck(t *testing.T) {
 		},
 
 		"a stored version is dropped": {options: options{withThing, with(fixture.WithCRDVersions("v2"))}, refusal: "drops version v1"},
-		"an object no longer fits":    {options: options{withThing, with(fixture.WithSizeType("integer"))}, refusal: "/thing does not fit"},
-		"a new required field":        {options: options{withThing, requiring("")}, refusal: "colour in body is required"},
+		"an object no longer fits":    {options: options{withThing, with(fixture.WithSizeType("integer"))}, refusal: "size (has another type or format) in Thing"},
+		"a new required field":        {options: options{withThing, requiring("")}, refusal: "colour (is required) in Thing"},
 		"one with a default":          {options: options{withThing, requiring(`"red"`), adopting}},
 		"a new scope": {
 			options: options{withThing, with(func(b *fixture.Bundle) { b.CRD.Spec.Scope = apiextensionsv1.ClusterScoped })}, refusal: "changes its scope",
@@ -206,14 +210,14 @@ func TestCheck(t *testing.T) {
 			for _, option := range test.options {
 				option(w)
 			}
-			err := w.check()
-			if want := test.refusal + test.fault; want == "" {
-				require.NoError(t, err)
-			} else {
-				require.ErrorContains(t, err, want)
+			check, want := w.check(), rollout.Pass
+			if test.refusal != "" {
+				want = rollout.Refuse
+			} else if test.fault != "" {
+				want = rollout.Unknown
 			}
-			_, refused := errors.AsType[*preflight.RefusalError](err)
-			assert.Equal(t, test.refusal != "", refused)
+			assert.Equal(t, want, check.Result, check.Message)
+			assert.Contains(t, check.Message, test.refusal+test.fault)
 			assert.Empty(t, w.Proxy.Requests(func(r harness.Request) bool { return r.Writes() && !r.Of("subjectaccessreviews") }))
 		})
 	}
@@ -222,8 +226,10 @@ func TestCheck(t *testing.T) {
 func TestObjectWithTheSameContentStaysSomeoneElses(t *testing.T) {
 	w := &world{World: kubetest.New(t)}
 	settings("1.0.0")(w)
-	require.NoError(t, w.check())
-	for _, item := range w.candidate.Record.Inventory {
+	check := w.check()
+	require.Equal(t, rollout.Pass, check.Result, check.Message)
+	require.Len(t, check.Objects, len(rollout.OfferOf(w.Bundle()).Objects))
+	for _, item := range check.Objects {
 		assert.Equal(t, item.Kind == "ConfigMap", item.Found, item.Ref)
 	}
 }

@@ -30,7 +30,7 @@ type example struct {
 func run(t *testing.T, conditionType string, examples map[string]example) {
 	for name, e := range examples {
 		t.Run(name, func(t *testing.T) {
-			conditions := Assess(observe(e.given...), start.Add(e.at), DefaultGrace).Conditions
+			conditions := observe(e.given...).conditions(start.Add(e.at))
 			require.Empty(t, validation.ValidateConditions(conditions, nil))
 			v := ConditionOf(conditions, conditionType)
 			assert.Equal(t, e.want, strings.TrimPrefix(fmt.Sprintf("%s/%s", v.Status, v.Reason), "/"), v.Message)
@@ -63,7 +63,7 @@ func TestAvailable(t *testing.T) {
 		"rolling out":              {given: with{installing, rolling}, want: "True/AsExpected"},
 		"an Event makes no fault":  {given: with{withEvent("deployment", "Odd", "", 1)}, want: "True/AsExpected"},
 		"no CSV":                   {given: with{withoutCSV}, want: "False/CSVMissing"},
-		"only a copy":              {given: with{withoutCSV, withSync(No(CopiedCSV, ""))}, want: "False/CSVMissing", mentions: "only OLM's copy"},
+		"only a copy":              {given: with{onlyCopied}, want: "False/CSVMissing", mentions: "only OLM's copy"},
 		"being deleted":            {given: with{terminating}, want: "False/Terminating"},
 		"untouched by OLM":         {given: with{withPhase("", "")}, want: "False/NotSeenByOLM", mentions: "OLM has not touched"},
 		"untouched, and no group":  {given: with{withPhase("", ""), withoutGroup}, want: "False/NoOperatorGroup", mentions: "OLM has not touched"},
@@ -103,6 +103,7 @@ func TestAvailable(t *testing.T) {
 		"serving while replaced":     {given: with{withPhase("Replacing", ""), withSuccessor}, want: "True/AsExpected"},
 		"stranded in Replacing":      {given: with{withPhase("Replacing", "")}, want: "False/NoSuccessor"},
 		"replaced":                   {given: with{withSync(No(Replaced, ""))}},
+		"replaced, and serving":      {given: with{withSync(No(Replaced, "")), stillServing}, want: "True/AsExpected"},
 	})
 }
 
@@ -185,15 +186,17 @@ func TestLoadBalancerReady(t *testing.T) {
 func TestTransitionTimeMovesOnlyWithTheStatus(t *testing.T) {
 	later := start.Add(time.Minute)
 	since := func(options ...option) time.Time {
-		return meta.FindStatusCondition(Assess(observe(options...), later, DefaultGrace).Conditions, Available).LastTransitionTime.Time
+		return meta.FindStatusCondition(observe(options...).conditions(later), Available).LastTransitionTime.Time
 	}
 	assert.Equal(t, start, since(down, after(withoutCSV)))
 	assert.Equal(t, later, since(down, after()))
 }
 
 func TestRecheckIsWhenTheGraceEnds(t *testing.T) {
-	assert.Zero(t, Assess(observe(), start, DefaultGrace).Recheck)
-	assert.Equal(t, DefaultGrace+time.Second-time.Minute, Assess(observe(down, after(down)), start.Add(time.Minute), DefaultGrace).Recheck)
+	_, recheckAt := observe().report(start)
+	assert.Zero(t, recheckAt)
+	_, recheckAt = observe(down, after(down)).report(start.Add(time.Minute))
+	assert.Equal(t, start.Add(DefaultGrace+time.Second), recheckAt)
 }
 
 func TestSuspects(t *testing.T) {
@@ -203,7 +206,7 @@ func TestSuspects(t *testing.T) {
 }
 
 func rowOf(options ...option) state.Row {
-	return state.Row{CSVStatus: state.CSVStatus{Conditions: Assess(observe(options...), start, DefaultGrace).Conditions}}
+	return state.Row{CSVStatus: state.CSVStatus{Conditions: observe(options...).conditions(start)}}
 }
 
 func TestNothingEnforcedIsNotRolledOut(t *testing.T) {

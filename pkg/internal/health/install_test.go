@@ -12,11 +12,11 @@ import (
 func TestLagging(t *testing.T) {
 	image, proxy, otherProxy := fixture.WithImage("v2"), fixture.WithEnv("HTTP_PROXY", "a"), fixture.WithEnv("HTTP_PROXY", "b")
 	running := func(value string) option {
-		return func(o *Observation) { o.Workloads[0].Deployment.Env = map[string]string{"manager/HTTP_PROXY": value} }
+		return func(o *component) { o.Workloads[0].Deployment.Env = map[string]string{"manager/HTTP_PROXY": value} }
 	}
 	// changedUnseen has psm change the CSV before it has seen the Deployment, which was last written that much later.
 	changedUnseen := func(later time.Duration) option {
-		return func(o *Observation) {
+		return func(o *component) {
 			o.Previous.Installs = BeforeChange(nil, []*Wanted{wanted(image)})
 			o.CSV.Written, o.Workloads[0].Deployment.Written = start, start.Add(later)
 		}
@@ -37,10 +37,10 @@ func TestLagging(t *testing.T) {
 		"a value that OLM overrides":   {given: with{after(wanting(proxy), running("olm")), wanting(otherProxy), running("olm")}},
 		"a new annotation":             {with{after(), wanting(fixture.WithAnnotation("k", "v"))}, true},
 		"one of OLM's own":             {given: with{after(), wanting(fixture.WithAnnotation("olm.targetNamespaces", "a"))}},
-		"the predecessor's Deployment": {with{withPredecessor, func(o *Observation) { o.Workloads[0].Deployment.Owner = "web.v0" }}, true},
+		"the predecessor's Deployment": {with{withPredecessor, func(o *component) { o.Workloads[0].Deployment.Owner = "web.v0" }}, true},
 		"written before the change":    {with{changedUnseen(-time.Second)}, true},
 		"written after the change":     {given: with{changedUnseen(time.Second)}},
 	} {
-		assert.Equal(t, tc.lags, len(Assess(observe(tc.given...), start, DefaultGrace).Lagging) > 0, name)
+		assert.Equal(t, tc.lags, len(Assess(&observe(tc.given...).Observation, start).Lagging) > 0, name)
 	}
 }

@@ -35,11 +35,30 @@ type (
 
 // facts are of a psm that can see, has long been running, and may withdraw.
 func facts(options ...option) rollout.Facts {
-	f := rollout.Facts{Policy: rollout.Policy{Withdraw: true, Deadline: rollout.DefaultDeadline}, Health: rollout.Health{Seen: true, Cause: "ImagePullBackOff"}}
+	f := rollout.Facts{
+		Now: now, Policy: rollout.Policy{Withdraw: true, Deadline: rollout.DefaultDeadline}, Health: rollout.Health{Seen: true, Cause: "ImagePullBackOff"},
+	}
 	for _, option := range options {
 		option(&f)
 	}
+	if f.Storage.Record.History == nil {
+		stored(&f)
+	}
 	return f
+}
+
+// stored has the record reach the cluster as it is so far. Without this option the whole record does.
+func stored(f *rollout.Facts) { f.Storage.Record = f.Record.Clone() }
+
+// decide gives the first candidates the checks, and lets the next candidate pass.
+func decide(f rollout.Facts, checks ...rollout.Check) rollout.Decision {
+	p := rollout.Propose(f)
+	return rollout.Decide(f, p, append(slices.Clone(checks), rollout.Check{})[:min(len(checks)+1, len(p.Candidates))])
+}
+
+// asRecorded decides with no candidate, so the step is towards the record's revision in force.
+func asRecorded(f rollout.Facts) rollout.Decision {
+	return rollout.Decide(f, rollout.Proposal{Record: f.Record}, nil)
 }
 
 func entry(major int) state.Revision {
@@ -98,7 +117,6 @@ var (
 )
 
 func withRollback(f *rollout.Facts) { f.Policy.Rollback = true }
-func inDoubt(f *rollout.Facts)      { f.SourcesIncomplete = "a folder is empty" }
 
 func rolledOutFor(d time.Duration) option {
 	return func(f *rollout.Facts) { f.Health.RolledOutSince = now.Add(-d) }

@@ -94,7 +94,8 @@ func (s *simulation) publish(quality string) {
 
 func (s *simulation) facts() rollout.Facts {
 	f := rollout.Facts{
-		Record: ptr.Deref(s.unstored, s.record), Request: s.request, Policy: s.policy, ActiveSince: s.activeSince,
+		Now: s.now, Record: ptr.Deref(s.unstored, s.record), Storage: rollout.Storage{Record: s.record},
+		Request: s.request, Policy: s.policy, ActiveSince: s.activeSince,
 		Offer: &rollout.Offer{Version: s.offer.Version, Entry: state.Revision{Digest: s.offer.digest(), CSV: s.offer.Name, Version: s.offer.Number}},
 	}
 	if f.Record.InForce == s.record.InForce {
@@ -140,19 +141,27 @@ func (s *simulation) reconcile() {
 		s.deleting = nil
 	default:
 		f := s.facts()
-		choice := rollout.Choose(f, s.now)
-		if f.Record = choice.Record; choice.Candidate != nil {
-			f.Record = choice.Candidate.Record
+		p := rollout.Propose(f)
+		d := rollout.Decide(f, p, checksOf(p))
+		if s.unstored = nil; !equality.Semantic.DeepEqual(d.Next, s.record) {
+			s.unstored = new(d.Next)
 		}
-		if s.unstored = nil; !equality.Semantic.DeepEqual(f.Record, s.record) {
-			s.unstored = new(f.Record)
-			f = f.AsStored(s.record)
-		}
-		if s.record.Target() != nil {
-			s.act(f)
+		if d.Obstacle == nil {
+			s.act(f, d)
 		}
 	}
 	s.check()
+}
+
+// checksOf stands for the gates, of which only the lineage gate has anything to judge here.
+func checksOf(p rollout.Proposal) (checks []rollout.Check) {
+	for _, candidate := range p.Candidates {
+		if action := candidate.Step.Action; action != rollout.Hold && action != rollout.GiveWay {
+			return append(checks, rollout.Check{})
+		}
+		checks = append(checks, rollout.Check{Result: rollout.Refuse})
+	}
+	return checks
 }
 
 func (s *simulation) store() {
@@ -166,12 +175,12 @@ func (s *simulation) store() {
 	s.record, s.unstored = *s.unstored, nil
 }
 
-func (s *simulation) act(f rollout.Facts) {
-	switch step := rollout.Decide(f); step.Action {
+func (s *simulation) act(f rollout.Facts, d rollout.Decision) {
+	switch step := d.Step; step.Action {
 	case rollout.Enforce:
 		// Nobody tampers here, so there is nothing to repair.
-		if !f.Superseded && s.enforce(f.Record) {
-			s.prompt(f)
+		if d.RepairsOnly == nil && s.enforce(d.Record) {
+			s.prompt(f, d)
 		}
 	case rollout.Unlink:
 		s.Logf("unlinking %s", step.CSV)
@@ -184,7 +193,7 @@ func (s *simulation) act(f rollout.Facts) {
 		}
 		s.deleting = &failed
 	case rollout.Wait:
-		s.prompt(f)
+		s.prompt(f, d)
 	default:
 		s.Fatalf("nobody else is there, yet the step is %+v\n%s", step, &s.cluster)
 	}
@@ -207,14 +216,14 @@ func (s *simulation) enforce(record state.Record) (inSync bool) {
 	return false
 }
 
-func (s *simulation) prompt(f rollout.Facts) {
+func (s *simulation) prompt(f rollout.Facts, d rollout.Decision) {
 	var workloads rollout.Workloads
-	if csv := s.cluster.CSV(f.Record.Target().CSV); csv != nil && rollout.Decide(f).Action == rollout.Enforce {
+	if csv := s.cluster.CSV(d.Record.Target().CSV); csv != nil && d.Step.Action == rollout.Enforce {
 		if workloads.RequirementsMet = !csv.RequirementsUnmet; s.lagging(csv) {
 			workloads.Lagging = []string{csv.Deployments[0].Name}
 		}
 	}
-	prompt := rollout.NextPrompt(f, workloads)
+	prompt := rollout.NextPrompt(f, d, workloads)
 	if due := s.pace.Want(prompt, s.record.Target().Digest, s.now); prompt.Kind == "" || s.now.Before(due) {
 		return
 	}

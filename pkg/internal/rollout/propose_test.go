@@ -16,13 +16,6 @@ import (
 	"github.com/psm-project/psm/test/fixture"
 )
 
-func next(c rollout.Choice) state.Record {
-	if c.Candidate != nil {
-		return c.Candidate.Record
-	}
-	return c.Record
-}
-
 // history is like "*v2:RollingOut v1:Good", with a star on the revision in force.
 func history(r state.Record) string {
 	var entries []string
@@ -36,11 +29,13 @@ func history(r state.Record) string {
 	return strings.Join(entries, " ")
 }
 
-func TestChoose(t *testing.T) {
+func TestProposeAndDecide(t *testing.T) {
 	const stuck, rolledBack = "*v2:RollingOut v1:Good", "v2:Failed *v1:Good"
+	refused := []rollout.Check{{Result: rollout.Refuse}}
 	for name, test := range map[string]struct {
 		options           options
 		history, replaces string
+		checks            []rollout.Check
 		refusal           health.Reason
 		recheck           time.Duration
 		held              bool
@@ -49,15 +44,20 @@ func TestChoose(t *testing.T) {
 		"a first install":      {options: options{offering(1)}, history: "*v1:RollingOut"},
 		"the manifest is gone": {options: options{runningV1, func(f *rollout.Facts) { f.Offer = nil }}, history: "*v1:Good"},
 		"an upgrade":           {options: options{runningV1, offering(2)}, history: stuck, replaces: "widget.v1"},
-		"a refused upgrade":    {options: options{runningV1, offering(2), func(f *rollout.Facts) { f.Refused = true }}, history: "*v1:Good"},
-		"an upgrade in doubt":  {options: options{runningV1, offering(2), inDoubt}, history: stuck, replaces: "widget.v1"},
+		"a refused upgrade":    {options: options{runningV1, offering(2)}, checks: refused, history: "*v1:Good", refusal: health.RolloutHeld},
 		"a revert":             {options: options{runningV1, offering(0)}, history: "*v0:RollingOut v1:Good", replaces: "widget.v1"},
-		"a revert in doubt":    {options: options{runningV1, offering(0), inDoubt}, history: "*v1:Good", refusal: health.RolloutHeld},
+		"a gate's own reason":  {options: options{offering(1)}, checks: []rollout.Check{{Result: rollout.Refuse, Reason: health.Replaced}}, refusal: health.Replaced},
+		"a gate that cannot tell": {
+			options: options{runningV1, offering(2)}, checks: []rollout.Check{{Result: rollout.Unknown, RetryAt: now.Add(time.Second)}},
+			history: "*v1:Good", refusal: health.Applying, recheck: time.Second,
+		},
+		"a refused fix does not put the rollback off": {
+			options: options{stuckV2, withRollback, offering(3)}, checks: refused, history: rolledBack, refusal: health.RolloutHeld, held: true,
+		},
+		"a refused rollback": {options: options{stuckV2, withRollback}, checks: refused, history: stuck, replaces: "widget.v1", refusal: health.RolloutHeld},
 
 		"someone's older version is replaced": {options: options{offering(2), live(1, succeeded, foreign)}, history: "*v2:RollingOut", replaces: "widget.v1"},
 		"a copy is not":                       {options: options{offering(2), live(1, succeeded, foreign, copied)}, history: "*v2:RollingOut"},
-		"nor someone's newer version":         {options: options{offering(1), live(2, succeeded, foreign)}, refusal: health.Replaced},
-		"nor a Subscription's":                {options: options{offering(2), live(1, succeeded, foreign, subscribed)}, refusal: health.RolloutHeld},
 
 		"healthy for a moment": {options: options{recorded(1, state.RollingOut), rolledOutFor(time.Second)}, history: "*v1:RollingOut", recheck: 29 * time.Second},
 		"healthy long enough":  {options: options{recorded(1, state.RollingOut), rolledOutFor(rollout.HealthyFor)}, history: "*v1:Good"},
@@ -109,18 +109,18 @@ func TestChoose(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := facts(test.options...)
-			choice := rollout.Choose(f, now)
+			d := decide(f, test.checks...)
 			assert.Equal(t, facts(test.options...), f, "the facts are read-only")
-			record, replaces, recheck := next(choice), "", time.Duration(0)
+			record, replaces, recheck := d.Next, "", time.Duration(0)
 			if target := record.Target(); target != nil {
 				replaces = ptr.Deref(record.CSV(target.CSV).Replaces, "")
 			}
-			if !choice.RecheckAt.IsZero() {
-				recheck = choice.RecheckAt.Sub(now)
+			if !d.RecheckAt.IsZero() {
+				recheck = d.RecheckAt.Sub(now)
 			}
 			assert.Equal(t, test.history, history(record))
 			assert.Equal(t, test.replaces, replaces)
-			assert.Equal(t, test.refusal, choice.Refusal.Reason)
+			assert.Equal(t, test.refusal, d.Refusal.Reason)
 			assert.Equal(t, test.recheck, recheck)
 			assert.Equal(t, test.held, record.Rollback != nil)
 		})
@@ -128,9 +128,10 @@ func TestChoose(t *testing.T) {
 }
 
 func TestRollbackKeepsTheCauseAndTheNewerCRDs(t *testing.T) {
-	s := rollout.Choose(facts(stuckV2, withRollback, func(f *rollout.Facts) { f.Record.Target().Bundle = true }), now).Candidate
-	require.NotNil(t, s)
-	assert.True(t, s.Back && !s.Requested)
+	candidates := rollout.Propose(facts(stuckV2, withRollback, func(f *rollout.Facts) { f.Record.Target().Bundle = true })).Candidates
+	require.Len(t, candidates, 1)
+	s := candidates[0]
+	assert.True(t, s.Rollback && !s.Requested)
 	assert.Equal(t, 2, s.Record.CRDsFrom)
 	assert.Equal(t, "it was not good within 10m0s: ImagePullBackOff", s.Record.Revision(2).Cause)
 	assert.Equal(t, rollout.Withdraw, s.Step.Action)
@@ -142,10 +143,10 @@ func TestRequestIsRefused(t *testing.T) {
 		"revision 2 is not an earlier one": requesting(2),
 		"another revision has come":        all(requesting(1), func(f *rollout.Facts) { f.Request.From = "other" }),
 	} {
-		choice := rollout.Choose(facts(stuckV2, request), now)
-		assert.Nil(t, choice.Candidate)
-		assert.Equal(t, "request", choice.Record.Request)
-		assert.Contains(t, choice.Record.Refusal, refusal)
+		p := rollout.Propose(facts(stuckV2, request))
+		assert.Empty(t, p.Candidates)
+		assert.Equal(t, "request", p.Record.Request)
+		assert.Contains(t, p.Record.Refusal, refusal)
 	}
 }
 
@@ -153,7 +154,7 @@ func TestHistoryKeepsTheLastGoodRevision(t *testing.T) {
 	f := facts(recorded(1, state.Good))
 	for major := 2; major <= 9; major++ {
 		offering(major)(&f)
-		record := next(rollout.Choose(f, now))
+		record := decide(f).Next
 		for _, stored := range f.Record.History {
 			assert.NotEqual(t, stored.Slot, record.Target().Slot, "the content is stored while the previous record still holds")
 		}

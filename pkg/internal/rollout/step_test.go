@@ -13,7 +13,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-func TestDecide(t *testing.T) {
+func TestStep(t *testing.T) {
 	v1, v2, v3 := recorded(1, state.Good), recorded(2, state.RollingOut), recorded(3, state.RollingOut)
 	for name, test := range map[string]struct {
 		options options
@@ -66,7 +66,7 @@ func TestDecide(t *testing.T) {
 		"one that is going": {options{v1, v2, v3, live(1, replacing), live(2, failed, replaces(1), terminating)}, rollout.Step{Action: rollout.Wait}, "to be gone"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			step := rollout.Decide(facts(test.options...))
+			step := asRecorded(facts(test.options...)).Step
 			assert.Contains(t, step.Condition.Message, test.says)
 			step.Condition = health.Condition{}
 			assert.Equal(t, test.want, step)
@@ -96,7 +96,7 @@ func TestNextPrompt(t *testing.T) {
 		"behind two such": {
 			options: options{recorded(3, state.RollingOut), live(1, installing), live(2, succeeded, replaces(1))}, want: "Unblock widget.v1",
 		},
-		"about to be superseded":          {options: options{v1, live(1, replacing), func(f *rollout.Facts) { f.Superseded = true }}},
+		"about to be superseded":          {options: options{v1, live(1, replacing), stored, v2}},
 		"requirements are missing":        {options: options{v1, live(1, pending, unmet)}},
 		"requirements are now met":        {options{v1, live(1, pending, unmet)}, rollout.Workloads{RequirementsMet: true}, "Wake widget.v1"},
 		"a correction after the deadline": {options{v1, live(1, failed)}, lagging, "Restart widget.v1"},
@@ -109,7 +109,8 @@ func TestNextPrompt(t *testing.T) {
 		"scaled by hand": {options{runningV1}, scaled, "Rescale widget.v1 widget"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			p := rollout.NextPrompt(facts(test.options...), test.workloads)
+			f := facts(test.options...)
+			p := rollout.NextPrompt(f, asRecorded(f), test.workloads)
 			assert.Equal(t, test.want, text.Join(" ", string(p.Kind), p.CSV, p.Deployment))
 			assert.Equal(t, test.want != "", p.Why != "")
 		})

@@ -45,7 +45,7 @@ func TestTakeOver(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := facts(test.options...)
 			f.Request, f.Offer.Entry.Source = &state.Request{ID: "old"}, "here"
-			record, taken := rollout.TakeOver(f, test.other, now)
+			record, taken := rollout.TakeOver(f, test.other)
 			assert.Equal(t, test.behind, record.Continues(test.other.Record))
 			if assert.Equal(t, test.want != "", taken) && taken {
 				assert.Equal(t, test.want, record.Target().Outcome)
