@@ -102,9 +102,10 @@ func (r *reader) objects(revision *desired.Revision) ([]*desired.Object, error) 
 		m.prepare(revision.CSV)
 	}
 	// A later manifest wins, so a shipped ServiceAccount replaces the generated one.
+	namespace := generate(desired.PhaseNamespace, kindNamespace, "", revision.CSV.Namespace)
 	byRef := map[desired.Ref]*desired.Object{}
 	files := map[desired.Ref]string{}
-	for _, m := range slices.Concat(generated, r.shipped, []*manifest{namespaceOf(revision), group}) {
+	for _, m := range slices.Concat(generated, r.shipped, []*manifest{namespace, group}) {
 		object, err := m.object()
 		if err != nil {
 			return nil, err

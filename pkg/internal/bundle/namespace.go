@@ -12,10 +12,6 @@ import (
 // OperatorGroupName names the OperatorGroup that psm creates in a namespace without one.
 const OperatorGroupName = "psm"
 
-func namespaceOf(revision *desired.Revision) *manifest {
-	return generate(desired.PhaseNamespace, kindNamespace, "", revision.CSV.Namespace)
-}
-
 // operatorGroup targets the namespaces that were asked for, or else all, or else its own.
 func operatorGroup(revision *desired.Revision) (*manifest, error) {
 	all, own := []string{metav1.NamespaceAll}, []string{revision.CSV.Namespace}

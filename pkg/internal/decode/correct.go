@@ -57,7 +57,7 @@ func correct(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node, notes *notes)
 	csv.APIVersion, csv.Kind = v1alpha1.ClusterServiceVersionAPIVersion, v1alpha1.ClusterServiceVersionKind
 
 	if csv.Namespace != "" && len(validation.IsDNS1123Label(csv.Namespace)) > 0 {
-		notes.add(lineOf(root, "metadata", "namespace"), "metadata.namespace", "is not a namespace name; psm's own namespace is used")
+		notes.add(lineOf(root, "metadata.namespace"), "metadata.namespace", "is not a namespace name; psm's own namespace is used")
 		csv.Namespace = ""
 	}
 	if csv.Namespace == placeholderNamespace {
@@ -68,7 +68,7 @@ func correct(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node, notes *notes)
 		if len(keys) == 0 {
 			return
 		}
-		line := lineOf(root, "metadata", part)
+		line := lineOf(root, "metadata."+part)
 		for _, key := range slices.Sorted(maps.Keys(keys)) {
 			if unwanted(key) {
 				notes.add(line, "metadata."+part+"."+key, "dropped, because OLM or kubectl writes it")

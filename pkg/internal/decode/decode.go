@@ -141,10 +141,7 @@ func (f *file) add(root *yaml.Node, impliedKind string) {
 		f.fail(&fileError{Line: root.Line, Message: "is not a Kubernetes object; a manifest has apiVersion, kind, metadata and spec"})
 		return
 	}
-	kind := scalarAt(root, "kind")
-	if kind == "" {
-		kind = impliedKind
-	}
+	kind := cmp.Or(scalarAt(root, "kind"), impliedKind)
 	switch items := child(root, "items"); {
 	case kind == v1alpha1.ClusterServiceVersionKind:
 		f.addCSV(root)

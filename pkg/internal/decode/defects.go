@@ -41,7 +41,7 @@ func defectsOf(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) *notes {
 func (in *inspector) report(field, message string) {
 	line := 0
 	if !in.notes.full() { // finding a line walks the document
-		line = lineOfField(in.root, field)
+		line = lineOf(in.root, field)
 	}
 	in.notes.add(line, field, message)
 }

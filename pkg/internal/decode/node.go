@@ -131,8 +131,8 @@ func scalarAt(n *yaml.Node, key string) string {
 }
 
 // lineOf follows nested keys and list indexes as far as they exist, and returns the line where it stops.
-func lineOf(n *yaml.Node, keys ...string) int {
-	for _, key := range keys {
+func lineOf(n *yaml.Node, field string) int {
+	for key := range strings.FieldsFuncSeq(field, func(r rune) bool { return strings.ContainsRune(".[]", r) }) {
 		next := child(n, key)
 		if i, err := strconv.Atoi(key); err == nil && n.Kind == yaml.SequenceNode && i >= 0 && i < len(n.Content) {
 			next = unalias(n.Content[i])
@@ -143,8 +143,4 @@ func lineOf(n *yaml.Node, keys ...string) int {
 		n = next
 	}
 	return n.Line
-}
-
-func lineOfField(n *yaml.Node, field string) int {
-	return lineOf(n, strings.FieldsFunc(field, func(r rune) bool { return strings.ContainsRune(".[]", r) })...)
 }

@@ -20,7 +20,7 @@ type Object struct {
 
 // Errorf returns an error that names the file, and the line of a field such as "spec.source".
 func (o Object) Errorf(field, format string, args ...any) error {
-	return &fileError{File: o.File, Line: lineOfField(o.root, field), Field: field, Message: fmt.Sprintf(format, args...)}
+	return &fileError{File: o.File, Line: lineOf(o.root, field), Field: field, Message: fmt.Sprintf(format, args...)}
 }
 
 // Into fills the struct that target points to, by its JSON tags, and ignores other fields.
@@ -44,7 +44,7 @@ func (o Object) located(problem *fileError) error {
 // Content returns the object without server-written fields, nulls and empty optional fields.
 // Given a goType, it drops unknown fields with a warning. Otherwise it checks only the metadata.
 func (o Object) Content(goType reflect.Type) (content map[string]any, warnings []string, err error) {
-	c := &converter{filler{subject: "a " + o.Kind, confidential: o.Kind == "Secret"}}
+	f := &filler{subject: "a " + o.Kind, confidential: o.Kind == "Secret"}
 	isOpen := goType == nil
 	if isOpen {
 		goType = reflect.TypeFor[metav1.PartialObjectMetadata]()
@@ -58,10 +58,10 @@ func (o Object) Content(goType reflect.Type) (content map[string]any, warnings [
 			content[e.key] = withoutNulls(plain(e.value))
 		}
 	}
-	if problem := c.convertFields(content, goType, known, ""); problem != nil {
+	if problem := f.convertFields(content, goType, known, ""); problem != nil {
 		return nil, nil, o.located(problem)
 	}
-	return content, c.notes.render(o.File), nil
+	return content, f.notes.render(o.File), nil
 }
 
 func withoutNulls(value any) any {
@@ -80,29 +80,27 @@ func withoutNulls(value any) any {
 	return value
 }
 
-// converter turns nodes into JSON values, guided by a Go type. Encoding the type itself would add zero values, which psm would then own.
-type converter struct{ filler }
-
-func (c *converter) convert(t reflect.Type, n *yaml.Node, path string) (any, *fileError) {
+// convert turns nodes into JSON values, guided by a Go type. Encoding the type itself would add zero values, which psm would then own.
+func (f *filler) convert(t reflect.Type, n *yaml.Node, path string) (any, *fileError) {
 	n = unalias(n)
 	if t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
 	switch {
 	case reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]()):
-		return c.convertCustom(t, n, path)
+		return f.convertCustom(t, n, path)
 	case t == reflect.TypeFor[[]byte]():
-		return c.convertBytes(n, path)
+		return f.convertBytes(n, path)
 	case t.Kind() == reflect.Struct:
 		fields := map[string]any{}
-		return fields, c.convertFields(fields, t, n, path)
+		return fields, f.convertFields(fields, t, n, path)
 	case t.Kind() == reflect.Map:
-		return c.convertMap(t, n, path)
+		return f.convertMap(t, n, path)
 	case t.Kind() == reflect.Slice:
-		return c.convertSlice(t, n, path)
+		return f.convertSlice(t, n, path)
 	}
 	v := reflect.New(t).Elem()
-	problem := c.fill(v, n, path)
+	problem := f.fill(v, n, path)
 	switch {
 	case t.Kind() == reflect.String:
 		return v.String(), problem
@@ -112,15 +110,15 @@ func (c *converter) convert(t reflect.Type, n *yaml.Node, path string) (any, *fi
 	return v.Interface(), problem
 }
 
-func (c *converter) convertFields(into map[string]any, t reflect.Type, n *yaml.Node, path string) *fileError {
+func (f *filler) convertFields(into map[string]any, t reflect.Type, n *yaml.Node, path string) *fileError {
 	if isNull(n) {
 		return nil
 	}
-	return c.eachField(layoutOf(t), n, path, func(field *structField, e entry, path string) *fileError {
+	return f.eachField(layoutOf(t), n, path, func(field *structField, e entry, path string) *fileError {
 		if writtenByServer[path] || isNull(e.value) {
 			return nil
 		}
-		value, problem := c.convert(field.Type, e.value, path)
+		value, problem := f.convert(field.Type, e.value, path)
 		if problem == nil && !field.omits(value) {
 			into[field.name] = value
 		}
@@ -140,15 +138,15 @@ func (f *structField) omits(value any) bool {
 	return v.IsZero()
 }
 
-func (c *converter) convertMap(t reflect.Type, n *yaml.Node, path string) (any, *fileError) {
+func (f *filler) convertMap(t reflect.Type, n *yaml.Node, path string) (any, *fileError) {
 	if n.Kind != yaml.MappingNode && !isNull(n) {
-		return nil, c.mismatch(n, path, "a mapping")
+		return nil, f.mismatch(n, path, "a mapping")
 	}
 	values := map[string]any{}
 	for _, e := range entries(n) {
-		problem := c.noteRepeated(e, path+"."+e.key)
+		problem := f.noteRepeated(e, path+"."+e.key)
 		if problem == nil {
-			values[e.key], problem = c.convert(t.Elem(), e.value, path+"."+e.key)
+			values[e.key], problem = f.convert(t.Elem(), e.value, path+"."+e.key)
 		}
 		if problem != nil {
 			return nil, problem
@@ -157,37 +155,37 @@ func (c *converter) convertMap(t reflect.Type, n *yaml.Node, path string) (any, 
 	return values, nil
 }
 
-func (c *converter) convertSlice(t reflect.Type, n *yaml.Node, path string) (any, *fileError) {
+func (f *filler) convertSlice(t reflect.Type, n *yaml.Node, path string) (any, *fileError) {
 	if n.Kind != yaml.SequenceNode && !isNull(n) {
-		return nil, c.mismatch(n, path, "a list")
+		return nil, f.mismatch(n, path, "a list")
 	}
 	items := make([]any, len(n.Content))
 	for i, item := range n.Content {
 		var problem *fileError
-		if items[i], problem = c.convert(t.Elem(), item, indexed(path, i)); problem != nil {
+		if items[i], problem = f.convert(t.Elem(), item, indexed(path, i)); problem != nil {
 			return nil, problem
 		}
 	}
 	return items, nil
 }
 
-func (c *converter) convertBytes(n *yaml.Node, path string) (any, *fileError) {
+func (f *filler) convertBytes(n *yaml.Node, path string) (any, *fileError) {
 	if isNull(n) {
 		return "", nil
 	}
 	data, err := base64.StdEncoding.DecodeString(n.Value)
 	if n.Kind != yaml.ScalarNode || err != nil {
-		return nil, c.mismatch(n, path, "base64")
+		return nil, f.mismatch(n, path, "base64")
 	}
 	return base64.StdEncoding.EncodeToString(data), nil
 }
 
 // convertCustom converts a type that has its own UnmarshalJSON. In a CRD such a type, like "items", can hold a nested schema.
-func (c *converter) convertCustom(t reflect.Type, n *yaml.Node, path string) (any, *fileError) {
+func (f *filler) convertCustom(t reflect.Type, n *yaml.Node, path string) (any, *fileError) {
 	if t.Kind() == reflect.Struct && n.Kind == yaml.MappingNode {
 		if schema, found := t.FieldByName("Schema"); found {
-			return c.convert(schema.Type, n, path)
+			return f.convert(schema.Type, n, path)
 		}
 	}
-	return plain(n), c.fill(reflect.New(t).Elem(), n, path)
+	return plain(n), f.fill(reflect.New(t).Elem(), n, path)
 }

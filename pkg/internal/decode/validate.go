@@ -22,21 +22,21 @@ func validate(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) *fileError {
 	install := csv.Spec.InstallStrategy
 	const deployments = "spec.install.spec.deployments"
 	if install.StrategySpec.DeploymentSpecs == nil {
-		return &fileError{Line: lineOfField(root, deployments), Field: deployments, Message: isRequired}
+		return &fileError{Line: lineOf(root, deployments), Field: deployments, Message: isRequired}
 	}
 	for i, d := range install.StrategySpec.DeploymentSpecs {
 		if missing := missingIn(d); missing != "" {
-			return &fileError{Line: lineOfField(root, indexed(deployments, i)), Field: join(indexed(deployments, i), missing), Message: isRequired}
+			return &fileError{Line: lineOf(root, indexed(deployments, i)), Field: join(indexed(deployments, i), missing), Message: isRequired}
 		}
 	}
 	switch install.StrategyName {
 	case v1alpha1.InstallStrategyNameDeployment:
 		return nil
 	case "":
-		return &fileError{Line: lineOf(root, "spec", "install"), Field: "spec.install.strategy", Message: isRequired}
+		return &fileError{Line: lineOf(root, "spec.install"), Field: "spec.install.strategy", Message: isRequired}
 	}
 	return &fileError{
-		Line: lineOf(root, "spec", "install", "strategy"), Field: "spec.install.strategy",
+		Line: lineOf(root, "spec.install.strategy"), Field: "spec.install.strategy",
 		Message: fmt.Sprintf("is %.40q; write deployment, the only one that OLM installs", install.StrategyName),
 	}
 }
@@ -55,7 +55,7 @@ func missingIn(d v1alpha1.StrategyDeploymentSpec) string {
 
 func validateMetadata(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) *fileError {
 	invalid := func(key, path, message string) *fileError {
-		return &fileError{Line: lineOf(root, "metadata", key), Field: "metadata." + key + path, Message: message}
+		return &fileError{Line: lineOf(root, "metadata."+key), Field: "metadata." + key + path, Message: message}
 	}
 	if csv.Name == "" {
 		return invalid("name", "", isRequired)

@@ -93,12 +93,6 @@ func (c *Components) Of(csv Key) (Key, bool) {
 	return key, found
 }
 
-// MovedTo returns the new key of a known component whose file now names another namespace.
-func (c *Components) MovedTo(key Key) (Key, bool) {
-	to, moved := c.movedTo[key]
-	return to, moved
-}
-
 // name tries each source of names for all components before the next, so that a fallback never takes another component's name.
 func (c *Components) name(namespace string, components []*Component, recorded map[Key]string) {
 	for _, namesOf := range []func(*Revision) []string{

@@ -107,8 +107,8 @@ func TestGatherNotesOverlapsAndMoves(t *testing.T) {
 	fetch := &Fetch{Spec: Spec{Key: unloaded, Origin: "c.yaml"}, Pending: true}
 	set := NewSet([]*Revision{manifest("a.v1", owned), manifest("b.v1", owned)}, Sources{Fetches: []*Fetch{fetch}})
 	components := Gather(set, []Known{{Key: before, Source: "a.v1.yaml"}})
-	to, _ := components.MovedTo(before)
-	require.Equal(t, Key{Namespace: "ns", Name: "a"}, to)
+	to := Key{Namespace: "ns", Name: "a"}
+	require.Equal(t, to.Namespace, components.Offer(Known{Key: before}).MovedTo)
 	assert.Equal(t, "before", components.Component(to).MovedFrom)
 	assert.Contains(t, components.Component(to).Overlap, "CRD things.example.com is owned by a.v1, b.v1")
 	assert.Equal(t, &Component{Key: unloaded, Unloaded: "c.yaml"}, components.Component(unloaded))

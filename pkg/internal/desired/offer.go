@@ -86,8 +86,8 @@ func (c *Components) sourceState(o Offer, own *Fetch) (fault, pending string) {
 		// The component's --bundle flag is gone. A new flag may name the same bundle under another tag, which only a pull can tell.
 		own = c.findIncomplete(func(f *Fetch) bool { return f.Key.Name == "" && c.isNew(f) && strings.HasPrefix(f.Source, ImageScheme) })
 	}
-	own = cmp.Or(own, &Fetch{Spec: Spec{Origin: o.Origin}, Pending: c.Pending(o.Origin)})
-	if fault = cmp.Or(c.SourceError(o.Origin), own.Fault); fault != "" || o.Revision != nil {
+	own = cmp.Or(own, &Fetch{Spec: Spec{Origin: o.Origin}, Pending: c.sources.Pending[o.Origin]})
+	if fault = cmp.Or(atOrAbove(c.sources.Errors, o.Origin), own.Fault); fault != "" || o.Revision != nil {
 		return fault, ""
 	}
 	return "", own.incomplete()

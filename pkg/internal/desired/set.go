@@ -144,9 +144,6 @@ func (s *Set) Clash(key Key) string { return s.clashes[key] }
 // Successor is the name of a manifest that replaces key, if any.
 func (s *Set) Successor(key Key) string { return s.successors[key] }
 
-// SourceError says why a manifest file, or a folder above it, cannot be read now.
-func (s *Set) SourceError(source string) string { return atOrAbove(s.sources.Errors, source) }
-
 // Problems lists every unreadable file and bundle, and every clash.
 func (s *Set) Problems() []string {
 	faults := slices.Collect(maps.Values(s.sources.Errors))
@@ -185,9 +182,6 @@ func (s *Set) whyIncomplete(matches func(*Fetch) bool) string {
 	}
 	return ""
 }
-
-// Pending reports whether the source is a pipe that has not ended.
-func (s *Set) Pending(source string) bool { return s.sources.Pending[source] }
 
 // AnyPending reports whether a pipe, or the first pull of an image, has not ended.
 func (s *Set) AnyPending() bool {

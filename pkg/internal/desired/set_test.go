@@ -14,7 +14,7 @@ func TestSourceError(t *testing.T) {
 	for source, want := range map[string]string{
 		"/d/team/deep/a.yaml": "folder", "/d/teams/a.yaml": "", "./w/": "bundle", "a.yaml": "here", "oci://r/w:1": "image", "oci://r/w:2": "", EmbeddedSource: "",
 	} {
-		assert.Equal(t, want, set.SourceError(source), source)
+		assert.Equal(t, want, Gather(set, nil).Offer(Known{Source: source}).Fault, source)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Change is one place where a live object differs.
@@ -69,17 +70,14 @@ func (r *Report) ContentChanges() []Change {
 
 // Writers lists the known writers, each once, or else UnknownWriter.
 func (r *Report) Writers() []string {
-	var writers []string
+	writers := sets.New[string]()
 	for _, c := range r.Changes {
-		if c.Writer != UnknownWriter && !slices.Contains(writers, c.Writer) {
-			writers = append(writers, c.Writer)
-		}
+		writers.Insert(c.Writer)
 	}
-	if writers == nil {
+	if writers.Delete(UnknownWriter).Len() == 0 {
 		return []string{UnknownWriter}
 	}
-	slices.Sort(writers)
-	return writers
+	return sets.List(writers)
 }
 
 type step struct {

@@ -23,16 +23,12 @@ func Applied(entries []metav1.ManagedFieldsEntry, manager string) []byte {
 // Lost reports the fields that a manager once applied and no longer owns.
 // A manager loses a field when someone else changes or removes it, so metadata alone shows the drift.
 func Lost(applied []byte, entries []metav1.ManagedFieldsEntry, manager string) *Report {
-	report, rivals := &Report{}, ownersOf(entries).without(manager)
+	report, rivals := &Report{}, ownersOf(without(entries, manager))
 	parseFields(applied).Difference(parseFields(Applied(entries, manager))).Leaves().Iterate(func(lost fieldpath.Path) {
 		writer, at := rivals.writerOf(lost)
 		report.Changes = append(report.Changes, Change{Path: pathOf(lost).String(), Writer: writer, Time: at})
 	})
 	return report
-}
-
-func (all owners) without(manager string) owners {
-	return slices.DeleteFunc(all, func(o owner) bool { return o.manager == manager })
 }
 
 func pathOf(fields fieldpath.Path) path {
@@ -49,8 +45,7 @@ func pathOf(fields fieldpath.Path) path {
 
 // CompareObjects reports how a live object differs from the result of manager's apply. It hides a Secret's values.
 func CompareObjects(live, after *unstructured.Unstructured, manager string) *Report {
-	others := slices.DeleteFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == manager })
-	report := newReport(ContentOf(live), ContentOf(after), others)
+	report := newReport(ContentOf(live), ContentOf(after), without(live.GetManagedFields(), manager))
 	if isSecret(live) {
 		report.Before, report.After = hideValues(report.Before, report.After, "live"), hideValues(report.After, report.Before, "desired")
 	}
@@ -106,4 +101,8 @@ func hideValues(secret, other Document, side string) Document {
 		metadata["annotations"], result["metadata"] = annotations, metadata
 	}
 	return result
+}
+
+func without(entries []metav1.ManagedFieldsEntry, manager string) []metav1.ManagedFieldsEntry {
+	return slices.DeleteFunc(slices.Clone(entries), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == manager })
 }

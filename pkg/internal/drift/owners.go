@@ -40,10 +40,7 @@ func OtherComponents(entries []metav1.ManagedFieldsEntry, manager string) []stri
 
 // Owners lists every manager of a field.
 func Owners(entries []metav1.ManagedFieldsEntry, fields ...string) (managers []string) {
-	var at fieldpath.Path
-	for _, field := range fields {
-		at = append(at, fieldpath.PathElement{FieldName: &field})
-	}
+	at := fieldPath(fields)
 	for _, entry := range entries {
 		if entry.FieldsV1 != nil && parseFields(entry.FieldsV1.GetRawBytes()).Has(at) {
 			managers = append(managers, entry.Manager)
@@ -117,11 +114,14 @@ func (o owner) touches(path fieldpath.Path) bool {
 
 // Writer returns the latest manager of a field, and the time of that manager's last write to the object.
 func Writer(entries []metav1.ManagedFieldsEntry, fields ...string) (string, time.Time) {
-	var p path
+	return ownersOf(entries).writerOf(fieldPath(fields))
+}
+
+func fieldPath(fields []string) (path fieldpath.Path) {
 	for _, field := range fields {
-		p = append(p, step{name: field})
+		path = append(path, fieldpath.PathElement{FieldName: &field})
 	}
-	return ownersOf(entries).writerOf(p.fields())
+	return path
 }
 
 // fields cuts the path at the first list. Most lists are atomic, so one manager owns all their items.

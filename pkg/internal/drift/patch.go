@@ -52,18 +52,16 @@ func beforeList(path string) string { return listStep.ReplaceAllString(path, "")
 // Summary returns the difference as a merge patch for a log, without the values of environment variables.
 // Lists of named items appear as objects, so that only the changed items show.
 func (r *Report) Summary() (string, error) {
-	var sides [2][]byte
 	before, after := differing(r.Before, r.After)
 	if before == nil {
 		return "{}", nil
 	}
-	for i, side := range []any{before, after} {
-		var err error
-		if sides[i], err = json.Marshal(side); err != nil {
-			return "", fmt.Errorf("encode the difference: %w", err)
-		}
+	from, fromErr := json.Marshal(before)
+	to, toErr := json.Marshal(after)
+	if err := cmp.Or(fromErr, toErr); err != nil {
+		return "", fmt.Errorf("encode the difference: %w", err)
 	}
-	data, err := jsonpatch.CreateMergePatch(sides[0], sides[1])
+	data, err := jsonpatch.CreateMergePatch(from, to)
 	if err != nil {
 		return "", fmt.Errorf("compute the difference: %w", err)
 	}
@@ -78,7 +76,7 @@ func (r *Report) Summary() (string, error) {
 
 // differing returns two objects without what they have in common. Both results are nil if the objects are equal.
 func differing(a, b object) (onlyA, onlyB object) {
-	compare := func(key string) {
+	for _, key := range keysOf(a, b) {
 		valueA, inA := a[key]
 		valueB, inB := b[key]
 		objectA, isObjectA := asObject(valueA)
@@ -86,13 +84,13 @@ func differing(a, b object) (onlyA, onlyB object) {
 		switch {
 		case isObjectA && isObjectB:
 			if objectA, objectB = differing(objectA, objectB); objectA == nil {
-				return
+				continue
 			}
 			valueA, valueB = objectA, objectB
 		case isObjectB && len(objectB) > 0:
 			_, valueB = differing(nil, objectB)
 		case inA == inB && reflect.DeepEqual(valueA, valueB):
-			return
+			continue
 		}
 		if onlyA == nil {
 			onlyA, onlyB = object{}, object{}
@@ -102,14 +100,6 @@ func differing(a, b object) (onlyA, onlyB object) {
 		}
 		if inB {
 			onlyB[key] = valueB
-		}
-	}
-	for key := range a {
-		compare(key)
-	}
-	for key := range b {
-		if _, compared := a[key]; !compared {
-			compare(key)
 		}
 	}
 	return onlyA, onlyB

@@ -49,11 +49,10 @@ const (
 // Recorder is client-go's EventRecorder with a sink that only creates Events.
 // client-go's own sink merges similar Events, which loses the writers' names and needs the right to patch.
 type Recorder struct {
-	recorder    record.EventRecorder
-	broadcaster record.EventBroadcaster
-	client      client.Client
-	writes      *kube.Activity
-	dropped     prometheus.Counter
+	recorder record.EventRecorder
+	client   client.Client
+	writes   *kube.Activity
+	dropped  prometheus.Counter
 
 	waiting  atomic.Int32
 	flushing atomic.Bool
@@ -63,9 +62,10 @@ type Recorder struct {
 
 // NewRecorder stores Events in the background until ctx ends. It lets the writes that enforce manifests go first.
 func NewRecorder(ctx context.Context, c client.Client, writes *kube.Activity, dropped prometheus.Counter) *Recorder {
-	r := &Recorder{broadcaster: record.NewBroadcaster(record.WithContext(ctx)), client: c, writes: writes, dropped: dropped}
-	r.recorder = r.broadcaster.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: drift.FieldManager})
-	r.broadcaster.StartEventWatcher(func(event *corev1.Event) { r.store(ctx, event) })
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
+	r := &Recorder{client: c, writes: writes, dropped: dropped}
+	r.recorder = broadcaster.NewRecorder(runtime.NewScheme(), corev1.EventSource{Component: drift.FieldManager})
+	broadcaster.StartEventWatcher(func(event *corev1.Event) { r.store(ctx, event) })
 	return r
 }
 

@@ -16,8 +16,11 @@ func (o *Observation) progressing(lagging []string) Condition {
 	case blocked != (Condition{}):
 		return No(NotInstalled, "")
 	}
-	reasons := text.Join("; ", o.CSV.summary(), o.predecessorSummary())
-	if o.CSV.Phase == v1alpha1.CSVPhaseFailed && o.Predecessor == nil {
+	reasons := o.CSV.summary()
+	switch {
+	case o.Predecessor != nil:
+		reasons = text.Join("; ", reasons, fmt.Sprintf("it replaces %s, which is %s", o.Predecessor.Name, o.Predecessor.Phase))
+	case o.CSV.Phase == v1alpha1.CSVPhaseFailed:
 		reasons = "" // the Available condition reports this
 	}
 	if err := o.Unread.Deployments; err != nil {
@@ -42,13 +45,6 @@ func (o *Observation) progressing(lagging []string) Condition {
 		return Yes(RollingOut, text.Join("; ", o.cause(o.unsettled()).Message, o.Advice, reasons))
 	}
 	return Yes(RollingOut, reasons)
-}
-
-func (o *Observation) predecessorSummary() string {
-	if o.Predecessor == nil {
-		return ""
-	}
-	return fmt.Sprintf("it replaces %s, which is %s", o.Predecessor.Name, o.Predecessor.Phase)
 }
 
 // failing reports whether anything shows that a rollout is more than slow.

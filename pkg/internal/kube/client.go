@@ -40,7 +40,8 @@ func New(config *rest.Config) (*Client, error) {
 	// The API server's priority and fairness paces psm. A client-side limit would make a repair wait behind reports.
 	config.QPS, config.RateLimiter = -1, nil
 	config.WarningHandler, config.WarningHandlerWithContext = nil, rest.NoWarnings{}
-	config.Wrap(withTimeout(cmp.Or(config.Timeout, RequestTimeout)))
+	timeout := cmp.Or(config.Timeout, RequestTimeout)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return &timeoutTransport{next, timeout} })
 	config.Timeout = 0
 
 	c := &Client{config: config}

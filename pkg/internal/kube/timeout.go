@@ -10,17 +10,12 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/transport"
 )
 
 // RequestTimeout keeps a hung request from blocking a worker. It exceeds the 30 s that an admission webhook may take.
 const RequestTimeout = 45 * time.Second
 
-// withTimeout replaces rest.Config's Timeout, which would end every watch too.
-func withTimeout(timeout time.Duration) transport.WrapperFunc {
-	return func(next http.RoundTripper) http.RoundTripper { return &timeoutTransport{next, timeout} }
-}
-
+// timeoutTransport replaces rest.Config's Timeout, which would end every watch too.
 type timeoutTransport struct {
 	next    http.RoundTripper
 	timeout time.Duration

@@ -73,18 +73,13 @@ func (b *byName) handlers(queue Queue) watch.Handlers[apiState] {
 
 type withConditions struct {
 	Status struct {
-		Conditions []struct {
-			Type    string `json:"type"`
-			Status  string `json:"status"`
-			Reason  string `json:"reason"`
-			Message string `json:"message"`
-		} `json:"conditions"`
+		Conditions []metav1.Condition `json:"conditions"`
 	} `json:"status"`
 }
 
 func conditionOf(u *unstructured.Unstructured, conditionType string, status metav1.ConditionStatus) (string, bool) {
 	for _, c := range kube.Fields[withConditions](u).Status.Conditions {
-		if c.Type == conditionType && c.Status == string(status) {
+		if c.Type == conditionType && c.Status == status {
 			return text.Join(": ", c.Reason, c.Message), true
 		}
 	}

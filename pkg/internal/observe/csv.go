@@ -188,7 +188,11 @@ func contentOf(stored *kube.CSV, withBody bool) *Content {
 	c := &Content{}
 	var live *drift.Live
 	if withBody {
-		live = liveOf(stored)
+		if stored.Decoded != nil {
+			live = drift.NewLive(stored.ObjectMeta, stored.Spec, *stored.Decoded)
+		} else {
+			live = drift.Decode(stored.ObjectMeta, stored.Spec)
+		}
 		annotations := stored.Annotations
 		c.spec, c.decoded = stored.Spec, weak.Make(live)
 		c.wanted = sync.OnceValue(func() []*health.Wanted {
@@ -212,13 +216,6 @@ func (c *Content) describe(stored *kube.CSV, spec *v1alpha1.ClusterServiceVersio
 		Name: stored.Name, Version: version, Package: c.Version.Package,
 		Owned: resolve.APIsOf(spec.CustomResourceDefinitions.Owned, spec.APIServiceDefinitions.Owned),
 	}
-}
-
-func liveOf(stored *kube.CSV) *drift.Live {
-	if stored.Decoded != nil {
-		return drift.NewLive(stored.ObjectMeta, stored.Spec, *stored.Decoded)
-	}
-	return drift.Decode(stored.ObjectMeta, stored.Spec)
 }
 
 func packageOf(stored *kube.CSV) string {

@@ -15,7 +15,7 @@ func (r *resolution) installs() []Install {
 	}
 	var installs []Install
 	for _, c := range slices.Backward(r.chosen) {
-		installs = append(installs, Install{Package: c.Package, Channel: c.Channel, Catalog: c.catalog})
+		installs = append(installs, Install{Package: c.Package, Channel: c.Channel, Catalog: c.catalog.Key})
 	}
 	return installs
 }

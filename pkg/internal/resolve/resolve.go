@@ -15,21 +15,10 @@ const maxBundles = 100
 // Resolve finds a provider for each requirement. The Result is final only when nothing is Missing.
 func Resolve(f *Facts) (Result, Missing) {
 	r := &resolution{facts: f, neighbours: mergeNeighbours(f.Neighbours, f.Subscriptions), declared: declaredBy(f.Dependencies)}
-	for _, api := range sortedAPIs(slices.Concat(f.Requires, r.declared.Requires)) {
-		r.add(Dependency{RequiredBy: f.Name, API: api.String()}, r.provideAPI(api, nil))
-	}
-	for _, want := range sortedRanges(r.declared.RequiresPackages) {
-		r.add(Dependency{RequiredBy: f.Name, Package: want.Package, VersionRange: want.Range}, r.providePackage(want, nil))
-	}
+	r.provideFor(Bundle{Name: f.Name, Requires: slices.Concat(f.Requires, r.declared.Requires), RequiresPackages: r.declared.RequiresPackages}, nil)
 	// The list grows as bundles are chosen. A package is chosen once, so cycles end.
 	for i := 0; i < len(r.chosen); i++ {
-		c := r.chosen[i]
-		for _, api := range sortedAPIs(c.Requires) {
-			r.add(Dependency{RequiredBy: c.Name, API: api.String()}, r.provideAPI(api, c))
-		}
-		for _, want := range sortedRanges(c.RequiresPackages) {
-			r.add(Dependency{RequiredBy: c.Name, Package: want.Package, VersionRange: want.Range}, r.providePackage(want, c))
-		}
+		r.provideFor(r.chosen[i].Bundle, r.chosen[i])
 	}
 	r.result.Warnings, r.result.Unreadable, r.result.Installs = r.warnings(), r.unreadable(), r.installs()
 	return r.result, r.missing
@@ -47,8 +36,7 @@ type resolution struct {
 
 type requirement struct {
 	Dependency
-	neighbour *Neighbour
-	choice    *choice
+	outcome
 	// solvedByOLM is false for a requirement that only the component's own metadata declares.
 	solvedByOLM bool
 }
@@ -61,6 +49,15 @@ type outcome struct {
 	choice    *choice
 }
 
+func (r *resolution) provideFor(b Bundle, by *choice) {
+	for _, api := range sortedAPIs(b.Requires) {
+		r.add(Dependency{RequiredBy: b.Name, API: api.String()}, r.provideAPI(api, by))
+	}
+	for _, want := range sortedRanges(b.RequiresPackages) {
+		r.add(Dependency{RequiredBy: b.Name, Package: want.Package, VersionRange: want.Range}, r.providePackage(want, by))
+	}
+}
+
 func (r *resolution) add(d Dependency, o outcome) {
 	d.Reason, d.Message = o.reason, o.message
 	d.Installed = o.reason == Installed || o.reason == AlreadyServed
@@ -68,11 +65,10 @@ func (r *resolution) add(d Dependency, o outcome) {
 		d.Bundle, d.Package = n.Name, cmp.Or(d.Package, n.Package)
 	}
 	if c := o.choice; c != nil {
-		d.Bundle, d.Package, d.Channel, d.Catalog = c.Name, c.Package, c.Channel, c.catalog.String()
+		d.Bundle, d.Package, d.Channel, d.Catalog = c.Name, c.Package, c.Channel, c.catalog.Key.String()
 	}
 	inCSV := slices.ContainsFunc(r.facts.Requires, func(api API) bool { return api.String() == d.API })
-	r.requirements = append(r.requirements,
-		requirement{Dependency: d, neighbour: o.neighbour, choice: o.choice, solvedByOLM: inCSV || d.RequiredBy != r.facts.Name})
+	r.requirements = append(r.requirements, requirement{Dependency: d, outcome: o, solvedByOLM: inCSV || d.RequiredBy != r.facts.Name})
 	r.result.Dependencies = append(r.result.Dependencies, d)
 }
 

@@ -10,7 +10,7 @@ import (
 
 type choice struct {
 	Bundle
-	catalog CatalogKey
+	catalog Catalog
 	// outranked is set when a catalog with a higher rank cannot be read.
 	outranked bool
 }
@@ -23,19 +23,13 @@ func (c *choice) outcome(why string) outcome {
 	return outcome{reason: InCatalog, message: why, choice: c}
 }
 
-type candidate struct {
-	Bundle
-	catalog   Catalog
-	outranked bool
-}
-
 // search picks the first channel head that fits, in catalog order. by is the requiring bundle, or nil for the component itself.
 func (r *resolution) search(q Question, by *choice, fits func(Bundle) bool) outcome {
 	var own CatalogKey
 	if by != nil {
-		own = by.catalog
+		own = by.catalog.Key
 	}
-	var candidates []candidate
+	var candidates []*choice
 	var elsewhere []string
 	outranked := false
 	asked := len(r.missing.Questions)
@@ -57,7 +51,7 @@ func (r *resolution) search(q Question, by *choice, fits func(Bundle) bool) outc
 			case !fits(head):
 				places = append(places, fmt.Sprintf("%s, out of the range, as the head of channel %s", head.Name, head.Channel))
 			default:
-				candidates = append(candidates, candidate{head, catalog, outranked})
+				candidates = append(candidates, &choice{head, catalog, outranked})
 			}
 		}
 		elsewhere = append(elsewhere, inCatalog(places, catalog.Key)...)
@@ -131,7 +125,7 @@ func (r *resolution) noProvider(unsearched []string) outcome {
 	return outcome{reason: NoProvider, message: message}
 }
 
-func (r *resolution) choose(candidates []candidate, by *choice) outcome {
+func (r *resolution) choose(candidates []*choice, by *choice) outcome {
 	best := candidates[0]
 	if present := r.neighboursOf(best.Package); len(present) > 0 {
 		return versionConflict(best.Package, best.Name, present[0].Name+" is in the namespace")
@@ -142,8 +136,7 @@ func (r *resolution) choose(candidates []candidate, by *choice) outcome {
 	if len(r.chosen) == maxBundles {
 		return outcome{reason: NoProvider, message: fmt.Sprintf("the dependencies exceed the limit of %d bundles", maxBundles)}
 	}
-	c := &choice{Bundle: best.Bundle, catalog: best.catalog.Key, outranked: best.outranked}
-	r.chosen = append(r.chosen, c)
+	r.chosen = append(r.chosen, best)
 	why := "the only default channel's head that offers it"
 	if len(candidates) > 1 {
 		why = fmt.Sprintf("preferred to %s in %s: %s", candidates[1].Name, candidates[1].catalog.Key, advantage(best, candidates[1], by))
@@ -151,7 +144,7 @@ func (r *resolution) choose(candidates []candidate, by *choice) outcome {
 	if best.outranked {
 		why += "; a catalog that ranks higher cannot be read"
 	}
-	return c.outcome(why)
+	return best.outcome(why)
 }
 
 // ranked orders catalogs: the requiring bundle's own, priority, local before global, name.
@@ -162,11 +155,11 @@ func ranked(catalogs []Catalog, own CatalogKey) []Catalog {
 	})
 }
 
-func advantage(best, next candidate, by *choice) string {
+func advantage(best, next, by *choice) string {
 	switch a, b := best.catalog, next.catalog; {
 	case a.Key == b.Key:
 		return "its package comes first by name"
-	case by != nil && a.Key == by.catalog:
+	case by != nil && a.Key == by.catalog.Key:
 		return "it is in the requiring bundle's own catalog"
 	case a.Priority != b.Priority:
 		return fmt.Sprintf("its catalog has priority %d against %d", a.Priority, b.Priority)

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
 
@@ -44,7 +45,7 @@ type Loader struct {
 	// Streams and pulls run in the background, and signal taskDone when their state changes.
 	streams   map[string]*stream
 	pulls     map[pullKey]*pull
-	taskDone  chan struct{}
+	taskDone  *desired.Latest[struct{}]
 	pullSlots sync.Map
 	tagPeriod time.Duration
 	gaveUp    error
@@ -52,7 +53,7 @@ type Loader struct {
 
 // NewLoader reads paths, and puts manifests without a namespace in namespace.
 func NewLoader(namespace string, paths []string) *Loader {
-	return &Loader{namespace: namespace, paths: paths, streams: map[string]*stream{}, taskDone: make(chan struct{}, 1), tagPeriod: tagPeriod}
+	return &Loader{namespace: namespace, paths: paths, streams: map[string]*stream{}, taskDone: desired.NewLatest[struct{}](nil), tagPeriod: tagPeriod}
 }
 
 // Add includes a revision that comes from no file.
@@ -84,7 +85,7 @@ func (l *Loader) LoadAll(ctx context.Context) Result {
 	for result.Set.AnyPending() && l.gaveUp == nil {
 		l.startTasks(ctx)
 		select {
-		case <-l.taskDone:
+		case <-l.taskDone.Changed():
 		case <-ctx.Done():
 			l.gaveUp = context.Cause(ctx)
 		}
@@ -144,20 +145,14 @@ func (l *Loader) hasRecovered() bool {
 }
 
 func (l *Loader) startTasks(ctx context.Context) {
-	signal := func() {
-		select {
-		case l.taskDone <- struct{}{}:
-		default:
-		}
-	}
 	for name, s := range l.streams {
-		s.start(name, l.namespace, signal)
+		s.start(name, l.namespace, func() { l.taskDone.Publish(nil) })
 	}
 	for _, p := range l.pulls {
 		if !p.isRunning() {
 			pullCtx, cancel := context.WithCancel(ctx)
 			p.done, p.cancel = pullCtx.Done(), cancel
-			go puller{secret: l.PullSecret, changed: signal, tagPeriod: l.tagPeriod, slots: &l.pullSlots}.run(pullCtx, p.key, &p.state)
+			go l.keepPulling(pullCtx, p)
 		}
 	}
 }
@@ -233,24 +228,20 @@ func (l *Loader) readSideBySide(paths []string, s *scan) []*file {
 	// Parsing needs many times a file's size in memory, so a large file is parsed alone.
 	const bytesAtOnce = 1 << 20
 	room := semaphore.NewWeighted(bytesAtOnce)
-	files, next := make([]*file, len(paths)), make(chan int, len(paths))
+	files := make([]*file, len(paths))
+	var readers errgroup.Group
+	readers.SetLimit(runtime.GOMAXPROCS(0))
 	for i, path := range paths {
-		l.parsedBytes += s.files[path].info.Size()
-		next <- i
-	}
-	close(next)
-	var readers sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0), len(paths)) {
-		readers.Go(func() {
-			for i := range next {
-				found := s.files[paths[i]]
-				weight := min(found.info.Size(), bytesAtOnce)
-				_ = room.Acquire(context.Background(), weight) // it fails only with its context
-				files[i] = readFile(paths[i], found, l.namespace, l.metadata[found.bundle], l.files[paths[i]])
-				room.Release(weight)
-			}
+		found := s.files[path]
+		l.parsedBytes += found.info.Size()
+		readers.Go(func() error {
+			weight := min(found.info.Size(), bytesAtOnce)
+			_ = room.Acquire(context.Background(), weight) // it fails only with its context
+			defer room.Release(weight)
+			files[i] = readFile(path, found, l.namespace, l.metadata[found.bundle], l.files[path])
+			return nil
 		})
 	}
-	readers.Wait()
+	_ = readers.Wait() // each file carries its own error
 	return files
 }

@@ -3,7 +3,6 @@ package source
 import (
 	"errors"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 )
@@ -14,10 +13,6 @@ type places struct {
 	folders, entries map[string]bool
 	// targets caches resolved paths, since all keys of a ConfigMap go through the same links.
 	targets map[string]string
-}
-
-func newPlaces() *places {
-	return &places{folders: map[string]bool{}, entries: map[string]bool{}, targets: map[string]string{}}
 }
 
 func (p *places) watchFolder(target string) { p.folders[target] = true }
@@ -60,12 +55,4 @@ func (p *places) followEntry(folder string, entry fs.DirEntry) string {
 		p.watchEntry(target)
 	}
 	return target
-}
-
-func (p *places) toWatch() map[string]bool {
-	folders := maps.Clone(p.folders)
-	for entry := range p.entries {
-		folders[filepath.Dir(entry)] = true
-	}
-	return folders
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -67,45 +66,32 @@ func (p *pull) isRunning() bool {
 	}
 }
 
-func (p *pull) stop() {
-	if p.cancel != nil {
-		p.cancel()
-	}
-}
-
-type puller struct {
-	secret    func(ctx context.Context, namespace, name string) (*corev1.Secret, error)
-	changed   func()
-	tagPeriod time.Duration
-	slots     *sync.Map
-}
-
-func (p puller) run(ctx context.Context, key pullKey, state *atomic.Pointer[pullState]) {
-	reference, err := image.Parse(strings.TrimPrefix(key.source, desired.ImageScheme))
+func (l *Loader) keepPulling(ctx context.Context, p *pull) {
+	reference, err := image.Parse(strings.TrimPrefix(p.key.source, desired.ImageScheme))
 	if err != nil {
-		state.Store(&pullState{err: err})
-		p.changed()
+		p.state.Store(&pullState{err: err})
+		l.taskDone.Publish(nil)
 		return
 	}
 	for retry := firstRetry; ; {
-		previous := cmp.Or(state.Load(), &pullState{})
+		previous := cmp.Or(p.state.Load(), &pullState{})
 		if previous.image != nil && !reference.IsTag() {
 			return
 		}
 		next := &pullState{}
-		next.image, next.err = p.attempt(ctx, reference, key.secret, previous.image)
+		next.image, next.err = l.pullOnce(ctx, reference, p.key.secret, previous.image)
 		if ctx.Err() != nil {
 			return
 		}
-		wait := p.tagPeriod
+		wait := l.tagPeriod
 		if next.isTransient() {
 			next.image, wait, retry = previous.image, retry, min(2*retry, longestRetry)
 		} else {
 			retry = firstRetry
 		}
 		if next.image != previous.image || fmt.Sprint(next.err) != fmt.Sprint(previous.err) {
-			state.Store(next)
-			p.changed()
+			p.state.Store(next)
+			l.taskDone.Publish(nil)
 		}
 		select {
 		case <-ctx.Done():
@@ -115,15 +101,15 @@ func (p puller) run(ctx context.Context, key pullKey, state *atomic.Pointer[pull
 	}
 }
 
-func (p puller) attempt(ctx context.Context, reference image.Reference, secretKey desired.Key, known *image.Image) (*image.Image, error) {
+func (l *Loader) pullOnce(ctx context.Context, reference image.Reference, secretKey desired.Key, known *image.Image) (*image.Image, error) {
 	var secret *corev1.Secret
-	if secretKey.Name != "" && p.secret != nil {
+	if secretKey.Name != "" && l.PullSecret != nil {
 		var err error
-		if secret, err = p.secret(ctx, secretKey.Namespace, secretKey.Name); err != nil {
+		if secret, err = l.PullSecret(ctx, secretKey.Namespace, secretKey.Name); err != nil {
 			return nil, fmt.Errorf("cannot read the pull secret %s: %w", secretKey, err)
 		}
 	}
-	stored, _ := p.slots.LoadOrStore(reference.Registry(), semaphore.NewWeighted(pullsPerRegistry))
+	stored, _ := l.pullSlots.LoadOrStore(reference.Registry(), semaphore.NewWeighted(pullsPerRegistry))
 	slots, _ := stored.(*semaphore.Weighted)
 	if err := slots.Acquire(ctx, 1); err != nil {
 		return nil, err

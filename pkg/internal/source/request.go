@@ -78,8 +78,8 @@ func (l *Loader) readRequests(requests []request, s *scan) {
 		}
 	}
 	for key, p := range l.pulls {
-		if pulls[key] == nil {
-			p.stop()
+		if pulls[key] == nil && p.isRunning() {
+			p.cancel()
 		}
 	}
 	l.readings, l.pulls, s.bundles = readings, pulls, folders

@@ -43,7 +43,8 @@ type foundFile struct {
 func scanPaths(paths []string, sizeHint int) *scan {
 	s := &scan{
 		files: make(map[string]foundFile, sizeHint), errors: map[string]string{}, unseen: map[string]string{},
-		metadata: map[string]stamp{}, bundles: map[string]stamp{}, places: newPlaces(), visited: make(map[string]bool, sizeHint),
+		metadata: map[string]stamp{}, bundles: map[string]stamp{}, visited: make(map[string]bool, sizeHint),
+		places: &places{folders: map[string]bool{}, entries: map[string]bool{}, targets: map[string]string{}},
 	}
 	for _, path := range paths {
 		s.root(filepath.Clean(path))

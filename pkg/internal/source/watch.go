@@ -2,6 +2,7 @@ package source
 
 import (
 	"context"
+	"maps"
 	"path/filepath"
 	"runtime/debug"
 	"time"
@@ -54,7 +55,7 @@ func (l *Loader) Watch(ctx context.Context, changed func(Result)) {
 			}
 		case <-notifier.errors: // notifications were lost
 			pollSoon()
-		case <-l.taskDone:
+		case <-l.taskDone.Changed():
 			changed(l.load(l.loaded))
 			l.startTasks(ctx)
 			l.releaseMemory()
@@ -111,7 +112,10 @@ func (n *notifier) watch(p *places) bool {
 	if n.watcher == nil {
 		return false
 	}
-	wanted, kept := p.toWatch(), 0
+	wanted, kept := maps.Clone(p.folders), 0
+	for entry := range p.entries {
+		wanted[filepath.Dir(entry)] = true
+	}
 	for _, folder := range n.watcher.WatchList() {
 		if wanted[folder] {
 			kept++

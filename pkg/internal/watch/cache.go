@@ -20,7 +20,6 @@ const BlindAfter = time.Minute
 type Cache struct {
 	client client.WithWatch
 	ctx    context.Context
-	stop   context.CancelFunc
 	// snapshot makes each Informer list once, inside Use, and never watch.
 	snapshot   bool
 	blindAfter time.Duration
@@ -29,11 +28,9 @@ type Cache struct {
 	streams map[*stream]bool
 }
 
-// NewCache returns a Cache whose Informers watch until ctx ends, or Stop is called.
+// NewCache returns a Cache whose Informers watch until ctx ends. The Informers then keep their last values.
 func NewCache(ctx context.Context, c client.WithWatch) *Cache {
-	cache := &Cache{client: c, blindAfter: BlindAfter, streams: map[*stream]bool{}}
-	cache.ctx, cache.stop = context.WithCancel(ctx)
-	return cache
+	return &Cache{client: c, ctx: ctx, blindAfter: BlindAfter, streams: map[*stream]bool{}}
 }
 
 // NewSnapshot returns a Cache for a command that looks once. Its caller needs no right to watch.
@@ -42,9 +39,6 @@ func NewSnapshot(ctx context.Context, c client.WithWatch) *Cache {
 	cache.snapshot = true
 	return cache
 }
-
-// Stop ends every watch. The Informers keep their last values.
-func (c *Cache) Stop() { c.stop() }
 
 // Blind counts, by kind, the watches that have been failing for BlindAfter. Every kind that is watched has an entry.
 func (c *Cache) Blind() map[string]int {

@@ -39,6 +39,7 @@ type world struct {
 	*kubetest.World
 	*watch.Informer[string]
 	cache *watch.Cache
+	stop  context.CancelFunc
 
 	mu      sync.Mutex
 	changes []string
@@ -52,7 +53,8 @@ func newWorld(t *testing.T, options ...option) *world {
 
 func newWorldOf(t *testing.T, newCache func(context.Context, client.WithWatch) *watch.Cache, options ...option) *world {
 	w := &world{World: kubetest.New(t)}
-	w.cache = newCache(t.Context(), w.Client)
+	ctx, stop := context.WithCancel(t.Context())
+	w.cache, w.stop = newCache(ctx, w.Client), stop
 	k := kind{Name: "ConfigMap", List: &corev1.ConfigMapList{}, Index: func(value *string) []string { return strings.Fields(*value) }}
 	k.Keep = func(cm *corev1.ConfigMap, _ *string) *string {
 		if value, found := cm.Data["value"]; found {
@@ -184,7 +186,7 @@ func TestWatchesEndWithTheNeedForThem(t *testing.T) {
 			}
 		}
 	}
-	w.cache.Stop()
+	w.stop()
 	harness.Until(t, func() bool { return open.Load() == 0 && len(w.cache.Blind()) == 0 }, "a watch outlives the cache")
 	assert.Equal(t, names[0], values(w.In(names[0])))
 }
