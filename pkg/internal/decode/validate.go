@@ -4,13 +4,136 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/blang/semver/v4"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"go.yaml.in/yaml/v3"
+	corev1 "k8s.io/api/core/v1"
 	apivalidation "k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 )
+
+// inspector finds mistakes that the API server accepts and that keep OLM from running the CSV.
+type inspector struct {
+	csv         *v1alpha1.ClusterServiceVersion
+	root        *yaml.Node
+	notes       notes
+	deployments map[string]bool
+}
+
+func defectsOf(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) *notes {
+	in := &inspector{csv: csv, root: root, deployments: map[string]bool{}}
+	in.identity()
+	in.installModes()
+	for i, d := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
+		in.deployment(fmt.Sprintf("spec.install.spec.deployments[%d]", i), d)
+	}
+	for i, webhook := range csv.Spec.WebhookDefinitions {
+		in.webhook(fmt.Sprintf("spec.webhookdefinitions[%d]", i), webhook)
+	}
+	for i, service := range csv.Spec.APIServiceDefinitions.Owned {
+		in.servedBy(fmt.Sprintf("spec.apiservicedefinitions.owned[%d]", i), service.DeploymentName)
+	}
+	return &in.notes
+}
+
+func (in *inspector) report(field, message string) {
+	line := 0
+	if !in.notes.full() { // finding a line walks the document
+		line = lineOf(in.root, field)
+	}
+	in.notes.add(line, field, message)
+}
+
+func (in *inspector) identity() {
+	if name := in.csv.Name; len(name) > validation.LabelValueMaxLength {
+		in.report("metadata.name", fmt.Sprintf("has %d characters, and OLM puts it in a label, which holds 63; shorten it", len(name)))
+	}
+	if in.csv.Spec.Replaces == in.csv.Name {
+		in.report("spec.replaces", "names this CSV itself, which OLM then never installs; name the previous version, or remove the field")
+	}
+	if version := in.csv.Spec.MinKubeVersion; version != "" {
+		if _, err := semver.Parse(strings.TrimPrefix(version, "v")); err != nil {
+			in.report("spec.minKubeVersion", fmt.Sprintf("is %.40q, which OLM cannot parse and so never finds met; write three numbers, such as 1.21.0", version))
+		}
+	}
+}
+
+func (in *inspector) installModes() {
+	modes := in.csv.Spec.InstallModes
+	if _, err := v1alpha1.NewInstallModeSet(modes); err != nil {
+		in.report("spec.installModes", "has a type twice, which OLM refuses; list each once")
+	}
+	for i, mode := range modes {
+		switch mode.Type {
+		case v1alpha1.InstallModeTypeOwnNamespace, v1alpha1.InstallModeTypeSingleNamespace,
+			v1alpha1.InstallModeTypeMultiNamespace, v1alpha1.InstallModeTypeAllNamespaces:
+		default:
+			in.report(fmt.Sprintf("spec.installModes[%d].type", i),
+				fmt.Sprintf("is %.40q, which OLM ignores; write OwnNamespace, SingleNamespace, MultiNamespace or AllNamespaces", mode.Type))
+		}
+	}
+	if !slices.ContainsFunc(modes, func(m v1alpha1.InstallMode) bool { return m.Supported }) {
+		in.report("spec.installModes", "supports no mode, so no OperatorGroup fits; add one, such as {type: AllNamespaces, supported: true}")
+	}
+}
+
+func (in *inspector) deployment(field string, d v1alpha1.StrategyDeploymentSpec) {
+	if reasons := validation.IsDNS1123Subdomain(d.Name); len(reasons) > 0 {
+		in.report(field+".name", reasons[0])
+	}
+	if in.deployments[d.Name] {
+		in.report(field+".name", "is that of an earlier deployment, which it would overwrite; rename one")
+	}
+	in.deployments[d.Name] = true
+
+	switch selector, err := metav1.LabelSelectorAsSelector(d.Spec.Selector); {
+	case err != nil:
+		in.report(field+".spec.selector", fmt.Sprintf("is not valid: %v", err))
+	case selector.Empty():
+		in.report(field+".spec.selector", "is empty, which a Deployment's may not be; select the labels of the pod template")
+	case !selector.Matches(labels.Set(d.Spec.Template.Labels)):
+		in.report(field+".spec.selector", "does not match the labels of the pod template; make them agree")
+	}
+	in.containers(field+".spec.template.spec.initContainers", d.Spec.Template.Spec.InitContainers)
+	in.containers(field+".spec.template.spec.containers", d.Spec.Template.Spec.Containers)
+}
+
+func (in *inspector) containers(field string, containers []corev1.Container) {
+	for i, c := range containers {
+		if strings.TrimSpace(c.Image) == "" {
+			in.report(fmt.Sprintf("%s[%d].image", field, i), "is missing, so no pod can be created; name an image")
+		}
+		if reasons := validation.IsDNS1123Label(c.Name); len(reasons) > 0 {
+			in.report(fmt.Sprintf("%s[%d].name", field, i), reasons[0])
+		}
+	}
+}
+
+func (in *inspector) servedBy(field, deployment string) {
+	if !in.deployments[deployment] {
+		in.report(field+".deploymentName", fmt.Sprintf("is %.70q, and the CSV has no such deployment; name one of spec.install.spec.deployments", deployment))
+	}
+}
+
+func (in *inspector) webhook(field string, webhook v1alpha1.WebhookDescription) {
+	in.servedBy(field, webhook.DeploymentName)
+	for i, rule := range webhook.Rules {
+		if slices.Contains(rule.APIGroups, "*") || slices.Contains(rule.APIGroups, v1alpha1.GroupName) {
+			in.report(fmt.Sprintf("%s.rules[%d].apiGroups", field, i), "covers OLM's own API, which OLM refuses; name the other groups")
+		}
+	}
+	isNarrow := func(m v1alpha1.InstallMode) bool {
+		return m.Supported && m.Type != v1alpha1.InstallModeTypeAllNamespaces
+	}
+	if webhook.Type == v1alpha1.ConversionWebhook && len(webhook.ConversionCRDs) > 0 && slices.ContainsFunc(in.csv.Spec.InstallModes, isNarrow) {
+		in.report(field+".type", "is ConversionWebhook, which OLM installs only if AllNamespaces is the one supported mode; turn the others off")
+	}
+}
 
 const isRequired = "is missing; add it, and check that the file is complete"
 
