@@ -12,6 +12,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -33,10 +34,8 @@ var applyTimings = election.Timings{Lease: 15 * time.Second, Renew: 10 * time.Se
 const afterDeadline = 5 * time.Minute
 
 type applyOptions struct {
-	manifestFlags
-	rollout  rolloutOptions
-	catalogs catalogOptions
-	timeout  time.Duration
+	enforceOptions
+	timeout time.Duration
 }
 
 func newApply(g *globals) *cobra.Command {
@@ -56,8 +55,6 @@ Without --namespace it installs into the context's namespace, if that names one.
 		RunE:        o.run,
 	}
 	o.bind(cmd, g)
-	o.rollout.bind(cmd)
-	o.catalogs.bind(cmd)
 	cmd.Flags().Lookup("manifests").Usage = "file or folder with CSVs and Bundle documents, 'embedded', or '-' for standard input; repeatable"
 	cmd.Flags().Lookup("instance").Usage = "name under which psm records what it installs (default '" + desired.ApplyInstance + "')"
 	periodFlag(cmd, &o.timeout, "timeout", 0, "give up after this long (default --rollout-deadline plus 5m)")
@@ -71,7 +68,7 @@ func (o *applyOptions) run(cmd *cobra.Command, _ []string) error {
 	if !o.namespaceGiven() {
 		o.namespace = cmp.Or(o.contextNamespace(), o.namespace)
 	}
-	o.instance, o.timeout = cmp.Or(o.instance, desired.ApplyInstance), cmp.Or(o.timeout, o.rollout.deadline+afterDeadline)
+	o.instance, o.timeout = cmp.Or(o.instance, desired.ApplyInstance), cmp.Or(o.timeout, o.deadline+afterDeadline)
 	ctx, cancel := context.WithTimeout(cmd.Context(), o.timeout)
 	defer cancel()
 	c, err := o.connect()
@@ -95,23 +92,16 @@ func (o *applyOptions) run(cmd *cobra.Command, _ []string) error {
 
 func (o *applyOptions) config(c *kube.Client) (wiring.Config, error) {
 	_, ignoreErr := o.ignoreRules()
-	resolver, catalogErr := o.catalogs.resolver(o.globalNamespace)
-	resolver.Cluster = dependency.NewCluster(c)
-	return wiring.Config{
-		Owner: o.owner(), Only: true, Settings: o.settings(), Rollback: o.rollout.rollback, Withdraw: true,
-		RolloutDeadline: o.rollout.deadline, PruneGrace: prune.DefaultGrace, DegradedAfter: health.DefaultGrace,
-		Resolver: resolver, Metrics: prometheus.NewRegistry(),
-	}, errors.Join(ignoreErr, catalogErr)
+	config, catalogErr := o.sharedConfig()
+	config.Only, config.PruneGrace, config.DegradedAfter = true, prune.DefaultGrace, health.DefaultGrace
+	config.Metrics, config.Resolver.Cluster = prometheus.NewRegistry(), dependency.NewCluster(c)
+	return config, errors.Join(ignoreErr, catalogErr)
 }
 
 // refuseEnforced fails if a running psm enforces any of the components. The controllers would notice only after writing the other components.
 func (o *applyOptions) refuseEnforced(ctx context.Context, c *kube.Client, picked *selection) error {
-	namespaces := append(picked.set.Namespaces(), o.namespace)
-	slices.Sort(namespaces)
-	for _, namespace := range slices.Compact(namespaces) {
-		around := o.search()
-		around.Namespace, around.Thorough = namespace, true
-		r, err := around.Read(ctx, c)
+	for _, namespace := range sets.List(sets.New(picked.set.Namespaces()...).Insert(o.namespace)) {
+		r, err := o.readAround(ctx, c, namespace)
 		if apierrors.IsForbidden(err) && namespace != o.namespace {
 			continue
 		}
@@ -119,21 +109,17 @@ func (o *applyOptions) refuseEnforced(ctx context.Context, c *kube.Client, picke
 			return err
 		}
 		for _, e := range r.Entries {
-			isOf := func(m *desired.Revision) bool { return m.Key() == e.Key() || componentOf(m) == e.ComponentKey() }
 			isEarlierRun := e.OneShot && e.Owner == o.owner() // this run waits for that run's Lease
-			if e.Enforced() && !isEarlierRun && slices.ContainsFunc(picked.components, isOf) {
+			if e.Enforced() && !isEarlierRun && isAbout(e, picked.components) {
 				return enforcedError(e.ComponentKey(), e.Owner)
 			}
 		}
-		if slices.ContainsFunc(r.Instances, func(i store.Instance) bool { return i.Owner() == o.owner() && i.Running && isController(i) }) {
+		isController := func(i store.Instance) bool { return i.Owner() == o.owner() && i.Running && !i.OneShot() }
+		if slices.ContainsFunc(r.Instances, isController) {
 			return fmt.Errorf("psm instance %s is running; change its manifests instead, or give another --instance", o.owner())
 		}
 	}
 	return nil
-}
-
-func isController(i store.Instance) bool {
-	return len(i.Only) == 0 && i.Owner().Instance != desired.ApplyInstance
 }
 
 // apply runs the controllers under the instance's Lease, which keeps two runs from writing one record.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/health"
@@ -75,24 +76,20 @@ func (t *tracker) update() {
 
 // showPending updates the display once a second, because OLM changes phases faster than anyone can read.
 func (t *tracker) showPending() (stop func()) {
-	stopped := make(chan struct{})
+	ctx, cancel := context.WithCancel(context.Background())
 	var showing sync.WaitGroup
 	showing.Go(func() {
-		for ticks := time.Tick(time.Second); ; {
-			select {
-			case <-stopped:
-				t.display.Show(nil)
-				return
-			case <-ticks:
-				t.mu.Lock()
-				pending := t.pending
-				t.mu.Unlock()
-				t.display.Show(pending)
-			}
-		}
+		defer t.display.Show(nil)
+		_ = wait.PollUntilContextCancel(ctx, time.Second, false, func(context.Context) (bool, error) {
+			t.mu.Lock()
+			pending := t.pending
+			t.mu.Unlock()
+			t.display.Show(pending)
+			return false, nil
+		})
 	})
 	return func() {
-		close(stopped)
+		cancel()
 		showing.Wait()
 	}
 }

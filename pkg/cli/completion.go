@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/psm-project/psm/pkg/internal/text"
@@ -23,14 +24,13 @@ func (g *globals) completeName(cmd *cobra.Command, args []string, _ string) ([]s
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
-	var names []string
+	names := sets.New[string]()
 	if _, r, err := g.read(ctx); err == nil {
 		for _, e := range r.Entries {
-			names = append(names, text.Printable(r.Name(e.Key())), text.Printable(r.Name(e.ComponentKey())))
+			names.Insert(text.Printable(r.Name(e.Key())), text.Printable(r.Name(e.ComponentKey())))
 		}
 	}
-	slices.Sort(names)
-	return slices.Compact(names), cobra.ShellCompDirectiveNoFileComp
+	return sets.List(names), cobra.ShellCompDirectiveNoFileComp
 }
 
 func (g *globals) completeFlags(root *cobra.Command) {

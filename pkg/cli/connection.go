@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/pflag"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // the one auth provider that kubectl still has
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
@@ -127,6 +126,11 @@ func (g *globals) read(ctx context.Context, names ...string) (*kube.Client, *rep
 	}
 	r, err := g.search(names...).Read(ctx, c)
 	return c, r, err
+}
+
+// readAround reads what any controller reports about a namespace, wherever the controller runs.
+func (g *globals) readAround(ctx context.Context, c *kube.Client, namespace string) (*report.Report, error) {
+	return report.Search{Namespace: namespace, Usual: g.search().Usual, Thorough: true}.Read(ctx, c)
 }
 
 // whoAmI returns the user's name. It never fails, because clusters before 1.28 lack the API.

@@ -102,9 +102,7 @@ func (o *deleteOptions) refuseEnforced(ctx context.Context, c *kube.Client, reco
 	if records[0].Enforced() {
 		return enforcedError(key, records[0].Instance.Owner())
 	}
-	around := o.search()
-	around.Namespace, around.Thorough = key.Namespace, true
-	r, err := around.Read(ctx, c)
+	r, err := o.readAround(ctx, c, key.Namespace)
 	if err != nil {
 		return err
 	}

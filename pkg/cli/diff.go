@@ -5,15 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/drift"
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/preview"
+	"github.com/psm-project/psm/pkg/internal/printer"
 	"github.com/psm-project/psm/pkg/internal/prune"
 	"github.com/psm-project/psm/pkg/internal/report"
 	"github.com/psm-project/psm/pkg/internal/rollout"
@@ -113,7 +116,9 @@ func (d *differ) compareManifests(ctx context.Context, r *report.Report, names [
 		key, _ := previewer.Components().Of(revision.Key())
 		if newest := previewer.Components().Component(key).Newest(); newest != revision {
 			warn(d.cmd, "skipping %s: it is replaced by %s", revision.Key(), newest.CSV.Name)
-		} else if err := d.add(previewer.Preview(ctx, key)); err != nil && !d.goOnAfter(revision.Key(), err) {
+		} else if p, err := previewer.Preview(ctx, key); err == nil {
+			d.add(p)
+		} else if !d.goOnAfter(revision.Key(), err) {
 			return nil
 		}
 	}
@@ -131,8 +136,7 @@ func (d *differ) compareManifests(ctx context.Context, r *report.Report, names [
 // instanceOf returns the first that enforces one of the revisions' components, or nil.
 func instanceOf(r *report.Report, revisions []*desired.Revision) *store.Instance {
 	for _, e := range r.Entries {
-		isOf := func(m *desired.Revision) bool { return m.Key() == e.Key() || componentOf(m) == e.ComponentKey() }
-		if health.Enforces(e.Row) && slices.ContainsFunc(revisions, isOf) {
+		if health.Enforces(e.Row) && isAbout(e, revisions) {
 			return &r.Instances[slices.IndexFunc(r.Instances, func(i store.Instance) bool { return i.Owner() == e.Owner })]
 		}
 	}
@@ -189,7 +193,9 @@ func (d *differ) compareInstance(ctx context.Context, instance store.Instance, k
 		if err != nil && !errors.Is(err, preview.ErrCallerCannotRead) {
 			err = fmt.Errorf("%w; give its manifests to compare with those", err)
 		}
-		if err := d.add(p, err); err != nil && !d.goOnAfter(key, err) {
+		if err == nil {
+			d.add(p)
+		} else if !d.goOnAfter(key, err) {
 			break
 		}
 	}
@@ -220,17 +226,13 @@ func (d *differ) previewer(ctx context.Context, s *manifestFlags, controller sta
 	}, set)
 }
 
-// add passes an error on.
-func (d *differ) add(p *preview.Preview, err error) error {
-	switch {
-	case err != nil:
-	case p.ReplacedBy != "":
+func (d *differ) add(p *preview.Preview) {
+	if p.ReplacedBy != "" {
 		warn(d.cmd, "skipping %s: it is replaced by %s", p.CSV, p.ReplacedBy)
-	default:
-		d.previews = append(d.previews, p)
-		d.note(p)
+		return
 	}
-	return err
+	d.previews = append(d.previews, p)
+	d.note(p)
 }
 
 func (d *differ) note(p *preview.Preview) {
@@ -249,4 +251,97 @@ func (d *differ) note(p *preview.Preview) {
 func (d *differ) goOnAfter(key desired.Key, err error) bool {
 	d.failures = append(d.failures, fmt.Errorf("cannot compare %s: %w", key, err))
 	return !kube.IsUnreachable(err)
+}
+
+// diffResult is the JSON output.
+type diffResult struct {
+	itemList[diffItem]
+	Removed []removedItem `json:"removed"`
+}
+
+// diffItem is one component. Missing, Changes and Patch are those of its CSV.
+type diffItem struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	Component string `json:"component"`
+	InSync    bool   `json:"inSync"`
+	objectDiff
+	Replaces string       `json:"replaces,omitempty"`
+	Refusal  string       `json:"refusal,omitempty"`
+	Rolls    []string     `json:"rolls"`
+	Objects  []objectItem `json:"objects"`
+}
+
+type objectDiff struct {
+	Missing bool              `json:"missing,omitempty"`
+	Changes []drift.Change    `json:"changes"`
+	Patch   []drift.Operation `json:"patch"`
+}
+
+// objectItem is one of a bundle's other objects that differs.
+type objectItem struct {
+	desired.Ref
+	objectDiff
+	Replaces string `json:"replaces,omitempty"`
+	Summary  string `json:"summary,omitempty"`
+}
+
+// removedItem is an object that the manifests no longer have.
+type removedItem struct {
+	desired.Ref
+	Component string `json:"component"`
+	Deleted   bool   `json:"deleted"`
+	Why       string `json:"why,omitempty"`
+}
+
+func (d *differ) print(out io.Writer) error {
+	if d.format == formatJSON {
+		return printData(out, d.format, d.result())
+	}
+	coloured := terminalWidth(out) > 0 && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	for _, p := range slices.Concat(d.previews, d.retirements) {
+		diff, err := printer.Diff(p)
+		if err != nil {
+			return err
+		}
+		if coloured {
+			diff = printer.Colour(diff)
+		}
+		if _, err := io.WriteString(out, diff); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *differ) result() diffResult {
+	result := diffResult{itemList: listOf[diffItem](nil), Removed: []removedItem{}}
+	for _, p := range d.previews {
+		result.Items = append(result.Items, diffItemOf(p))
+	}
+	for _, p := range slices.Concat(d.previews, d.retirements) {
+		for _, r := range p.Removals {
+			result.Removed = append(result.Removed, removedItem{Ref: r.Ref, Component: p.Component.Name, Deleted: r.Kept == "", Why: r.Kept})
+		}
+	}
+	return result
+}
+
+func diffItemOf(p *preview.Preview) diffItem {
+	item := diffItem{
+		Namespace: p.CSV.Namespace, Name: p.CSV.Name, Component: p.Component.Name, InSync: !differs(p), Replaces: p.Replaces, Refusal: p.Refusal,
+		objectDiff: objectDiffOf(preview.Difference{}), Rolls: orEmpty(p.Rolls), Objects: []objectItem{},
+	}
+	for _, d := range p.Differences {
+		if d.IsCSV() {
+			item.objectDiff = objectDiffOf(d)
+		} else {
+			item.Objects = append(item.Objects, objectItem{d.Ref, objectDiffOf(d), d.Replaces, d.Summary})
+		}
+	}
+	return item
+}
+
+func objectDiffOf(d preview.Difference) objectDiff {
+	return objectDiff{Missing: d.Missing, Changes: orEmpty(d.Changes), Patch: orEmpty(d.Patch)}
 }

@@ -60,17 +60,13 @@ func topologyAtStart(ctx context.Context, c *kube.Client, topology component.Top
 	}
 	var err error
 	_ = wait.PollUntilContextTimeout(ctx, 2*time.Second, 30*time.Second, true, func(ctx context.Context) (bool, error) {
-		topology, err = readOnce(openshift.NewSettings(watch.NewSnapshot(ctx, c), c, func() {}).Topology)
+		setting := openshift.NewSettings(watch.NewSnapshot(ctx, c), c, func() {}).Topology
+		setting.Follow()
+		topology, err = setting.Get()
 		return err == nil || apierrors.IsForbidden(err), nil
 	})
 	if err != nil && ctx.Err() == nil {
 		logr.FromContextOrDiscard(ctx).Info("Cannot read the topology; using a highly available cluster's Lease timings", "cause", err.Error())
 	}
 	return topology
-}
-
-// readOnce reads a Setting from a snapshot cache.
-func readOnce[T any](setting *openshift.Setting[T]) (T, error) {
-	setting.Follow()
-	return setting.Get()
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/source"
 	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/store"
 )
 
 const (
@@ -133,7 +134,7 @@ func (s *manifestFlags) allIgnored() []string {
 	return rules
 }
 
-// settings returns the flags as a controller stores them. adopt reads them back for each flag that was not given.
+// settings returns the flags as a controller stores them. adoptInstance reads them back for each flag that was not given.
 func (s *manifestFlags) settings() state.Settings {
 	settings := state.Settings{
 		Topology: string(s.fixedTopology()), Ignore: s.allIgnored(), GlobalNamespace: s.globalNamespace, Adopt: s.adopts, AllowDowntime: s.allowDowntime,
@@ -148,9 +149,12 @@ func (s *manifestFlags) settings() state.Settings {
 	return settings
 }
 
-func (s *manifestFlags) adopt(controller state.Controller) {
-	stored := controller.Settings
-	unlessGiven(s.flags, "instance", &s.instance, cmp.Or(controller.Instance, s.instance))
+func (s *manifestFlags) adoptInstance(instance store.Instance) *state.Instance {
+	if s.home = instance.Namespace; !s.namespaceGiven() {
+		s.namespace = s.home
+	}
+	stored := instance.Settings
+	unlessGiven(s.flags, "instance", &s.instance, cmp.Or(instance.Owner().Instance, s.instance))
 	unlessGiven(s.flags, "topology", &s.topology, cmp.Or(stored.Topology, s.topology))
 	unlessGiven(s.flags, "global-namespace", &s.globalNamespace, cmp.Or(stored.GlobalNamespace, s.globalNamespace))
 	unlessGiven(s.flags, "ignore", &s.ignore, stored.Ignore)
@@ -165,6 +169,7 @@ func (s *manifestFlags) adopt(controller state.Controller) {
 		s.image = cmp.Or(s.packageServerImage(), embedded.Image)
 		s.storedNodeSelector, s.storedPriorityClass = embedded.NodeSelector, embedded.PriorityClass
 	}
+	return instance.Instance
 }
 
 func unlessGiven[T any](flags *pflag.FlagSet, name string, value *T, stored T) {

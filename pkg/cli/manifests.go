@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/kube"
@@ -74,26 +75,15 @@ func (s *selection) keep(names []string) error {
 	if len(names) == 0 {
 		return nil
 	}
-	var csvs, components []desired.Key
-	for _, r := range s.components {
-		csvs, components = append(csvs, r.Key()), append(components, componentOf(r))
-	}
-	wanted := map[*desired.Revision]bool{}
+	wanted := sets.New[*desired.Revision]()
 	for _, name := range names {
-		isMeant := func(key desired.Key) bool { return desired.Named(key, name) }
-		keys := csvs
-		if !slices.ContainsFunc(csvs, isMeant) && slices.ContainsFunc(components, isMeant) {
-			keys = components
-		}
-		key, err := desired.Find(name, keys)
+		named, err := report.Select(s.components, name, (*desired.Revision).Key, componentOf)
 		if err != nil {
 			return err
 		}
-		for i, r := range s.components {
-			wanted[r] = wanted[r] || keys[i] == key
-		}
+		wanted.Insert(named...)
 	}
-	s.components = slices.DeleteFunc(s.components, func(r *desired.Revision) bool { return !wanted[r] })
+	s.components = slices.DeleteFunc(s.components, func(r *desired.Revision) bool { return !wanted.Has(r) })
 	return nil
 }
 
@@ -113,14 +103,6 @@ func (s *selection) newest() []*desired.Revision {
 func (s *selection) fail(err error) { s.failures = append(s.failures, err) }
 
 func (s *selection) err(more ...error) error { return errors.Join(append(s.failures, more...)...) }
-
-// answer returns the result of a yes-or-no command, such as diff. A failure takes precedence over the answer.
-func (s *selection) answer(yes bool) error {
-	if err := s.err(); err != nil || yes {
-		return err
-	}
-	return errAnswerIsNo
-}
 
 func pullSecrets(c *kube.Client) func(context.Context, string, string) (*corev1.Secret, error) {
 	return func(ctx context.Context, namespace, name string) (*corev1.Secret, error) {
@@ -179,14 +161,6 @@ func (s *manifestFlags) adoptController(r *report.Report) *state.Instance {
 	return s.adoptInstance(candidates[at])
 }
 
-func (s *manifestFlags) adoptInstance(instance store.Instance) *state.Instance {
-	if s.home = instance.Namespace; !s.namespaceGiven() {
-		s.namespace = s.home
-	}
-	s.adopt(instance.Controller)
-	return instance.Instance
-}
-
 // replacedBy names the successor that a manifest or the controller knows of.
 func (s *selection) replacedBy(key desired.Key, controller *state.Instance) string {
 	for _, status := range controller.Statuses {
@@ -205,6 +179,7 @@ func componentOf(r *desired.Revision) desired.Key {
 	return desired.Key{Namespace: r.CSV.Namespace, Name: desired.Stem(r.CSV.Name)}
 }
 
-func isNamed(r *desired.Revision, name string) bool {
-	return desired.Named(r.Key(), name) || desired.Named(componentOf(r), name)
+// isAbout reports whether an entry is the status of one of the revisions' CSVs or components.
+func isAbout(e report.Entry, revisions []*desired.Revision) bool {
+	return slices.ContainsFunc(revisions, func(r *desired.Revision) bool { return r.Key() == e.Key() || componentOf(r) == e.ComponentKey() })
 }

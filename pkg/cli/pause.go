@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/kube"
@@ -21,35 +22,37 @@ import (
 // maxReason leaves room for the name and the time in the Paused condition.
 const maxReason = 500
 
-type pauser struct {
+// intervention is what pause, resume, rollback and retry share: each names one component, and waits for the leader.
+type intervention struct {
 	*globals
 	timeout time.Duration
 	client  *kube.Client
-	entry   report.Entry
 }
 
-func acknowledgementFlag(cmd *cobra.Command, timeout *time.Duration) {
-	periodFlag(cmd, timeout, "timeout", 20*time.Second, "how long to wait for the leader to acknowledge")
-}
-
-func (p *pauser) command(g *globals, cmd *cobra.Command, run func(*cobra.Command) error) *cobra.Command {
-	p.globals = g
+// command completes cmd, so that it looks up the named component with find, and then calls run.
+func (i *intervention) command(g *globals, find func(context.Context, string) error, cmd *cobra.Command, run func(*cobra.Command) error) *cobra.Command {
+	i.globals = g
 	cmd.Args, cmd.ValidArgsFunction = oneName, g.completeName
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		if err := p.find(cmd.Context(), names[0]); err != nil {
+		if err := find(cmd.Context(), names[0]); err != nil {
 			return err
 		}
 		return run(cmd)
 	}
-	acknowledgementFlag(cmd, &p.timeout)
+	periodFlag(cmd, &i.timeout, "timeout", 20*time.Second, "how long to wait for the leader to acknowledge")
 	return cmd
+}
+
+type pauser struct {
+	intervention
+	entry report.Entry
 }
 
 func newPause(g *globals) *cobra.Command {
 	p := &pauser{}
 	var length time.Duration
 	var reason string
-	cmd := p.command(g, &cobra.Command{
+	cmd := p.command(g, p.find, &cobra.Command{
 		Use:   "pause NAME",
 		Short: "Stop enforcing one component for a while",
 		Long: `Stop enforcing one component for a while. Drift is still reported, and no pod is rolled.
@@ -71,7 +74,7 @@ CSV's, and may be NAMESPACE/NAME.`,
 
 func newResume(g *globals) *cobra.Command {
 	p := &pauser{}
-	return p.command(g, &cobra.Command{
+	return p.command(g, p.find, &cobra.Command{
 		Use:     "resume NAME",
 		Short:   "End a pause; psm then reverts any edit",
 		Example: "  psm resume packageserver",
@@ -146,7 +149,7 @@ func (p *pauser) await(cmd *cobra.Command, own *state.Pause) error {
 			isSame := e.Key() == p.entry.Key() || (e.Bundle && e.ComponentKey() == p.names()[0])
 			return e.Stale || e.Owner.Namespace != p.entry.Owner.Namespace || !isSame
 		})
-		lags := func(e report.Entry) bool { return e.PauseID != idOf(stored) }
+		lags := func(e report.Entry) bool { return e.PauseID != ptr.Deref(stored, state.Pause{}).ID }
 		if slices.ContainsFunc(running, lags) {
 			stored = p.stored(ctx, stored)
 		}
@@ -178,13 +181,6 @@ func (p *pauser) stored(ctx context.Context, known *state.Pause) *state.Pause {
 		}
 	}
 	return nil
-}
-
-func idOf(pause *state.Pause) string {
-	if pause == nil {
-		return ""
-	}
-	return pause.ID
 }
 
 // pauseOutcome returns the message for the user, or an error if someone has undone the pause or the resume.

@@ -78,7 +78,7 @@ func (o *renderOptions) render(revision *desired.Revision) ([]json.RawMessage, e
 		objects = append(objects, data)
 	}
 	var data bytes.Buffer
-	if err := printData(&data, formatJSON, manifestOf(csv)); err != nil {
+	if err := printData(&data, formatJSON, manifest{csv.TypeMeta, csv.ObjectMeta, csv.Spec}); err != nil {
 		return nil, fmt.Errorf("encode %s: %w", revision.Key(), err)
 	}
 	return append(objects, data.Bytes()), nil
@@ -89,10 +89,6 @@ type manifest struct {
 	metav1.TypeMeta
 	Metadata metav1.ObjectMeta                  `json:"metadata"`
 	Spec     v1alpha1.ClusterServiceVersionSpec `json:"spec"`
-}
-
-func manifestOf(csv *v1alpha1.ClusterServiceVersion) manifest {
-	return manifest{csv.TypeMeta, csv.ObjectMeta, csv.Spec}
 }
 
 func printManifests(out io.Writer, format string, manifests []json.RawMessage) error {

@@ -6,12 +6,10 @@ import (
 	"crypto/rand"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/psm-project/psm/pkg/internal/health"
-	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/report"
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/store"
@@ -19,35 +17,27 @@ import (
 
 // requester sends a request about one component to the instance that has its record.
 type requester struct {
-	*globals
-	timeout time.Duration
-	client  *kube.Client
-	stored  report.Stored
+	intervention
+	stored report.Stored
 }
 
-func (q *requester) command(g *globals, cmd *cobra.Command, run func(*cobra.Command) error) *cobra.Command {
-	q.globals = g
-	cmd.Args, cmd.ValidArgsFunction = oneName, g.completeName
-	cmd.RunE = func(cmd *cobra.Command, names []string) error {
-		c, r, err := g.read(cmd.Context(), names...)
-		if err != nil {
-			return err
-		}
-		records, err := r.Records(names[0])
-		if err != nil {
-			return err
-		}
-		q.client, q.stored = c, records[0]
-		return run(cmd)
+func (q *requester) find(ctx context.Context, name string) error {
+	c, r, err := q.read(ctx, name)
+	if err != nil {
+		return err
 	}
-	acknowledgementFlag(cmd, &q.timeout)
-	return cmd
+	records, err := r.Records(name)
+	if err != nil {
+		return err
+	}
+	q.client, q.stored = c, records[0]
+	return nil
 }
 
 func newRollback(g *globals) *cobra.Command {
 	q := &requester{}
 	var to int
-	cmd := q.command(g, &cobra.Command{
+	cmd := q.command(g, q.find, &cobra.Command{
 		Use:   "rollback NAME",
 		Short: "Go back to an earlier revision, until the manifests change",
 		Long: `Go back to the last good revision other than the one in force, or to one that
@@ -101,7 +91,7 @@ func rollbackTarget(record state.Record, to int, given bool) (*state.Revision, e
 
 func newRetry(g *globals) *cobra.Command {
 	q := &requester{}
-	return q.command(g, &cobra.Command{
+	return q.command(g, q.find, &cobra.Command{
 		Use:     "retry NAME",
 		Short:   "Try again the revision that was rolled back",
 		Long:    "End a rollback, so that psm tries the manifests' revision again.",

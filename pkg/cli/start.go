@@ -25,12 +25,9 @@ import (
 )
 
 type startOptions struct {
-	manifestFlags
-	serving  servingOptions
-	logging  loggingOptions
-	catalogs catalogOptions
-
-	rollout rolloutOptions
+	enforceOptions
+	serving servingOptions
+	logging loggingOptions
 
 	observe, prune            bool
 	pruneGrace, degradedAfter time.Duration
@@ -40,15 +37,27 @@ type startOptions struct {
 	clusterOperator           string
 }
 
-// rolloutOptions are the flags that start and apply share.
-type rolloutOptions struct {
+// enforceOptions are the flags that start and apply share.
+type enforceOptions struct {
+	manifestFlags
+	catalogs catalogOptions
 	rollback bool
 	deadline time.Duration
 }
 
-func (o *rolloutOptions) bind(cmd *cobra.Command) {
+func (o *enforceOptions) bind(cmd *cobra.Command, g *globals) {
+	o.manifestFlags.bind(cmd, g)
+	o.catalogs.bind(cmd)
 	cmd.Flags().BoolVar(&o.rollback, "rollback", false, "go back to the last good revision when a new one is not good within --rollout-deadline")
 	periodFlag(cmd, &o.deadline, "rollout-deadline", rollout.DefaultDeadline, "how long a new revision has to become good")
+}
+
+// sharedConfig returns a Config with the values of the shared flags. The caller sets the Resolver's Cluster.
+func (o *enforceOptions) sharedConfig() (wiring.Config, error) {
+	resolver, err := o.catalogs.resolver(o.globalNamespace)
+	return wiring.Config{
+		Owner: o.owner(), Settings: o.settings(), Rollback: o.rollback, Withdraw: true, RolloutDeadline: o.deadline, Resolver: resolver,
+	}, err
 }
 
 func newStart(g *globals) *cobra.Command {
@@ -62,18 +71,16 @@ func newStart(g *globals) *cobra.Command {
 			"  psm start --namespace operators --bundle oci://registry.example/widget-bundle:v1 --rollback",
 		Args:        cobra.NoArgs,
 		Annotations: map[string]string{gracefulShutdown: "true"},
-		RunE:        func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+		RunE:        o.run,
 	}
 	o.bind(cmd, g)
 	return cmd
 }
 
 func (o *startOptions) bind(cmd *cobra.Command, g *globals) {
-	o.manifestFlags.bind(cmd, g)
+	o.enforceOptions.bind(cmd, g)
 	o.serving.bind(cmd)
 	o.logging.bind(cmd)
-	o.catalogs.bind(cmd)
-	o.rollout.bind(cmd)
 	flags := cmd.Flags()
 	flags.Lookup("manifests").Usage = "file or folder with CSVs and Bundle documents, or 'embedded' for the package server; repeatable (default embedded)"
 	flags.BoolVar(&o.withoutElection, "disable-leader-election", false, "run without a Lease")
@@ -88,7 +95,7 @@ func (o *startOptions) bind(cmd *cobra.Command, g *globals) {
 
 const releaseVariable = "RELEASE_VERSION"
 
-func (o *startOptions) run(cmd *cobra.Command) error {
+func (o *startOptions) run(cmd *cobra.Command, _ []string) error {
 	ctx, cancel := context.WithCancel(o.logging.into(cmd.Context(), cmd.ErrOrStderr()))
 	defer cancel()
 	loader, err := o.loader(nil)
@@ -174,20 +181,16 @@ func (o *startOptions) enforce(ctx context.Context, c *kube.Client, config wirin
 }
 
 func (o *startOptions) config() (wiring.Config, error) {
-	config := wiring.Config{
-		Owner: o.owner(), Settings: o.settings(), Observe: o.observe, Rollback: o.rollout.rollback, Withdraw: true,
-		RolloutDeadline: o.rollout.deadline, PruneGrace: o.pruneGrace, DegradedAfter: o.degradedAfter,
-		ClusterOperator: o.clusterOperator, ReleaseVersion: os.Getenv(releaseVariable),
-	}
-	config.Settings.Prune = o.prune
+	config, err := o.sharedConfig()
+	config.Observe, config.Settings.Prune = o.observe, o.prune
+	config.PruneGrace, config.DegradedAfter = o.pruneGrace, o.degradedAfter
+	config.ClusterOperator, config.ReleaseVersion = o.clusterOperator, os.Getenv(releaseVariable)
 	if o.installDependencies {
 		config.Approval = v1alpha1.ApprovalAutomatic
 		if o.approval == "manual" {
 			config.Approval = v1alpha1.ApprovalManual
 		}
 	}
-	var err error
-	config.Resolver, err = o.catalogs.resolver(o.globalNamespace)
 	return config, err
 }
 
@@ -209,7 +212,10 @@ func followManifests(ctx context.Context, loader *source.Loader, first source.Re
 	}
 	report(first)
 	for _, rule := range rules {
-		if !first.Set.AnyPending() && !slices.ContainsFunc(first.Set.All(), func(r *desired.Revision) bool { return isNamed(r, rule.Name) }) {
+		isNamed := func(r *desired.Revision) bool {
+			return desired.Named(r.Key(), rule.Name) || desired.Named(componentOf(r), rule.Name)
+		}
+		if !first.Set.AnyPending() && !slices.ContainsFunc(first.Set.All(), isNamed) {
 			log.Info("An --ignore rule names no manifest; check its spelling", "name", rule.Name)
 		}
 	}

@@ -130,14 +130,6 @@ type statusItem struct {
 	Repairs           []state.Repair     `json:"repairs"`
 }
 
-func statusItemOf(e report.Entry) statusItem {
-	return statusItem{
-		Namespace: e.Namespace, Name: e.Name, Component: e.Component, Version: e.Version, Revision: e.Revision, Phase: e.Phase,
-		Instance: e.Owner.Instance, InstanceNamespace: e.Owner.Namespace, Source: e.Source, Image: e.Image, Stale: e.Stale, ReplacedBy: e.ReplacedBy,
-		Conditions: orEmpty(e.Conditions), Repairs: orEmpty(e.Repairs),
-	}
-}
-
 // layOut formats the report. It returns separately the notices that the output format cannot hold.
 func (o *statusOptions) layOut(r *report.Report, width int) (output string, notices []string, _ error) {
 	switch o.format {
@@ -151,7 +143,11 @@ func (o *statusOptions) layOut(r *report.Report, width int) (output string, noti
 	}
 	var items []statusItem
 	for _, e := range r.Entries {
-		items = append(items, statusItemOf(e))
+		items = append(items, statusItem{
+			Namespace: e.Namespace, Name: e.Name, Component: e.Component, Version: e.Version, Revision: e.Revision, Phase: e.Phase,
+			Instance: e.Owner.Instance, InstanceNamespace: e.Owner.Namespace, Source: e.Source, Image: e.Image, Stale: e.Stale, ReplacedBy: e.ReplacedBy,
+			Conditions: orEmpty(e.Conditions), Repairs: orEmpty(e.Repairs),
+		})
 	}
 	var out strings.Builder
 	err := printData(&out, o.format, listOf(items))

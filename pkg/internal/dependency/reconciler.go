@@ -48,7 +48,12 @@ type Reconciler struct {
 	// Queue is the controller's source.
 	Queue watch.Source[desired.Key]
 
-	watches
+	// These informers trigger a resolution. A resolution reads only copies from its informer, and lists the other kinds live.
+	copies        *watch.Informer[observe.CSV]
+	catalogs      *watch.Informer[resolve.Catalog]
+	groups        *watch.Informer[observe.OperatorGroup]
+	subscriptions *observe.Subscriptions
+
 	backoff workqueue.TypedRateLimiter[desired.Key]
 	// subscribing makes "list, then create" one step, as two components may need the same package.
 	subscribing sync.Mutex
@@ -63,10 +68,6 @@ type outcome struct {
 	condition health.Condition
 	// awaitsSync is set when there are packages to subscribe to once the component is in sync.
 	awaitsSync bool
-}
-
-func newBackoff() workqueue.TypedRateLimiter[desired.Key] {
-	return workqueue.NewTypedItemExponentialFailureRateLimiter[desired.Key](firstRetry, longestRetry)
 }
 
 // Condition returns the DependenciesResolved condition of a component with requirements. It is zero until the first resolution.
@@ -133,9 +134,6 @@ func (r *Reconciler) resolve(ctx context.Context, revision *desired.Revision, co
 func (r *Reconciler) setOutcome(component desired.Key, next outcome) {
 	r.mu.Lock()
 	previous := r.outcomes[component]
-	if r.outcomes == nil {
-		r.outcomes = map[desired.Key]outcome{}
-	}
 	r.outcomes[component] = next
 	if next == (outcome{}) {
 		delete(r.outcomes, component)
@@ -181,4 +179,41 @@ func (r *Reconciler) subscribe(ctx context.Context, csv desired.Key, installs []
 		}
 	}
 	return nil
+}
+
+// Neighbours returns the CSVs that could provide what a revision requires. planned has the newest manifest of each
+// component in the namespace. Other versions of the revision's operator are left out, because the revision replaces them.
+func Neighbours(revision *desired.Revision, live []*observe.CSV, planned []*desired.Revision) []resolve.Neighbour {
+	var neighbours []resolve.Neighbour
+	own := revision.Version()
+	for _, csv := range live {
+		if !isOtherVersion(csv, own) {
+			neighbours = append(neighbours, csv.Neighbour)
+		}
+	}
+	for _, manifest := range planned {
+		neighbour := resolve.NeighbourOf(manifest.CSV)
+		neighbour.Package = manifest.Package
+		if manifest.Key() == revision.Key() || addsTo(&neighbour, manifest.Version(), live) {
+			neighbours = append(neighbours, neighbour)
+		}
+	}
+	return neighbours
+}
+
+func isOtherVersion(csv *observe.CSV, version desired.Version) bool {
+	return !csv.Copied && csv.Name != version.Name && csv.Version.Related(version)
+}
+
+// addsTo removes from a manifest the APIs that its live versions already own, and reports whether the manifest still counts.
+// Otherwise a held or rolled-back version would look like a second owner of those APIs.
+func addsTo(manifest *resolve.Neighbour, version desired.Version, live []*observe.CSV) bool {
+	counts := true
+	for _, csv := range live {
+		if isOtherVersion(csv, version) {
+			manifest.Owned = slices.DeleteFunc(manifest.Owned, func(api resolve.API) bool { return slices.Contains(csv.Neighbour.Owned, api) })
+			counts = len(manifest.Owned) > 0
+		}
+	}
+	return counts
 }

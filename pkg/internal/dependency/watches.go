@@ -8,6 +8,7 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/kube"
@@ -16,32 +17,23 @@ import (
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
-// watches has the informers that trigger a resolution. A resolution reads only copies from its informer, and lists the other kinds live.
-type watches struct {
-	copies        *watch.Informer[observe.CSV]
-	catalogs      *watch.Informer[resolve.Catalog]
-	groups        *watch.Informer[observe.OperatorGroup]
-	subscriptions *observe.Subscriptions
-}
-
 // Start makes the informers. They watch nothing until Use finds a component that needs something.
 func (r *Reconciler) Start(cache *watch.Cache) {
-	r.backoff = newBackoff()
-	r.watches = watches{
-		copies: watch.New(cache, watch.Kind[*kube.CSV, observe.CSV]{
-			Name: kube.CSVKind.Kind, List: &kube.CSVList{}, Labels: watch.Selector(v1alpha1.CopiedLabelKey),
-			Keep: func(stored *kube.CSV, _ *observe.CSV) *observe.CSV { return observe.CSVOf(stored, nil, false) },
-		}, watch.Handlers[observe.CSV]{Changed: r.CSVChanged, Refreshed: r.CSVsRefreshed}),
-		catalogs: watch.New(cache, watch.Kind[*unstructured.Unstructured, resolve.Catalog]{
-			Name: kube.CatalogSourceKind.Kind, List: kube.UnstructuredList(kube.CatalogSourceKind),
-			Keep: func(u *unstructured.Unstructured, _ *resolve.Catalog) *resolve.Catalog { return catalogOf(u) },
-		}, watch.Handlers[resolve.Catalog]{
-			Changed:   func(before, after *resolve.Catalog) { r.catalogsChanged(cmp.Or(after, before).Key.Namespace) },
-			Refreshed: r.catalogsChanged,
-		}),
-		groups:        observe.NewOperatorGroups(cache, r.queueIn),
-		subscriptions: observe.NewSubscriptions(cache, &r.Queue),
-	}
+	r.backoff = workqueue.NewTypedItemExponentialFailureRateLimiter[desired.Key](firstRetry, longestRetry)
+	r.outcomes = map[desired.Key]outcome{}
+	r.copies = watch.New(cache, watch.Kind[*kube.CSV, observe.CSV]{
+		Name: kube.CSVKind.Kind, List: &kube.CSVList{}, Labels: watch.Selector(v1alpha1.CopiedLabelKey),
+		Keep: func(stored *kube.CSV, _ *observe.CSV) *observe.CSV { return observe.CSVOf(stored, nil, false) },
+	}, watch.Handlers[observe.CSV]{Changed: r.CSVChanged, Refreshed: r.CSVsRefreshed})
+	r.catalogs = watch.New(cache, watch.Kind[*unstructured.Unstructured, resolve.Catalog]{
+		Name: kube.CatalogSourceKind.Kind, List: kube.UnstructuredList(kube.CatalogSourceKind),
+		Keep: func(u *unstructured.Unstructured, _ *resolve.Catalog) *resolve.Catalog { return catalogOf(u) },
+	}, watch.Handlers[resolve.Catalog]{
+		Changed:   func(before, after *resolve.Catalog) { r.catalogsChanged(cmp.Or(after, before).Key.Namespace) },
+		Refreshed: r.catalogsChanged,
+	})
+	r.groups = observe.NewOperatorGroups(cache, r.queueIn)
+	r.subscriptions = observe.NewSubscriptions(cache, &r.Queue)
 }
 
 // Use is called with the manifests after each change. Call it after Start, and never concurrently.

@@ -29,24 +29,29 @@ func (r *Report) Named(name string) ([]Entry, error) {
 	if len(r.Entries) == 0 {
 		return nil, fmt.Errorf("no component is named %q: %s", name, r.Nothing())
 	}
-	keyOf := Entry.Key
-	if r.hasEntry(name, Entry.ComponentKey) && !r.hasEntry(name, Entry.Key) {
-		keyOf = Entry.ComponentKey
+	return Select(r.Entries, name, Entry.Key, Entry.ComponentKey)
+}
+
+// Select returns the items whose CSV has the name, or else the items whose component has the name.
+func Select[T any](items []T, name string, csvOf, componentOf func(T) desired.Key) ([]T, error) {
+	keyOf := csvOf
+	if anyNamed(items, name, componentOf) && !anyNamed(items, name, csvOf) {
+		keyOf = componentOf
 	}
 	var keys []desired.Key
-	for _, e := range r.Entries {
-		keys = append(keys, keyOf(e))
+	for _, item := range items {
+		keys = append(keys, keyOf(item))
 	}
 	slices.SortFunc(keys, desired.CompareKeys)
 	key, err := desired.Find(name, slices.Compact(keys))
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(slices.Clone(r.Entries), func(e Entry) bool { return keyOf(e) != key }), nil
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return keyOf(item) != key }), nil
 }
 
-func (r *Report) hasEntry(name string, keyOf func(Entry) desired.Key) bool {
-	return slices.ContainsFunc(r.Entries, func(e Entry) bool { return desired.Named(keyOf(e), name) })
+func anyNamed[T any](items []T, name string, keyOf func(T) desired.Key) bool {
+	return slices.ContainsFunc(items, func(item T) bool { return desired.Named(keyOf(item), name) })
 }
 
 // One returns the entry for a name. If the component has several CSVs, it picks the CSV in force.
@@ -91,7 +96,7 @@ func (r *Report) Records(name string) ([]Stored, error) {
 		return nil, cmp.Or(err, fmt.Errorf("%q is a version of several components; name one of them, such as %s", name, matches[0]))
 	}
 	if len(matches) == 0 {
-		if r.hasEntry(name, Entry.Key) || r.hasEntry(name, Entry.ComponentKey) {
+		if r.knows(name) {
 			return nil, fmt.Errorf("psm has installed nothing of %s; 'psm describe %[1]s' says why", name)
 		}
 		_, err := desired.Find(name, known)
@@ -135,7 +140,7 @@ func (s Stored) Enforced() bool {
 }
 
 func (r *Report) knows(name string) bool {
-	return r.hasEntry(name, Entry.Key) || r.hasEntry(name, Entry.ComponentKey) ||
+	return anyNamed(r.Entries, name, Entry.Key) || anyNamed(r.Entries, name, Entry.ComponentKey) ||
 		slices.ContainsFunc(r.records(), func(s Stored) bool { return s.isNamed(name) })
 }
 

@@ -59,8 +59,7 @@ func (r *Report) add(instances []store.Instance) {
 	for _, i := range instances {
 		for _, row := range i.Rows() {
 			r.Entries = append(r.Entries, Entry{
-				Row: row, Owner: i.Owner(), Stale: !i.Covers(row.ComponentKey()), Starting: i.Running && !i.Current,
-				OneShot: len(i.Only) > 0 || i.Owner().Instance == desired.ApplyInstance,
+				Row: row, Owner: i.Owner(), Stale: !i.Covers(row.ComponentKey()), Starting: i.Running && !i.Current, OneShot: i.OneShot(),
 			})
 		}
 	}

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/psm-project/psm/pkg/component"
@@ -144,14 +146,13 @@ func (s Search) readAll(ctx context.Context, c *kube.Client) (*Report, error) {
 	if !apierrors.IsForbidden(refusal) {
 		return all, refusal
 	}
-	namespaces, readable := slices.Clone(s.Usual), false
+	namespaces, readable := sets.New(s.Usual...), false
 	var list corev1.NamespaceList
 	_ = c.List(ctx, &list) // if this is forbidden too, only the usual namespaces are read
 	for _, namespace := range list.Items {
-		namespaces = append(namespaces, namespace.Name)
+		namespaces.Insert(namespace.Name)
 	}
-	slices.Sort(namespaces)
-	for _, namespace := range slices.Compact(namespaces) {
+	for _, namespace := range sets.List(namespaces) {
 		r, err := readIn(ctx, c, namespace)
 		if err != nil && !apierrors.IsForbidden(err) {
 			return nil, err
@@ -163,4 +164,46 @@ func (s Search) readAll(ctx context.Context, c *kube.Client) (*Report, error) {
 		return nil, refusal
 	}
 	return all, nil
+}
+
+// recheck is the polling period. Polling is needed because a Lease expires without a watch event.
+const recheck = 2 * time.Second
+
+// Follow calls done with the report, now and after each possible change, until done returns true. It returns false if ctx ends first.
+func (s Search) Follow(ctx context.Context, c *kube.Client, done func(*Report, error) bool) bool {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	changes := desired.NewLatest[struct{}](nil)
+	versions := watch.New(watch.NewCache(ctx, c), watch.Kind[*metav1.PartialObjectMetadata, string]{
+		Name: "ConfigMap", List: kube.MetadataList(kube.ConfigMapKind), Labels: watch.Selector(state.WithoutRevisions),
+		Keep: func(cm *metav1.PartialObjectMetadata, _ *string) *string { return new(cm.ResourceVersion) },
+	}, watch.OnAnyChange[string](func() { changes.Publish(nil) }))
+	for {
+		r, err := s.Read(ctx, c)
+		if ctx.Err() != nil {
+			return false
+		}
+		if done(r, err) {
+			return true
+		}
+		if err == nil {
+			versions.Use(r.namespaces()...)
+		}
+		select {
+		case <-changes.Changed():
+		case <-time.After(recheck):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func (r *Report) namespaces() []string {
+	var namespaces []string
+	if r.Namespace != "" {
+		namespaces = append(namespaces, r.Namespace)
+	}
+	for _, i := range r.Instances {
+		namespaces = append(namespaces, i.Namespace)
+	}
+	return namespaces
 }

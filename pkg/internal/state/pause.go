@@ -25,7 +25,7 @@ type Pause struct {
 }
 
 // Pauses is the content of the ConfigMap. The zero value has none.
-type Pauses struct{ entries map[string]Pause }
+type Pauses map[string]Pause
 
 // NoPauses returns the ConfigMap with no pause in it.
 func NoPauses(namespace string) *corev1.ConfigMap {
@@ -33,8 +33,8 @@ func NoPauses(namespace string) *corev1.ConfigMap {
 }
 
 // PausesOf reads the ConfigMap.
-func PausesOf(cm *corev1.ConfigMap) *Pauses {
-	p := &Pauses{entries: map[string]Pause{}}
+func PausesOf(cm *corev1.ConfigMap) Pauses {
+	p := Pauses{}
 	for key, value := range cm.Data {
 		if key == FormatKey {
 			continue
@@ -43,7 +43,7 @@ func PausesOf(cm *corev1.ConfigMap) *Pauses {
 		if checkFormat(cm) != nil || json.Unmarshal([]byte(value), &pause) != nil || pause.Until.IsZero() {
 			pause = Pause{ID: "unreadable", Unreadable: true}
 		}
-		p.entries[key] = pause
+		p[key] = pause
 	}
 	return p
 }
@@ -51,11 +51,11 @@ func PausesOf(cm *corev1.ConfigMap) *Pauses {
 func (p Pause) endedBy(now time.Time) bool { return !p.Unreadable && !now.Before(p.Until) }
 
 // Of returns the pause that holds for key at that time, or nil.
-func (p *Pauses) Of(key types.NamespacedName, now time.Time) *Pause {
-	if p == nil || len(p.entries) == 0 {
+func (p Pauses) Of(key types.NamespacedName, now time.Time) *Pause {
+	if len(p) == 0 {
 		return nil
 	}
-	pause, found := p.entries[entryKey(key)]
+	pause, found := p[entryKey(key)]
 	if !found || pause.endedBy(now) {
 		return nil
 	}
@@ -83,7 +83,7 @@ func SetPause(cm *corev1.ConfigMap, key types.NamespacedName, pause *Pause, now 
 
 // DropEndedPauses removes the pauses that have ended by now. It returns when the next pause ends, or zero.
 func DropEndedPauses(cm *corev1.ConfigMap, now time.Time) (next time.Time) {
-	for entry, pause := range PausesOf(cm).entries {
+	for entry, pause := range PausesOf(cm) {
 		switch {
 		case pause.endedBy(now):
 			delete(cm.Data, entry)

@@ -37,6 +37,11 @@ func (i Instance) Covers(key desired.Key) bool {
 	return i.Running && (len(i.Only) == 0 || slices.Contains(i.Only, key.String()))
 }
 
+// OneShot reports whether the instance is a run of `psm apply`.
+func (i Instance) OneShot() bool {
+	return len(i.Only) > 0 || i.Owner().Instance == desired.ApplyInstance
+}
+
 // Rows returns one row for each CSV in the instance's statuses, sorted by namespace and name.
 func (i Instance) Rows() []state.Row { return rowsOf(i.Statuses) }
 
@@ -130,18 +135,14 @@ func Expected(ctx context.Context, c *kube.Client, namespace, except string) (ma
 		for _, record := range instance.Records {
 			if target := record.Target(); target != nil && target.Outcome == state.RollingOut && instance.Covers(record.Key()) {
 				// The record is stored before the CSV's roles are created, and the status some time after.
-				if csv := (desired.Key{Namespace: record.Namespace, Name: target.CSV}); !hasKey(expected, csv) {
+				csv := desired.Key{Namespace: record.Namespace, Name: target.CSV}
+				if _, reported := expected[csv]; !reported {
 					expected[csv] = true
 				}
 			}
 		}
 	}
 	return expected, nil
-}
-
-func hasKey(m map[desired.Key]bool, key desired.Key) bool {
-	_, found := m[key]
-	return found
 }
 
 // Claim says whether the instance that a CSV's labels name still enforces the CSV.

@@ -29,7 +29,7 @@ type Pauses struct {
 }
 
 type pauses struct {
-	*state.Pauses
+	state.Pauses
 	configMap *corev1.ConfigMap
 }
 

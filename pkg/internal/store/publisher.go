@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -20,6 +21,25 @@ const (
 	maxPublishDelay = 15 * time.Second
 )
 
+// Pacer spaces rounds of status writes, so that the changes meanwhile go out together. It is not safe for concurrent use.
+type Pacer struct{ waitingSince, nextWrite time.Time }
+
+// Delay returns how long the next round must wait, for the interval or for other writes. Zero means that the round may start.
+func (p *Pacer) Delay(writes *kube.Activity) time.Duration {
+	p.waitingSince = cmp.Or(p.waitingSince, time.Now())
+	if wait := time.Until(p.nextWrite); wait > 0 {
+		return wait
+	}
+	if writes.Defers(p.waitingSince, maxPublishDelay) {
+		return kube.Lull
+	}
+	p.waitingSince = time.Time{}
+	return 0
+}
+
+// Wrote starts the interval.
+func (p *Pacer) Wrote() { p.nextWrite = time.Now().Add(publishInterval) }
+
 var errConverting = errors.New("the records that were converted from format 1 are not stored yet")
 
 // Publisher stores the statuses and the controller ConfigMap, and restores them when someone else changes them.
@@ -29,27 +49,21 @@ type Publisher struct {
 	Describe func() (state.Controller, bool)
 	Writes   *kube.Activity
 
-	mu                      sync.Mutex
-	waitingSince, nextWrite time.Time
-	finished                bool
+	mu       sync.Mutex
+	pacer    Pacer
+	finished bool
 }
 
 // Reconcile publishes when no other write is in progress, at most twice a second.
 func (p *Publisher) Reconcile(ctx context.Context, _ struct{}) (reconcile.Result, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.waitingSince.IsZero() {
-		p.waitingSince = time.Now()
-	}
-	switch {
-	case p.finished || p.Store.ReadOnly() != nil:
+	if p.finished || p.Store.ReadOnly() != nil {
 		return reconcile.Result{}, nil
-	case time.Now().Before(p.nextWrite):
-		return reconcile.Result{RequeueAfter: time.Until(p.nextWrite) + time.Millisecond}, nil
-	case p.Writes.Defers(p.waitingSince, maxPublishDelay):
-		return reconcile.Result{RequeueAfter: kube.Lull}, nil
 	}
-	p.waitingSince = time.Time{}
+	if delay := p.pacer.Delay(p.Writes); delay > 0 {
+		return reconcile.Result{RequeueAfter: delay}, nil
+	}
 	controller, loaded := p.Describe()
 	if !loaded {
 		return reconcile.Result{}, nil
@@ -88,11 +102,9 @@ func (p *Publisher) publish(ctx context.Context, controller state.Controller) er
 	}
 	controller.Starting = controller.Starting || !p.Store.Statuses.Complete()
 	wrote, err := p.Store.Statuses.publish(ctx)
-	defer func() {
-		if wrote {
-			p.nextWrite = time.Now().Add(publishInterval)
-		}
-	}()
+	if wrote {
+		defer p.pacer.Wrote()
+	}
 	if err != nil {
 		return err
 	}
@@ -109,6 +121,6 @@ func (p *Publisher) publish(ctx context.Context, controller state.Controller) er
 	if err != nil || matches(live, cm) {
 		return err
 	}
-	wrote = true
+	defer p.pacer.Wrote()
 	return p.Store.configMaps.put(ctx, cm, live)
 }

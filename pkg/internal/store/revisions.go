@@ -211,7 +211,7 @@ func (r *Revisions) load(ctx context.Context, owner desired.Owner, key desired.K
 
 // Delete deletes the ConfigMaps and Secrets with a component's revisions.
 func (r *Revisions) Delete(ctx context.Context, key desired.Key, history []state.Revision) error {
-	return r.discard(ctx, key, history, func(kind schema.GroupVersionKind, part *metav1.PartialObjectMetadata) error {
+	return r.discard(ctx, key, history, func(ctx context.Context, kind schema.GroupVersionKind, part *metav1.PartialObjectMetadata) error {
 		err := r.configMaps.client.Delete(ctx, kube.Metadata(kind, client.ObjectKeyFromObject(part)))
 		if apierrors.IsForbidden(err) {
 			return r.empty(ctx, kind, part)
@@ -222,9 +222,7 @@ func (r *Revisions) Delete(ctx context.Context, key desired.Key, history []state
 
 // Empty removes only the content of those objects, for a psm that runs without --prune.
 func (r *Revisions) Empty(ctx context.Context, key desired.Key, history []state.Revision) error {
-	return r.discard(ctx, key, history, func(kind schema.GroupVersionKind, part *metav1.PartialObjectMetadata) error {
-		return r.empty(ctx, kind, part)
-	})
+	return r.discard(ctx, key, history, r.empty)
 }
 
 func (r *Revisions) empty(ctx context.Context, kind schema.GroupVersionKind, part *metav1.PartialObjectMetadata) error {
@@ -234,7 +232,7 @@ func (r *Revisions) empty(ctx context.Context, kind schema.GroupVersionKind, par
 }
 
 func (r *Revisions) discard(
-	ctx context.Context, key desired.Key, history []state.Revision, discard func(schema.GroupVersionKind, *metav1.PartialObjectMetadata) error,
+	ctx context.Context, key desired.Key, history []state.Revision, discard func(context.Context, schema.GroupVersionKind, *metav1.PartialObjectMetadata) error,
 ) error {
 	r.saving.Lock()
 	defer r.saving.Unlock()
@@ -251,7 +249,7 @@ func (r *Revisions) discard(
 	for kind := range kinds {
 		parts, err := r.list(ctx, kind, state.ComponentRevisionLabels(r.configMaps.owner.Instance, key))
 		for i := 0; i < len(parts) && err == nil; i++ {
-			err = client.IgnoreNotFound(discard(kind, &parts[i]))
+			err = client.IgnoreNotFound(discard(ctx, kind, &parts[i]))
 			if index := r.indexes[kind]; index != nil {
 				delete(index.digests, parts[i].Name)
 			}

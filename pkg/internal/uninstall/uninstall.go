@@ -20,6 +20,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/observe"
+	"github.com/psm-project/psm/pkg/internal/plan"
 	"github.com/psm-project/psm/pkg/internal/prune"
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/store"
@@ -46,17 +47,17 @@ type Uninstaller struct {
 func (u *Uninstaller) Include(owner desired.Owner, record state.Record) {
 	u.Owners = append(u.Owners, owner)
 	u.Record.Namespace, u.Record.Name = record.Namespace, record.Name
-	for _, csv := range record.CSVs {
-		for _, name := range []string{csv.Name, csv.ReplacedBy} {
-			if name != "" && u.Record.CSV(name) == nil {
-				u.Record.CSVs = append(u.Record.CSVs, state.CSV{Name: name})
-			}
+	include := func(csv string) {
+		if csv != "" && u.Record.CSV(csv) == nil {
+			u.Record.CSVs = append(u.Record.CSVs, state.CSV{Name: csv})
 		}
 	}
+	for _, csv := range record.CSVs {
+		include(csv.Name)
+		include(csv.ReplacedBy)
+	}
 	for _, entry := range record.History {
-		if u.Record.CSV(entry.CSV) == nil {
-			u.Record.CSVs = append(u.Record.CSVs, state.CSV{Name: entry.CSV})
-		}
+		include(entry.CSV)
 	}
 	for _, item := range record.Inventory {
 		if u.Record.Item(item.Ref) == nil {
@@ -109,7 +110,7 @@ func (u *Uninstaller) ownCSVs(ctx context.Context) ([]desired.Ref, error) {
 	}
 	var own []desired.Ref
 	for _, csv := range u.Record.CSVs {
-		ref := desired.Ref{Group: kube.CSVKind.Group, Version: kube.CSVKind.Version, Kind: kube.CSVKind.Kind, Namespace: u.Record.Namespace, Name: csv.Name}
+		ref := plan.CSVRef(desired.Key{Namespace: u.Record.Namespace, Name: csv.Name})
 		live, err := u.readOwn(ctx, ref)
 		if err != nil {
 			return nil, err

@@ -21,13 +21,6 @@ const (
 // followManifests tells the controllers which components there are, until ctx ends.
 func (i *instance) followManifests(ctx context.Context) {
 	i.store.Start()
-	for i.config.Manifests.Get() == nil {
-		select {
-		case <-i.config.Manifests.Changed():
-		case <-ctx.Done():
-			return
-		}
-	}
 	// Start the watches now, so that their first lists run while the stored state loads.
 	set := i.config.Manifests.Get()
 	i.manifests.Store(desired.Gather(set, nil))
@@ -39,7 +32,7 @@ func (i *instance) followManifests(ctx context.Context) {
 		i.use(i.config.Manifests.Get())
 		select {
 		case <-i.config.Manifests.Changed():
-		case <-i.membership:
+		case <-i.membership.Changed():
 			select {
 			case <-time.After(membershipDelay):
 			case <-ctx.Done():
@@ -106,12 +99,7 @@ func (i *instance) use(set *desired.Set) {
 	}
 }
 
-func (i *instance) membershipChanged() {
-	select {
-	case i.membership <- struct{}{}:
-	default:
-	}
-}
+func (i *instance) membershipChanged() { i.membership.Publish(nil) }
 
 func (i *instance) queueAll() {
 	if components := i.components.Load(); components != nil {

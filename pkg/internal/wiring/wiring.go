@@ -6,18 +6,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/psm-project/psm/pkg/component"
 	"github.com/psm-project/psm/pkg/internal/clusteroperator"
 	"github.com/psm-project/psm/pkg/internal/dependency"
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/election"
 	"github.com/psm-project/psm/pkg/internal/event"
 	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/observe"
@@ -26,6 +33,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/reconciler"
 	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/snapshot"
+	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/store"
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
@@ -64,7 +72,7 @@ type instance struct {
 	// manifests is set as soon as those have been read, and components once the stored state has too.
 	manifests, components atomic.Pointer[desired.Components]
 	// membership signals that a record or a status has come or gone without a manifest.
-	membership chan struct{}
+	membership *desired.Latest[struct{}]
 	// reconciling is read-locked by every Reconcile.
 	reconciling sync.RWMutex
 }
@@ -75,7 +83,7 @@ func Add(mgr manager.Manager, c *kube.Client, config Config) error {
 }
 
 func add(mgr manager.Manager, c *kube.Client, config Config, log logr.Logger, deposed func() bool) error {
-	i := &instance{config: config, log: log, deposed: deposed, membership: make(chan struct{}, 1)}
+	i := &instance{config: config, log: log, deposed: deposed, membership: desired.NewLatest[struct{}](nil)}
 	ctx, stop := context.WithCancel(logr.NewContext(context.Background(), i.log))
 	i.stop = stop
 	if err := i.connect(ctx, c); err != nil {
@@ -208,4 +216,53 @@ func (i *instance) reported(component desired.Key) {
 	if i.config.ClusterOperator != "" {
 		i.operator.Queue.Add(struct{}{})
 	}
+}
+
+// Run enforces the manifests on its own manager until ctx ends. No cluster error stops it.
+//
+// The manager runs no leader election and no servers. A manager cannot be restarted, so the caller keeps both running across terms.
+func Run(ctx context.Context, c *kube.Client, config Config) error {
+	restConfig, _ := c.Config()
+	log := logr.FromContextOrDiscard(ctx)
+	mgr, err := manager.New(restConfig, manager.Options{
+		Scheme:         c.Scheme(),
+		MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return c.RESTMapper(), nil },
+		Metrics:        metricsserver.Options{BindAddress: "0"},
+		Logger:         log.V(1),
+	})
+	if err != nil {
+		return fmt.Errorf("create the manager: %w", err)
+	}
+	if err := add(mgr, c, config, log, func() bool { return errors.Is(context.Cause(ctx), election.ErrLost) }); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}
+
+// Config has the options of an instance.
+type Config struct {
+	Owner desired.Owner
+	// Holder is the replica's identity in the Lease. It is empty if there is no leader election.
+	Holder    string
+	Manifests *desired.Latest[desired.Set]
+	// Only makes the instance ignore every component that is not in its manifests. `psm apply` sets it.
+	Only bool
+
+	// Settings are also stored in the cluster, so that `psm diff` uses the same values.
+	Settings state.Settings
+	Observe  bool
+	// Rollback returns to the last good revision when a new revision is not good within RolloutDeadline.
+	Rollback bool
+	// Withdraw lets psm delete a successor that it created and that never succeeded.
+	Withdraw                                   bool
+	RolloutDeadline, PruneGrace, DegradedAfter time.Duration
+
+	Resolver *dependency.Resolver
+	// Approval is the install plan approval of the Subscriptions that psm creates. If it is empty, psm creates none.
+	Approval v1alpha1.Approval
+
+	ClusterOperator, ReleaseVersion string
+	Metrics                         prometheus.Registerer
+	// Reported, unless nil, gets a component's status whenever this process has assessed the component. It must not block.
+	Reported func(status state.Status)
 }
