@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -78,17 +77,10 @@ func (o *renderOptions) render(revision *desired.Revision) ([]json.RawMessage, e
 		objects = append(objects, data)
 	}
 	var data bytes.Buffer
-	if err := printData(&data, formatJSON, manifest{csv.TypeMeta, csv.ObjectMeta, csv.Spec}); err != nil {
+	if err := printData(&data, formatJSON, desired.ManifestOf(csv)); err != nil {
 		return nil, fmt.Errorf("encode %s: %w", revision.Key(), err)
 	}
 	return append(objects, data.Bytes()), nil
-}
-
-// manifest is a CSV without the empty status that its Go type prints.
-type manifest struct {
-	metav1.TypeMeta
-	Metadata metav1.ObjectMeta                  `json:"metadata"`
-	Spec     v1alpha1.ClusterServiceVersionSpec `json:"spec"`
 }
 
 func printManifests(out io.Writer, format string, manifests []json.RawMessage) error {

@@ -47,7 +47,7 @@ type CSVTarget struct {
 	Ignore []drift.Pointer
 	// Live is nil if there is none.
 	Live *observe.CSV
-	// Exact has a dry run settle what the server makes of the CSV. A caller that is about to write learns that from the write.
+	// Exact asks for a dry run, to see the server's defaults. A caller that is about to write sees them in the response instead.
 	Exact bool
 }
 
@@ -213,7 +213,7 @@ func (a *CSVs) Unlink(ctx context.Context, live *observe.CSV) error {
 	return a.Cache.Written(stored)
 }
 
-// createOrUpdate forces wanted onto the CSV, if that is still the one that the caller judged, which is nil for none.
+// createOrUpdate forces wanted onto the CSV, unless the CSV has changed since the caller saw it as judged. judged is nil for a missing CSV.
 func (a *CSVs) createOrUpdate(
 	ctx context.Context, c client.Client, wanted *v1alpha1.ClusterServiceVersion, judged *observe.CSV,
 ) (*v1alpha1.ClusterServiceVersion, controllerutil.OperationResult, error) {

@@ -5,6 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -53,4 +56,34 @@ func (a *Objects) SetTargets(ctx context.Context, group desired.Ref, targets []s
 		err = a.Client.Patch(ctx, kube.Metadata(group.GroupVersionKind(), group.Key()), client.RawPatch(types.MergePatchType, data))
 	}
 	return wrap("patch", group, err)
+}
+
+// EnsureNamespace creates a namespace that is missing, and reports whether it did. psm never changes or deletes a namespace.
+func EnsureNamespace(ctx context.Context, c *kube.Client, name string) (bool, error) {
+	found, err := c.Find(ctx, client.ObjectKey{Name: name}, &corev1.Namespace{})
+	if found || apierrors.IsForbidden(err) {
+		return false, nil // someone who has rights only in a namespace has that namespace
+	}
+	if err == nil {
+		err = c.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}})
+	}
+	if client.IgnoreAlreadyExists(err) != nil {
+		return false, fmt.Errorf("create namespace %s: %w", name, err)
+	}
+	return err == nil, nil
+}
+
+// EnsureNamespaces does that for a bundle's namespaces.
+func EnsureNamespaces(ctx context.Context, c *kube.Client, revision *desired.Revision) error {
+	for _, object := range revision.Objects() {
+		if object.Phase != desired.PhaseNamespace {
+			break
+		}
+		if created, err := EnsureNamespace(ctx, c, object.Name); err != nil {
+			return err
+		} else if created {
+			logr.FromContextOrDiscard(ctx).Info("Created a namespace", "csv", revision.Key().String(), "name", object.Name)
+		}
+	}
+	return nil
 }

@@ -106,7 +106,7 @@ func (r Remover) describeCRD(ctx context.Context, name string) string {
 	return description
 }
 
-// RetainCRDs prepares those of the items that are CRDs of this component alone to outlive its operator.
+// RetainCRDs prepares the CRDs among the items to outlive the operator, unless another component shares them.
 // It must precede the deletion of the CSV, upon which OLM turns conversion off.
 func (r Remover) RetainCRDs(ctx context.Context, items []state.Item, webhook Webhook) error {
 	for _, item := range items {
@@ -159,7 +159,7 @@ func (r Remover) release(ctx context.Context, removal Removal) error {
 	metadata, manager := &patch.Metadata, drift.ManagerOf(r.Record.Key().String())
 	metadata.ResourceVersion = removal.live.ResourceVersion
 	metadata.ManagedFields = slices.DeleteFunc(removal.live.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == manager })
-	// An OperatorGroup keeps its label, by which the last bundle knows it for psm's.
+	// An OperatorGroup keeps its label, so that the last bundle in the namespace can tell that psm created it.
 	if len(drift.Components(metadata.ManagedFields)) == 0 && removal.Phase != desired.PhaseOperatorGroup {
 		metadata.Labels = map[string]*string{component.LabelManaged: nil}
 	}

@@ -25,7 +25,7 @@ func OwnerReference(csv metav1.Object) *metav1.OwnerReference {
 	}
 }
 
-// Withdraw deletes a successor without what still serves. OLM has made it the only owner of the predecessor's
+// Withdraw deletes a successor and keeps the pods. OLM has made the successor the only owner of the predecessor's
 // Deployments and webhook Services, which would be collected with it, so the predecessor is added back first.
 func Withdraw(ctx context.Context, c *kube.Client, successor, predecessor *observe.CSV) error {
 	var services []string

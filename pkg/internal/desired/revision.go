@@ -216,3 +216,15 @@ func describeTargets(targets []string) string {
 	}
 	return text.List(slices.Sorted(slices.Values(targets)), 10)
 }
+
+// Manifest is a CSV without the empty status that its Go type prints.
+type Manifest struct {
+	metav1.TypeMeta
+	Metadata metav1.ObjectMeta                  `json:"metadata"`
+	Spec     v1alpha1.ClusterServiceVersionSpec `json:"spec"`
+}
+
+// ManifestOf returns a CSV as people write it.
+func ManifestOf(csv *v1alpha1.ClusterServiceVersion) Manifest {
+	return Manifest{csv.TypeMeta, csv.ObjectMeta, csv.Spec}
+}

@@ -3,6 +3,7 @@ package gate
 import (
 	"context"
 
+	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/watch"
@@ -25,6 +26,21 @@ func lineage(_ context.Context, c *Checker, candidate *Candidate) (rollout.Check
 	unread := len(s.CSVs) > 0 && c.Cluster.Workloads.Deployments(s.Offer.Key.Namespace).Phase == watch.Pending
 	if !s.Facts.WritesSuspended && (outdated || unread) {
 		return rollout.Check{Result: rollout.Pending}, nil
+	}
+	return pass()
+}
+
+var _ = register(gate{stage: stageFacts, check: moved})
+
+// moved holds a first install whose file used to name another namespace, which is more often a typo than a decision.
+func moved(_ context.Context, c *Checker, candidate *Candidate) (rollout.Check, error) {
+	offer := candidate.Snapshot.Offer
+	if offer.MovedFrom == "" || candidate.Snapshot.Facts.Record.Target() != nil {
+		return pass()
+	}
+	if old := c.Store.Records.Get(desired.Key{Namespace: offer.MovedFrom, Name: offer.Key.Name}).Latest; len(old.CSVs) > 0 {
+		return refuse("%s used to name the namespace %s, where %s is installed, and psm moves no operator; correct the namespace, or delete that CSV",
+			offer.Origin, offer.MovedFrom, old.CSVs[0].Name)
 	}
 	return pass()
 }

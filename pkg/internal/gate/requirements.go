@@ -127,7 +127,7 @@ func (c *Checker) accounts(ctx context.Context, csv *v1alpha1.ClusterServiceVers
 }
 
 func (c *Checker) rights(ctx context.Context, csv *v1alpha1.ClusterServiceVersion, granted []authorizationv1.SubjectAccessReviewSpec) (rollout.Check, error) {
-	// A large operator asks for a thousand things. One that lacks its role lacks the first of them too.
+	// A large operator asks for a thousand rights. If its role is missing, the first few already show that.
 	const mostReviews = 100
 	known := map[string]bool{}
 	for _, access := range granted {

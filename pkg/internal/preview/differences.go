@@ -2,20 +2,22 @@ package preview
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/drift"
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/plan"
+	"github.com/psm-project/psm/pkg/internal/prune"
 	"github.com/psm-project/psm/pkg/internal/snapshot"
 )
 
@@ -101,12 +103,7 @@ func (p *Preview) addCSV(s *snapshot.Snapshot, steps plan.Plan, w plan.Write) er
 // addNewCSV shows a CSV that replaces another as a change to the other.
 func (p *Preview) addNewCSV(s *snapshot.Snapshot, steps plan.Plan, w plan.Write) (err error) {
 	wanted := w.WantedCSV
-	manifest := struct {
-		metav1.TypeMeta
-		Metadata metav1.ObjectMeta                  `json:"metadata"`
-		Spec     v1alpha1.ClusterServiceVersionSpec `json:"spec"`
-	}{wanted.TypeMeta, wanted.ObjectMeta, wanted.Spec}
-	difference := Difference{Ref: w.Ref, Missing: true, Patch: []drift.Operation{{Op: "add", Value: manifest}}}
+	difference := Difference{Ref: w.Ref, Missing: true, Patch: []drift.Operation{{Op: "add", Value: desired.ManifestOf(wanted)}}}
 	installed := s.Live(cmp.Or(steps.Step.Predecessor, s.CurrentCSV(s.Facts.Record)))
 	if installed == nil || !installed.HasBody() {
 		difference.After, err = drift.DocumentOf(wanted)
@@ -161,4 +158,42 @@ func dryRunError(err error) error {
 		return errReadOnly
 	}
 	return fmt.Errorf("the dry run failed, so a webhook's changes may show as drift: %w", err)
+}
+
+// pairRights shows the roles and bindings of a new CSV as changes to those of the installed one.
+// Their names have the CSV's, so each upgrade would otherwise look like a grant of every right.
+func (p *Previewer) pairRights(ctx context.Context, steps plan.Plan, preview *Preview) {
+	var installed []Difference
+	for _, item := range steps.Removals {
+		live := kube.Unstructured(item.GroupVersionKind(), item.Key())
+		// One that cannot be read stays unpaired, which only makes the diff longer.
+		if item.Phase == desired.PhasePermissions && p.client.Get(ctx, item.Key(), live) == nil && live.GetLabels()[prune.LabelOwner] == preview.Replaces {
+			installed = append(installed, Difference{Ref: item.Ref, Report: drift.Report{Before: rightsIn(drift.ContentOf(live))}})
+		}
+	}
+	for _, onlyEqual := range []bool{true, false} {
+		for i := range preview.Differences {
+			d := &preview.Differences[i]
+			if item := steps.Revision.Object(d.Ref); !d.Missing || d.Replaces != "" || item == nil || item.Phase != desired.PhasePermissions {
+				continue
+			}
+			wanted := rightsIn(d.After)
+			at := slices.IndexFunc(installed, func(old Difference) bool {
+				return old.Kind == d.Kind && (!onlyEqual || reflect.DeepEqual(old.Before, wanted))
+			})
+			if at < 0 {
+				continue
+			}
+			old := installed[at]
+			d.Replaces, d.Before, d.After, installed = old.Name, old.Before, wanted, slices.Delete(installed, at, at+1)
+			preview.Removals = slices.DeleteFunc(preview.Removals, func(r Removal) bool { return r.Same(old.Ref) })
+		}
+	}
+}
+
+// rightsIn keeps a role's rules, or a binding's subjects.
+func rightsIn(document drift.Document) drift.Document {
+	rights := maps.Clone(document)
+	maps.DeleteFunc(rights, func(key string, _ any) bool { return key != "rules" && key != "subjects" })
+	return rights
 }

@@ -22,7 +22,7 @@ import (
 )
 
 func (r *Reconciler) saveRecord(ctx context.Context, s *snapshot.Snapshot, d rollout.Decision, o plan.Outcome) {
-	log, key := logr.FromContextOrDiscard(ctx), s.Offer.Key
+	log, key, csv := logr.FromContextOrDiscard(ctx), s.Offer.Key, s.CurrentCSV(s.Facts.Record)
 	switch {
 	case o.IsGone(s):
 		r.forget(ctx, s)
@@ -34,17 +34,12 @@ func (r *Reconciler) saveRecord(ctx context.Context, s *snapshot.Snapshot, d rol
 	}
 	for _, warning := range d.Check.Warnings {
 		log.Info("The new revision has a flaw that holds nothing", "component", key.String(), "detail", warning)
-		r.warn(s, event.SchemaWarning, warning)
+		r.Events.Warning(s.Key(csv), s.UID(csv), event.SchemaWarning, warning)
 	}
 	if d.RolledBack {
 		log.Info("Rolling back", "component", key.String(), "from", s.Facts.Record.InForce, "to", d.Next.InForce, "cause", d.Next.Rollback.Cause)
-		r.warn(s, event.RolledBack, status.RolledBack(d.Next))
+		r.Events.Warning(s.Key(csv), s.UID(csv), event.RolledBack, status.RolledBack(d.Next))
 	}
-}
-
-func (r *Reconciler) warn(s *snapshot.Snapshot, reason, message string) {
-	csv := s.CurrentCSV(s.Facts.Record)
-	r.Events.Warning(s.Key(csv), s.UID(csv), reason, message)
 }
 
 // forget removes what is stored and remembered of a component.

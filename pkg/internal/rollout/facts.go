@@ -51,7 +51,7 @@ type Storage struct {
 // Offer is a revision that the manifests ask for.
 type Offer struct {
 	desired.Version
-	// Entry describes it for the history. Propose gives it its number, time, outcome and slot.
+	// Entry describes the offer for the history. Propose adds the number, time, outcome and slot.
 	Entry state.Revision
 	// Objects is the bundle's inventory. It lacks the namespace, which psm never deletes.
 	Objects []state.Item
@@ -113,9 +113,9 @@ func (p Policy) AllowsDataLoss(digest string) bool {
 type Health struct {
 	// Seen is false while psm cannot tell. Outdated is set if the fields are from an earlier pass.
 	Seen, Outdated bool
-	// RolledOutSince is zero unless it has rolled out completely, and is healthy.
+	// RolledOutSince is zero unless the revision has rolled out completely, and is healthy.
 	RolledOutSince time.Time
-	// Cause says what it lacks.
+	// Cause says what the revision lacks.
 	Cause string
 }
 
@@ -125,11 +125,11 @@ type CSV struct {
 	Phase               v1alpha1.ClusterServiceVersionPhase
 	Reason              v1alpha1.ConditionReason
 	Terminating, Copied bool
-	// Ours is set when this instance has a record or a manifest of it.
+	// Ours is set when this instance has a record or a manifest of the CSV.
 	Ours bool
-	// Inherited is set when it has the labels of another psm, which no longer enforces it.
+	// Inherited is set when the CSV has the labels of another psm that no longer enforces it.
 	Inherited bool
-	// Instance is the other running psm that enforces it, and Subscription the one that owns it.
+	// Instance names another running psm that enforces the CSV. Subscription names a Subscription that owns the CSV.
 	Instance, Subscription string
 }
 

@@ -16,11 +16,11 @@ type lineage struct {
 	live *CSV
 	// foreign is a newer version that someone else has created.
 	foreign *CSV
-	// failed is a version of psm's that is still waiting to take over from another. It must go first, or it would block the target.
+	// failed is a successor that psm created and that has not taken over. It blocks the target until it is gone.
 	failed *CSV
-	// successor is a version of psm's that is taking over from the target's CSV, or has.
+	// successor is a version of psm's that is replacing, or has replaced, the target's CSV.
 	successor *CSV
-	// installed has the versions that the target is to replace, the one that serves first.
+	// installed has the versions that the target is to replace, with the serving version first.
 	installed []*CSV
 }
 
@@ -48,12 +48,12 @@ func (f Facts) lineage(record state.Record) lineage {
 	return l
 }
 
-// neverSucceeded goes by the predecessor, which OLM deletes once its successor has succeeded. Where OLM does not, psm prompts it to.
+// neverSucceeded looks at the predecessor, because OLM deletes the predecessor once a successor has succeeded.
 func neverSucceeded(csv, predecessor *CSV) bool {
 	return predecessor != nil && predecessor != csv && !predecessor.leaving() && csv.Phase != v1alpha1.CSVPhaseSucceeded && !csv.beingReplaced()
 }
 
-// rank prefers the version that the target already names, and then one that works.
+// rank prefers the version that the target already names, and then a version that works.
 func (l lineage) rank(c *CSV) int {
 	switch {
 	case l.live != nil && l.live.Replaces == c.Name:
@@ -73,7 +73,7 @@ func (l lineage) predecessor() *CSV {
 	return l.installed[0]
 }
 
-// versionOf needs no stored content. Of a revision that is neither offered nor live it knows only the name and the number.
+// versionOf returns only the name and the number for a revision that is neither offered nor live.
 func (f Facts) versionOf(entry *state.Revision) desired.Version {
 	if f.Offer != nil && f.Offer.Entry.Digest == entry.Digest {
 		return f.Offer.Version

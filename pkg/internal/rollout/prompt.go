@@ -16,15 +16,15 @@ const (
 	Restart PromptKind = "Restart"
 	// Unblock writes the phase Replacing, which a successor waits for and OLM gives only to a CSV that has succeeded.
 	Unblock PromptKind = "Unblock"
-	// Wake writes the status unchanged but for its time, which has OLM look at the CSV before its next resync.
+	// Wake changes only the time in the status, so that OLM looks at the CSV before its next resync.
 	Wake PromptKind = "Wake"
-	// Rescale removes a Deployment's spec hash, without which OLM installs it again, replicas included.
+	// Rescale removes a Deployment's spec hash. OLM then installs the Deployment again, replicas included.
 	Rescale PromptKind = "Rescale"
 	// Recreate deletes a Deployment, whose selector cannot be changed.
 	Recreate PromptKind = "Recreate"
 )
 
-// Prompt is one nudge for OLM. The zero value is none.
+// Prompt is one write that gets OLM going. The zero value is none.
 type Prompt struct {
 	Kind PromptKind
 	CSV  string
@@ -32,7 +32,7 @@ type Prompt struct {
 	Deployment string
 	// Why is for people.
 	Why string
-	// Settle is how long the cause must last, since OLM ends it by itself at times, and two watches may show its steps out of order.
+	// Settle is how long the cause must last. OLM may resolve it unprompted, and two watches may show OLM's writes out of order.
 	Settle time.Duration
 }
 
@@ -107,7 +107,7 @@ func unblock(predecessor, successor *CSV) Prompt {
 	return Prompt{Kind: Unblock, CSV: predecessor.Name, Settle: time.Second, Why: why}
 }
 
-// waitsFor reports whether only the phase of a predecessor that psm may replace keeps a CSV from starting, or from being rid of it.
+// waitsFor reports whether a CSV is held up only by its predecessor's phase, and psm may change that phase.
 func waitsFor(csv, predecessor *CSV) bool {
 	return predecessor != nil && csv.Replaces == predecessor.Name && predecessor.Instance == "" && predecessor.Subscription == "" &&
 		(csv.Phase == v1alpha1.CSVPhasePending || csv.Phase == v1alpha1.CSVPhaseSucceeded) &&

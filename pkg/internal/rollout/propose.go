@@ -191,18 +191,10 @@ func (f Facts) advance(current state.Record) Candidate {
 	f.Offer.AddObjectsTo(&record)
 	c := f.candidateOf(record)
 	c.Downgrade = f.goesBack(current, f.lineage(c.Record).predecessor())
-	if c.Downgrade || f.revertsInPlace(current) {
-		c.Record.CRDsFrom = f.crdsFrom(current)
+	if f.Offer.Entry.Bundle && (c.Downgrade || f.revertsInPlace(current)) {
+		c.Record.CRDsFrom = cmp.Or(current.CRDsFrom, current.InForce)
 	}
 	return c
-}
-
-// crdsFrom returns the revision whose fields a revert must keep in the CRDs, or 0.
-func (f Facts) crdsFrom(current state.Record) int {
-	if !f.Offer.Entry.Bundle {
-		return 0
-	}
-	return cmp.Or(current.CRDsFrom, current.InForce)
 }
 
 // revertsInPlace reports whether the offer goes back to earlier content under the same CSV name.
@@ -313,3 +305,37 @@ func digestOf(entry *state.Revision) string {
 
 // stamp has the precision and the zone that a time has after it has been stored.
 func stamp(t time.Time) metav1.Time { return metav1.NewTime(t.Truncate(time.Second).Local()) }
+
+// KeptRevisions is the length of a component's history.
+const KeptRevisions = 5
+
+// addRevision puts entry first and in force, and drops the oldest that no rollback needs.
+func addRevision(record *state.Record, entry state.Revision, now time.Time) {
+	entry.Number, entry.Time, entry.Outcome = 1, stamp(now), state.RollingOut
+	entry.Source, entry.Slot = text.Line(entry.Source, state.MaxMessage), slotFor(record.History, entry.Digest)
+	if len(record.History) > 0 {
+		entry.Number = record.History[0].Number + 1
+	}
+	record.History = slices.Insert(record.History, 0, entry)
+	record.InForce, record.CRDsFrom = entry.Number, 0
+	if len(record.History) <= KeptRevisions {
+		return
+	}
+	oldest := len(record.History) - 1
+	if good := record.LastGood(); good != nil && good.Number == record.History[oldest].Number {
+		oldest--
+	}
+	record.History = slices.Delete(record.History, oldest, oldest+1)
+}
+
+// slotFor reuses no slot of the history, not even of the entry about to be dropped, because content is stored before the record.
+func slotFor(history []state.Revision, digest string) int {
+	if at := slices.IndexFunc(history, func(r state.Revision) bool { return r.Digest == digest }); at >= 0 {
+		return history[at].Slot
+	}
+	slot := 0
+	for slices.ContainsFunc(history, func(r state.Revision) bool { return r.Slot == slot }) {
+		slot++
+	}
+	return slot
+}

@@ -2,6 +2,7 @@ package rollout
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
@@ -18,13 +19,13 @@ const (
 	Enforce Action = "Enforce"
 	// RepairCSV keeps only the CSV right, which still serves while someone else's successor takes over.
 	RepairCSV Action = "RepairCSV"
-	// Unlink clears the spec.replaces of the step's CSV, which names the one that is to replace it.
+	// Unlink clears the spec.replaces of the step's CSV, which names the CSV that is about to replace it.
 	Unlink Action = "Unlink"
 	// Withdraw hands the Deployments of the step's CSV back to its predecessor, and deletes it.
 	Withdraw Action = "Withdraw"
 	// Wait leaves the next step to OLM.
 	Wait Action = "Wait"
-	// Hold leaves it to a person.
+	// Hold leaves the next step to a person.
 	Hold Action = "Hold"
 	// GiveWay leaves the CSV to someone else.
 	GiveWay Action = "GiveWay"
@@ -35,11 +36,11 @@ type Step struct {
 	Action Action
 	// Condition is InSync's, unless the action is Enforce or RepairCSV.
 	Condition health.Condition
-	// CSV is the one to unlink or withdraw.
+	// CSV names the CSV to unlink or withdraw.
 	CSV string
-	// Predecessor is the live version that the revision's CSV, or the withdrawn one, replaces.
+	// Predecessor is the live version that the revision's CSV, or the withdrawn CSV, replaces.
 	Predecessor string
-	// Successor is one that someone else has created.
+	// Successor is a CSV that someone else has created.
 	Successor string
 }
 
@@ -110,7 +111,7 @@ func (f Facts) clearTheWay(record state.Record, l lineage) Step {
 		return Step{}
 	}
 	for _, installed := range l.installed {
-		// OLM deletes a CSV only while its direct successor is Succeeded, which a further one would end.
+		// OLM deletes a CSV only while its direct successor is Succeeded. A third version would move that successor to Replacing.
 		next := f.successorOf(installed.Name)
 		if next != nil && next.Name != installed.Replaces && next.Instance+next.Subscription == "" && neverSucceeded(next, installed) {
 			return f.withdraw(record, next)
@@ -141,7 +142,7 @@ func (f Facts) withdraw(record state.Record, failed *CSV) Step {
 	case !f.Policy.Withdraw:
 		return stop(Hold, health.RolloutHeld, byHand, failed.Name, "this psm has not been allowed to delete it")
 	case failed.Phase == v1alpha1.CSVPhaseInstallReady:
-		// OLM is about to write the Deployments, which would undo the handing back. It leaves every other phase by a write that the deletion would notice.
+		// OLM is about to write the Deployments, which would undo handing them back. In other phases, OLM first writes the CSV, which stops the deletion.
 		return stop(Wait, health.Applying, "waiting for OLM to finish installing %s, before withdrawing it", failed.Name)
 	}
 	step := stop(Withdraw, health.Applying, "withdrawing %s, which never succeeded", failed.Name)
@@ -162,4 +163,55 @@ func respectOwners(_ state.Record, l lineage) Step {
 		return stop(Hold, health.RolloutHeld, "%s belongs to %s, so psm does not replace it; %s", installed.Name, owner, remedy)
 	}
 	return Step{}
+}
+
+// Write is what to do about one object that differs from the revision in force.
+type Write string
+
+// The writes.
+const (
+	// Create, Adopt and Update carry a revision out, and Repair undoes someone's change.
+	Create Write = "Create"
+	Adopt  Write = "Adopt"
+	Update Write = "Update"
+	Repair Write = "Repair"
+	// Report writes nothing, since psm is paused or observing.
+	Report Write = "Report"
+	// BackOff puts a repair off, since its only writers are fighting psm.
+	BackOff Write = "BackOff"
+)
+
+// Difference is how an object stands to the revision in force.
+type Difference struct {
+	Missing bool
+	// Unchanged is set when the desired object is the same as when it was last in sync, so someone has changed the live object.
+	Unchanged bool
+	// EditedWhileSuspended is set when someone changed the live object during a pause, whatever the manifests have done since.
+	EditedWhileSuspended bool
+	// Foreign is set until psm has written the object once.
+	Foreign bool
+	// WritesSuspended is set during a pause, and with --observe.
+	WritesSuspended bool
+	// Backoff is how much longer a repair must wait, because the same writers keep changing the object.
+	Backoff time.Duration
+}
+
+// IsDrift tells someone's change from a new revision.
+func (d Difference) IsDrift() bool { return d.Unchanged || d.EditedWhileSuspended }
+
+// DecideWrite is the same for a CSV and for a bundle's other objects.
+func DecideWrite(d Difference) Write {
+	switch {
+	case d.WritesSuspended:
+		return Report
+	case d.IsDrift() && d.Backoff > 0:
+		return BackOff
+	case d.IsDrift():
+		return Repair
+	case d.Missing:
+		return Create
+	case d.Foreign:
+		return Adopt
+	}
+	return Update
 }

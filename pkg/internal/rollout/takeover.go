@@ -8,12 +8,12 @@ import (
 	"github.com/psm-project/psm/pkg/internal/state"
 )
 
-// Takeover is what another instance has stored of a component that it no longer enforces, as psm apply leaves one to a controller.
+// Takeover is what a stopped instance, such as psm apply, has stored of a component.
 type Takeover struct {
 	Record state.Record
 	// RolledOut is set if that instance last saw its revision in force rolled out and healthy.
 	RolledOut bool
-	// Contested is set while a live CSV has this instance's labels, beside the one that has the other's.
+	// Contested is set while each of the two instances has its labels on a live CSV.
 	Contested bool
 }
 
@@ -53,7 +53,7 @@ func TakeOver(f Facts, t Takeover) (state.Record, bool) {
 	return record, true
 }
 
-// hasProvedItself is for a revision that was last seen healthy, as by psm apply, which ends before one is good.
+// hasProvedItself judges a revision that the other instance last saw healthy, but not yet good.
 func (f Facts) hasProvedItself(entry state.Revision) bool {
 	if entry.Digest == f.Offer.Entry.Digest {
 		return f.Now.Sub(entry.Time.Time) > HealthyFor // whatever ails it now has come later
