@@ -35,6 +35,9 @@ func LoadTarget(ctx context.Context, contents *store.Contents, s *snapshot.Snaps
 	return t, err
 }
 
+// IsPredecessor reports whether Revision is not the one in force after all, but the version that serves until that has taken over.
+func (t Target) IsPredecessor() bool { return t.Record.Target().CSV != t.Revision.CSV.Name }
+
 // Replaces is the CSV's spec.replaces, which names the version that is installed whatever the manifest says.
 func (t Target) Replaces() string {
 	return ptr.Deref(cmp.Or(t.Record.CSV(t.Revision.CSV.Name), &state.CSV{}).Replaces, t.Revision.CSV.Spec.Replaces)

@@ -27,7 +27,7 @@ func OwnerReference(csv metav1.Object) *metav1.OwnerReference {
 
 // Withdraw deletes a successor and keeps the pods. OLM has made the successor the only owner of the predecessor's
 // Deployments and webhook Services, which would be collected with it, so the predecessor is added back first.
-func Withdraw(ctx context.Context, c *kube.Client, successor, predecessor *observe.CSV) error {
+func Withdraw(ctx context.Context, c *kube.Client, successor, predecessor *observe.CSV, groups []*observe.OperatorGroup) error {
 	var services []string
 	for _, deployment := range predecessor.Version.Deployments {
 		services = append(services, crd.ServiceOf(deployment))
@@ -43,6 +43,13 @@ func Withdraw(ctx context.Context, c *kube.Client, successor, predecessor *obser
 		var err error
 		if judged, err = dropConversionWebhooks(ctx, c, successor); err != nil {
 			return explain(err, "update and delete clusterserviceversions", successor.Namespace)
+		}
+	}
+	// Under this strategy, olm-operator crashes on a CSV in Replacing that has no successor.
+	failsForward := slices.ContainsFunc(groups, func(group *observe.OperatorGroup) bool { return group.FailsForward })
+	if failsForward && predecessor.Status.Phase == v1alpha1.CSVPhaseReplacing {
+		if err := setPhase(ctx, c, predecessor, v1alpha1.CSVPhasePending, v1alpha1.CSVReasonNeedsReinstall, "its successor is withdrawn"); err != nil {
+			return explain(err, "update clusterserviceversions/status", successor.Namespace)
 		}
 	}
 	return explain(c.DeleteUnchanged(ctx, kube.CSVKind, judged), "delete clusterserviceversions", successor.Namespace)

@@ -3,6 +3,7 @@ package desired
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
 )
@@ -26,6 +27,8 @@ type Policy struct {
 	Adopt, Rollback, AllowDowntime *bool
 	// AllowDataLoss is the digest of the one revision that may erase values of custom resources.
 	AllowDataLoss string
+	// HealthyFor is how long a revision must run completely to be good, or zero.
+	HealthyFor time.Duration
 }
 
 // Fetch is the state of reading the bundle of a Spec.

@@ -8,6 +8,7 @@ import (
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/event"
 	"github.com/psm-project/psm/pkg/internal/plan"
 	"github.com/psm-project/psm/pkg/internal/rollout"
@@ -66,4 +67,11 @@ func (e *Enforcer) announceFight(ctx context.Context, s *snapshot.Snapshot, p pl
 		"csv", csv.String(), "rival", w.NewRival, "paths", where)
 	e.Events.Warning(csv, e.uidOf(s, csv.Name), event.Fight, fmt.Sprintf(
 		"%s keeps changing %s. psm backs off and still reverts it; stop that writer, or use psm pause or --ignore", w.NewRival, where))
+}
+
+func (e *Enforcer) announceRemoval(ctx context.Context, s *snapshot.Snapshot, object desired.Ref) {
+	csv := s.CurrentCSV(s.Facts.Record)
+	e.Deletions.WithLabelValues(object.Kind).Inc()
+	logr.FromContextOrDiscard(ctx).Info("Deleted an object that the manifests no longer have", "component", s.Offer.Key.String(), "object", object.String())
+	e.Events.Normal(s.Key(csv), e.uidOf(s, csv), event.Pruned, "Deleted "+object.String()+", which the manifests no longer have")
 }

@@ -50,6 +50,8 @@ type Memory struct {
 	requirements requirementsMemory
 	// retained has the CRDs that have been prepared to outlive their operator.
 	retained map[desired.Ref]*bool
+	// narrowed is set once OLM's cluster-wide copies of the plan's NarrowedRoles are known to be gone.
+	narrowed bool
 }
 
 // entryOf adds the entry, and the map, if missing.
@@ -75,13 +77,15 @@ func (e *Enforcer) Compare(ctx context.Context, s *snapshot.Snapshot, d rollout.
 	switch {
 	case c.Revision == nil:
 	case s.Options.DryRun:
-		e.compareObjects(ctx, t, m, &c)
+		e.compareObjects(ctx, t, t.Revision.Objects(), m, &c)
+		e.compareGroup(t, m, &c)
 		e.compareCSV(ctx, t, m, &c)
 	case d.Step.Action == rollout.RepairCSV:
 		e.compareCSV(ctx, t, m, &c)
 	case d.Step.Action == rollout.Enforce:
 		if c.Obstacle = e.missingPrerequisites(t.Revision); c.Obstacle == nil {
-			e.compareObjects(ctx, t, m, &c)
+			e.compareObjects(ctx, t, t.Revision.Objects(), m, &c)
+			e.compareGroup(t, m, &c)
 			e.compareCSV(ctx, t, m, &c)
 			e.comparePredecessor(ctx, t, d.Step.Predecessor, m, &c)
 			e.compareWorkloads(ctx, t, d.Step.Predecessor, &m.requirements, &c)
@@ -112,6 +116,9 @@ func (e *Enforcer) load(ctx context.Context, s *snapshot.Snapshot, d rollout.Dec
 		if len(s.CSVs) <= 1 && d.Record.CRDsFrom == 0 && d.Refusal.Reason == "" && d.RepairsOnly == nil {
 			e.Contents.Release(s.Offer.Key, entry.Digest)
 			maps.DeleteFunc(m.csvs, func(name string, _ *csvMemory) bool { return name != entry.CSV })
+			if len(m.objects) > len(t.Revision.Objects()) {
+				maps.DeleteFunc(m.objects, func(ref desired.Ref, _ *objectMemory) bool { return t.Revision.Object(ref) == nil })
+			}
 		}
 	}
 	return t, nil

@@ -62,11 +62,21 @@ func (e *Enforcer) comparePredecessor(ctx context.Context, t apply.Target, name 
 	if _, other := s.OtherOwner(live); other {
 		return // the other instance's labels would look like drift
 	}
+	successor := t.Revision
 	var err error
 	if t.Revision, err = e.Contents.Load(ctx, s.Offer, t.Record.LastServed(name)); t.Revision == nil {
 		logr.FromContextOrDiscard(ctx).V(1).Info("Cannot keep the predecessor as it was", "csv", live.Key().String(), "cause", fmt.Sprint(err))
-	} else if d := e.csvDifference(ctx, t, entryOf(&m.csvs, name)); d != nil {
+		return
+	}
+	if d := e.csvDifference(ctx, t, entryOf(&m.csvs, name)); d != nil {
 		c.Differences = append(c.Differences, *d)
+	}
+	// Once the successor has succeeded, OLM deletes the predecessor's roles.
+	if !snapshot.Succeeded(s.Live(successor.CSV.Name)) {
+		isShared := func(object *desired.Object) bool {
+			return successor.Object(object.Ref) != nil || t.Record.Item(object.Ref) == nil
+		}
+		e.compareObjects(ctx, t, slices.DeleteFunc(slices.Clone(t.Revision.Objects()), isShared), m, c)
 	}
 }
 
@@ -145,8 +155,8 @@ func classifyCSV(t apply.Target, target apply.CSVTarget, d *apply.CSVDifference,
 	enforced := s.Enforced(t.Revision.CSV.Name)
 	applied := cmp.Or(m.inSync, enforced.Applied)
 	difference := rollout.Difference{Missing: target.Live == nil, Foreign: enforced.UID == ""}
-	switch isPredecessor := t.Record.Target().CSV != t.Revision.CSV.Name; {
-	case isPredecessor:
+	switch {
+	case t.IsPredecessor():
 		difference.Unchanged = true
 	case difference.Missing:
 		difference.Unchanged = enforced.UID != ""

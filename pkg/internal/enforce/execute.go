@@ -105,7 +105,7 @@ func (e *Enforcer) writePhase(ctx context.Context, s *snapshot.Snapshot, p plan.
 
 func (e *Enforcer) withdraw(ctx context.Context, s *snapshot.Snapshot, p plan.Plan) *rollout.Obstacle {
 	failed, predecessor := s.Live(p.Step.CSV), s.Live(p.Step.Predecessor)
-	if err := apply.Withdraw(ctx, e.Client, failed, predecessor); errors.Is(err, apply.ErrStale) {
+	if err := apply.Withdraw(ctx, e.Client, failed, predecessor, e.Cluster.Workloads.Groups.In(failed.Namespace)); errors.Is(err, apply.ErrStale) {
 		return apply.ObstacleOf(err)
 	} else if err != nil {
 		return rollout.Blocked(health.WriteFailed, "cannot withdraw %s, which never succeeded: %v", failed.Name, err).RetriedFor(err)

@@ -3,7 +3,6 @@ package enforce
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -61,10 +60,10 @@ type objectComparison struct {
 	unverified error
 }
 
-func (e *Enforcer) compareObjects(ctx context.Context, t apply.Target, m *Memory, c *plan.Comparison) {
+func (e *Enforcer) compareObjects(ctx context.Context, t apply.Target, objects []*desired.Object, m *Memory, c *plan.Comparison) {
 	s := t.Snapshot
 	var all, unsettled []*objectComparison
-	for _, object := range t.Revision.Objects() {
+	for _, object := range objects {
 		if object.Phase == desired.PhaseNamespace || object.Phase == desired.PhaseOperatorGroup {
 			continue
 		}
@@ -87,10 +86,6 @@ func (e *Enforcer) compareObjects(ctx context.Context, t apply.Target, m *Memory
 		}
 		o.memory.noteFight(c, plan.Change{Ref: o.target.Ref}, s.Facts.Now)
 	}
-	if len(m.objects) > len(t.Revision.Objects()) {
-		maps.DeleteFunc(m.objects, func(ref desired.Ref, _ *objectMemory) bool { return t.Revision.Object(ref) == nil })
-	}
-	e.compareGroup(t, m, c)
 }
 
 func (e *Enforcer) compareLive(ctx context.Context, s *snapshot.Snapshot, o *objectComparison) {
@@ -124,7 +119,7 @@ func (e *Enforcer) objectDifference(t apply.Target, o *objectComparison, c *plan
 	difference := plan.Difference{
 		Change: change, Phase: o.target.Phase, Unverified: o.unverified, Terminating: d.Live != nil && d.Live.GetDeletionTimestamp() != nil,
 		Difference: rollout.Difference{
-			Missing: d.Live == nil, Unchanged: d.Known || (m.UID == "" && wasWhole),
+			Missing: d.Live == nil, Unchanged: d.Known || (m.UID == "" && wasWhole) || t.IsPredecessor(),
 			Foreign: d.Live != nil && !slices.Contains(drift.Components(d.Live.GetManagedFields()), o.target.Manager),
 		},
 		Send: func(ctx context.Context, _ rollout.Write) (plan.Change, *rollout.Obstacle) {

@@ -46,6 +46,9 @@ func (e *Enforcer) retire(ctx context.Context, s *snapshot.Snapshot, p plan.Plan
 			*done = succeeded("", remover.RetainCRDs(ctx, []state.Item{item}, apply.RemoveWebhook))
 		}
 	}
+	if m.narrowed = m.narrowed && len(p.NarrowedRoles) > 0; !m.narrowed && len(p.NarrowedRoles) > 0 {
+		m.narrowed = succeeded("", e.revokeLifted(ctx, s, p.NarrowedRoles...))
+	}
 	for _, removal := range p.Removals {
 		if !removal.Now {
 			continue
@@ -76,19 +79,34 @@ func (e *Enforcer) deleteCSV(ctx context.Context, remover apply.Remover, p plan.
 }
 
 func (e *Enforcer) remove(ctx context.Context, s *snapshot.Snapshot, remover apply.Remover, item state.Item) error {
+	if err := e.revokeLifted(ctx, s, item); err != nil {
+		return err
+	}
 	removal, err := remover.Plan(ctx, item)
 	if err == nil {
 		err = remover.Carry(ctx, removal)
 	}
-	log, csv := logr.FromContextOrDiscard(ctx).WithValues("component", s.Offer.Key.String(), "object", item.String()), s.CurrentCSV(s.Facts.Record)
 	switch {
 	case err != nil || removal.Gone():
 	case removal.Fate == prune.Delete:
-		e.Deletions.WithLabelValues(item.Kind).Inc()
-		log.Info("Deleted an object that the manifests no longer have")
-		e.Events.Normal(s.Key(csv), e.uidOf(s, csv), event.Pruned, "Deleted "+item.String()+", which the manifests no longer have")
+		e.announceRemoval(ctx, s, item.Ref)
 	case removal.Fate != prune.Leave:
-		log.Info("Kept an object that the manifests no longer have", "why", removal.Why)
+		logr.FromContextOrDiscard(ctx).Info("Kept an object that the manifests no longer have",
+			"component", s.Offer.Key.String(), "object", item.String(), "why", removal.Why)
 	}
 	return err
+}
+
+func (e *Enforcer) revokeLifted(ctx context.Context, s *snapshot.Snapshot, items ...state.Item) error {
+	for _, item := range items {
+		if !plan.IsLiftedByOLM(item) || item.Found {
+			continue
+		}
+		if revoked, err := apply.RevokeLifted(ctx, e.Client, item.Ref); err != nil {
+			return err
+		} else if revoked != nil {
+			e.announceRemoval(ctx, s, *revoked)
+		}
+	}
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -25,6 +26,8 @@ type Assessment struct {
 	Lagging []string
 	// Pending is set while the workloads are read for the first time. Available and Progressing are then the previous ones.
 	Pending bool
+	// OnlyPredecessorLeft is set when the CSV has rolled out, except that OLM has not deleted its predecessor.
+	OnlyPredecessorLeft bool
 
 	observation *Observation
 }
@@ -80,6 +83,10 @@ func (a *assessor) assessWorkloads(o *Observation) {
 		}
 		a.set(Available, o.available())
 		a.set(Progressing, o.progressing(a.Lagging))
+		if alone := *o; o.Predecessor != nil && o.CSV.Phase == v1alpha1.CSVPhaseSucceeded {
+			alone.Predecessor = nil
+			a.OnlyPredecessorLeft = alone.available().Status == metav1.ConditionTrue && alone.progressing(a.Lagging) == No(AsExpected, "")
+		}
 	}
 	if o.Unread.ServicesPending {
 		a.keep(LoadBalancerManaged, LoadBalancerReady)

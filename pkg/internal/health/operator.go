@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -64,7 +65,7 @@ func Enforces(c state.Row) bool { return ConditionOf(c.Conditions, InSync).Reaso
 
 // Awaited describes the first condition that keeps a CSV from being in sync and rolled out, or returns "".
 func Awaited(c state.Row) string {
-	return firstUnmet(c.Conditions, InSync, Available, Progressing)
+	return cmp.Or(firstUnmet(c.Conditions, InSync, Available, Progressing), c.Unsettled)
 }
 
 // Unhealthy is like Awaited, but ignores InSync.

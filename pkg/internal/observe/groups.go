@@ -20,6 +20,8 @@ type OperatorGroup struct {
 	Targets []string
 	// ExcludesGlobal is set when the global catalogs do not count in the namespace.
 	ExcludesGlobal bool
+	// FailsForward is set for the upgrade strategy TechPreviewUnsafeFailForward.
+	FailsForward bool
 	// Managers has the field managers of the components that apply it.
 	Managers []string
 	// Writer is the last field manager outside Managers to have changed the spec.
@@ -32,6 +34,7 @@ func OperatorGroupOf(u *unstructured.Unstructured) *OperatorGroup {
 		Spec struct {
 			TargetNamespaces []string              `json:"targetNamespaces"`
 			Selector         *metav1.LabelSelector `json:"selector"`
+			UpgradeStrategy  string                `json:"upgradeStrategy"`
 		} `json:"spec"`
 		Status struct {
 			Namespaces []string `json:"namespaces"`
@@ -39,6 +42,7 @@ func OperatorGroupOf(u *unstructured.Unstructured) *OperatorGroup {
 	}](u)
 	group := &OperatorGroup{
 		Namespace: u.GetNamespace(), Name: u.GetName(), Targets: []string{metav1.NamespaceAll}, Managers: drift.Components(u.GetManagedFields()),
+		FailsForward:   fields.Spec.UpgradeStrategy == "TechPreviewUnsafeFailForward",
 		ExcludesGlobal: u.GetAnnotations()["olm.operatorframework.io/exclude-global-namespace-resolution"] == "true",
 	}
 	group.Writer, _ = drift.Writer(slices.DeleteFunc(u.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/observe"
@@ -25,6 +27,8 @@ type Retirement struct {
 	Removals []Removal
 	// RetainedCRDs have outlived their operator, and must accept no write that loses a field.
 	RetainedCRDs []state.Item
+	// NarrowedRoles are the roles of an operator that does not watch all namespaces, and so must not keep OLM's cluster-wide copies of them.
+	NarrowedRoles []state.Item
 }
 
 // Schedule says whether and when something is deleted.
@@ -46,6 +50,8 @@ type Deletion struct {
 type Removal struct {
 	state.Item
 	Schedule
+	// Revokes is set for a right that psm takes away without --prune.
+	Revokes bool
 }
 
 // retireComponent is for a component without a manifest. Its CSVs go first, then their objects, and then its record.
@@ -67,7 +73,7 @@ func (p *Plan) retireComponent(s *snapshot.Snapshot, c Comparison) {
 	case isHandedOver(s) && s.Offer.RemovalBlocked == "" && s.Pause == nil:
 		p.Record.Inventory = nil
 	default:
-		p.addRemovals(s, c, prune.DeletionCandidate{})
+		p.addRemovals(s, c, prune.DeletionCandidate{}, nil)
 	}
 }
 
@@ -84,8 +90,10 @@ func (p *Plan) retireVersions(s *snapshot.Snapshot, d rollout.Decision, c Compar
 		return
 	}
 	// The last version may need its objects until the revision in force has proved itself.
-	hasProvedItself := d.Record.Target().Outcome == state.Good && !s.Facts.Health.RolledOutSince.IsZero() && len(d.Next.CSVs) <= 1
-	p.addRemovals(s, c, prune.DeletionCandidate{OnlyVersion: !hasProvedItself && !s.Options.DryRun})
+	rights := rightsOf(s, d.Next, c.Revision)
+	hasProvedItself := rights.isGood && rights.isAlone && !s.Facts.Health.RolledOutSince.IsZero()
+	p.addRemovals(s, c, prune.DeletionCandidate{OnlyVersion: !hasProvedItself && !s.Options.DryRun}, rights)
+	p.NarrowedRoles = rights.narrowedRoles()
 }
 
 // isHandedOver reports whether another component's CSV has taken the place of this one's. What that CSV runs on is not psm's to remove.
@@ -96,9 +104,12 @@ func isHandedOver(s *snapshot.Snapshot) bool {
 		slices.ContainsFunc(record.History, func(entry state.Revision) bool { return s.Components.Get(s.Key(entry.CSV)) != nil })
 }
 
-// isOurs needs the record as well as the labels, because labels can be copied, and another instance can take a CSV over.
+// isOurs needs the record as well as the labels, because labels can be copied, and another instance or a Subscription can take a CSV over.
 func isOurs(s *snapshot.Snapshot, csv *observe.CSV) bool {
 	if !s.IsLabelled(csv) || s.Facts.Record.CSV(csv.Name) == nil {
+		return false
+	}
+	if slices.ContainsFunc(s.Facts.CSVs, func(fact rollout.CSV) bool { return fact.Name == csv.Name && fact.Subscription != "" }) {
 		return false
 	}
 	if uid := s.Enforced(csv.Name).UID; uid != "" {
@@ -123,24 +134,27 @@ func (p *Plan) addDeletion(s *snapshot.Snapshot, csv *observe.CSV, onlyVersion b
 	p.Deletions = append(p.Deletions, Deletion{csv, source, p.schedule(s, csv.Name, candidate)})
 }
 
-func (p *Plan) addRemovals(s *snapshot.Snapshot, c Comparison, candidate prune.DeletionCandidate) {
+// addRemovals lists the objects that the revision lacks. rights is nil for a component without a manifest.
+func (p *Plan) addRemovals(s *snapshot.Snapshot, c Comparison, candidate prune.DeletionCandidate, rights *rights) {
 	if candidate.SourcesIncomplete = s.Offer.RemovalBlocked; c.Revision != nil && c.Revision.Bundle == nil {
-		candidate.SourcesIncomplete = "the CSV, which is now enforced without its bundle, may need it"
+		candidate.SourcesIncomplete, rights = "the CSV, which is now enforced without its bundle, may need it", nil
 	}
-	var schedule *Schedule
+	schedule := sync.OnceValue(func() Schedule { return p.schedule(s, "", candidate) })
 	for _, item := range p.Record.Inventory {
-		if c.Revision.Object(item.Ref) != nil {
+		revokes := rights != nil && item.Group == rbacv1.GroupName
+		// What is left of a role may be OLM's cluster-wide copy. An OperatorGroup may have been made for another bundle, and so lack this one's mark.
+		mayBeLeft := (revokes && IsLiftedByOLM(item)) || (s.Options.Prune.Prune && item.Phase == desired.PhaseOperatorGroup)
+		switch {
+		case c.Revision.Object(item.Ref) != nil:
 			continue
-		}
-		// psm's OperatorGroup may have been made for another bundle, without this component's label.
-		if slices.Contains(c.Vanished, item.Ref) && (!s.Options.Prune.Prune || item.Phase != desired.PhaseOperatorGroup) {
+		case slices.Contains(c.Vanished, item.Ref) && !mayBeLeft:
 			p.Record = p.Record.Without(item)
 			continue
+		case revokes:
+			p.Removals = append(p.Removals, Removal{item, rights.schedule(item), true})
+		default:
+			p.Removals = append(p.Removals, Removal{item, schedule(), false})
 		}
-		if schedule == nil {
-			schedule = new(p.schedule(s, "", candidate))
-		}
-		p.Removals = append(p.Removals, Removal{item, *schedule})
 		if item.Phase == desired.PhaseCRDs && !s.Facts.WritesSuspended && !isInUse(s, item.Name) {
 			p.RetainedCRDs = append(p.RetainedCRDs, item)
 		}

@@ -5,6 +5,7 @@
 package rollout
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -88,6 +89,10 @@ type Policy struct {
 	// Rollback has a revision that is not good within Deadline replaced by the last good one.
 	Rollback bool
 	Deadline time.Duration
+	// HealthyFor is how long a revision must run completely to be good.
+	HealthyFor time.Duration
+	// EndsEarly is set for psm apply, which may exit before a revision is good.
+	EndsEarly bool
 	// Withdraw lets psm delete a successor that it created and that never succeeded.
 	Withdraw      bool
 	AllowDowntime bool
@@ -100,6 +105,7 @@ type Policy struct {
 // With returns the policy with the choices of a spec in place of the instance's.
 func (p Policy) With(own desired.Policy) Policy {
 	p.Rollback, p.AllowDowntime, p.Adopt = ptr.Deref(own.Rollback, p.Rollback), ptr.Deref(own.AllowDowntime, p.AllowDowntime), ptr.Deref(own.Adopt, p.Adopt)
+	p.HealthyFor = cmp.Or(own.HealthyFor, p.HealthyFor)
 	p.AllowDataLoss = append(slices.Clone(p.AllowDataLoss), own.AllowDataLoss)
 	return p
 }

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// HealthyFor is how long a revision must stay rolled out and healthy to be good. It covers a few restarts of a crashing pod.
-	HealthyFor = 30 * time.Second
+	// DefaultHealthyFor is how long a revision must stay rolled out and healthy to be good. It covers a few restarts of a crashing pod.
+	DefaultHealthyFor = 30 * time.Second
 	// DefaultDeadline is a Deployment's own progress deadline.
 	DefaultDeadline = 10 * time.Minute
 	// leastChance is the time that a revision still gets after a pause, a restart or a failing watch.
@@ -106,18 +106,36 @@ func (f Facts) dropIfOvertaken(record *state.Record) {
 
 // promote returns when the revision in force will be good if it stays as it is.
 func (f Facts) promote(record *state.Record) time.Time {
-	target := record.Target()
-	if target == nil || f.Health.RolledOutSince.IsZero() || target.Outcome == state.Good {
+	target, since := record.Target(), f.Health.RolledOutSince
+	if target == nil || target.Outcome == state.Good {
+		return time.Time{}
+	}
+	// psm apply may end before a revision is good. The time until the next psm looks then counts for the revision.
+	switch left := target.LeftHealthy; {
+	case !left.IsZero() && !f.Now.Before(left.Add(f.Policy.HealthyFor)):
+		since = left.Time
+	case since.IsZero() && f.Health.Seen:
+		target.LeftHealthy = metav1.Time{}
+	case !since.IsZero() && f.Policy.EndsEarly && !f.MayRollBack(*record):
+		target.LeftHealthy = cmp.Or(left, stamp(since))
+	}
+	if since.IsZero() {
 		return time.Time{}
 	}
 	if target.RolledOut.IsZero() {
-		target.RolledOut = stamp(f.Health.RolledOutSince)
+		target.RolledOut = stamp(since)
 	}
-	if due := f.Health.RolledOutSince.Add(HealthyFor); f.Now.Before(due) {
+	if due := since.Add(f.Policy.HealthyFor); f.Now.Before(due) {
 		return due
 	}
-	target.Outcome, target.Cause = state.Good, ""
+	target.Outcome, target.Cause, target.LeftHealthy = state.Good, "", metav1.Time{}
 	return time.Time{}
+}
+
+// MayRollBack reports whether psm would roll a record's revision in force back if the revision fell ill.
+func (f Facts) MayRollBack(record state.Record) bool {
+	target := record.Target()
+	return f.Policy.Rollback && target != nil && target.Outcome == state.RollingOut && record.LastGood() != nil
 }
 
 // track brings the record's CSVs up to date with the cluster.
@@ -236,7 +254,7 @@ func (f Facts) candidateOf(record state.Record) Candidate {
 func (f Facts) deadline(record state.Record) (due time.Time, applies bool) {
 	target := record.Target()
 	failing := f.Health.Seen && f.Health.RolledOutSince.IsZero()
-	if !f.Policy.Rollback || !failing || target == nil || target.Outcome != state.RollingOut || record.LastGood() == nil {
+	if !failing || !f.MayRollBack(record) {
 		return due, false
 	}
 	// After an upgrade with webhooks OLM rolls the pods once more, so having rolled out starts the time anew.

@@ -60,7 +60,7 @@ func TestProposeAndDecide(t *testing.T) {
 		"a copy is not":                       {options: options{offering(2), live(1, succeeded, foreign, copied)}, history: "*v2:RollingOut"},
 
 		"healthy for a moment": {options: options{recorded(1, state.RollingOut), rolledOutFor(time.Second)}, history: "*v1:RollingOut", recheck: 29 * time.Second},
-		"healthy long enough":  {options: options{recorded(1, state.RollingOut), rolledOutFor(rollout.HealthyFor)}, history: "*v1:Good"},
+		"healthy long enough":  {options: options{recorded(1, state.RollingOut), rolledOutFor(rollout.DefaultHealthyFor)}, history: "*v1:Good"},
 		"healthy when the next comes": {
 			options: options{recorded(1, state.RollingOut), rolledOutFor(time.Second), offering(2)}, history: stuck, recheck: 29 * time.Second,
 		},
@@ -100,7 +100,7 @@ func TestProposeAndDecide(t *testing.T) {
 		},
 		"psm rollback from one that is healthy, and not yet good": {
 			options: options{recorded(1, state.Good), recorded(2, state.RollingOut), rolledOutFor(time.Second), live(2, succeeded), requesting(1)},
-			history: "v2:RolledBack *v1:Good", replaces: "widget.v2", held: true, recheck: rollout.HealthyFor - time.Second,
+			history: "v2:RolledBack *v1:Good", replaces: "widget.v2", held: true, recheck: rollout.DefaultHealthyFor - time.Second,
 		},
 		"psm rollback from a good revision": {
 			options: options{recorded(1, state.Good), recorded(2, state.Good), live(2, succeeded), requesting(1)},

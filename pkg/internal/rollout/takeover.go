@@ -56,7 +56,7 @@ func TakeOver(f Facts, t Takeover) (state.Record, bool) {
 // hasProvedItself judges a revision that the other instance last saw healthy, but not yet good.
 func (f Facts) hasProvedItself(entry state.Revision) bool {
 	if entry.Digest == f.Offer.Entry.Digest {
-		return f.Now.Sub(entry.Time.Time) > HealthyFor // whatever ails it now has come later
+		return f.Now.Sub(entry.Time.Time) > f.Policy.HealthyFor // whatever ails it now has come later
 	}
 	live := f.live(entry.CSV)
 	return live != nil && live.Phase == v1alpha1.CSVPhaseSucceeded

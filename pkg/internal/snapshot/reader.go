@@ -244,7 +244,11 @@ func Succeeded(csv *observe.CSV) bool {
 
 // addCSVFacts describes the live CSVs for package rollout.
 func (r *Reader) addCSVFacts(s *Snapshot, m *Memory) *rollout.Obstacle {
-	if key := s.Offer.Key; !slices.ContainsFunc(s.CSVs, (*observe.CSV).Subscribed) {
+	// OLM labels a CSV some time after a Subscription has taken it, which is too late for a CSV that psm may delete.
+	mayBeSubscribed := func(csv *observe.CSV) bool {
+		return csv.Subscribed() || (s.Options.Prune.Prune && s.IsLabelled(csv) && s.Offer.Manifest(csv.Name) == nil)
+	}
+	if key := s.Offer.Key; !slices.ContainsFunc(s.CSVs, mayBeSubscribed) {
 		r.Cluster.Subscriptions.Forget(key)
 	} else if r.Cluster.Subscriptions.Track(key); r.Cluster.Subscriptions.Pending(key.Namespace) {
 		return rollout.Waiting()
@@ -261,7 +265,7 @@ func (r *Reader) addCSVFacts(s *Snapshot, m *Memory) *rollout.Obstacle {
 			claim := m.claims[csv.Name]
 			fact.Inherited = claim == nil || (!claim.standing && !claim.continued)
 		}
-		if csv.Subscribed() {
+		if mayBeSubscribed(csv) {
 			fact.Subscription = r.Cluster.Subscriptions.Owner(csv)
 		}
 		s.Facts.CSVs = append(s.Facts.CSVs, fact)

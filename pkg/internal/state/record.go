@@ -64,7 +64,9 @@ type Revision struct {
 	Time    metav1.Time `json:"time"`
 	// RolledOut is when the revision first finished rolling out.
 	RolledOut metav1.Time `json:"rolledOut,omitzero"`
-	Outcome   Outcome     `json:"outcome"`
+	// LeftHealthy is since when the revision was healthy when psm apply last saw it, until the revision is good.
+	LeftHealthy metav1.Time `json:"leftHealthy,omitzero"`
+	Outcome     Outcome     `json:"outcome"`
 	// Cause says why the revision failed.
 	Cause string `json:"cause,omitempty"`
 	// Slot numbers the place where the content is stored. Slots are reused, so psm needs no right to delete.

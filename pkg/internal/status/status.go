@@ -44,8 +44,10 @@ func Build(s *snapshot.Snapshot, d rollout.Decision, c plan.Comparison, p plan.P
 		csv, degradedAt := health.Report(describe(s, d, p, o, name, conditions[name]), s.Health[name], health.Enforcement{
 			InSync: conditions[name], Pause: s.Pause, Serving: s.Offer.Wanted() && name == d.Step.Predecessor && snapshot.Serves(s.Live(name)),
 		}, s.Facts.Now, s.Options.DegradedAfter)
-		if name == current {
-			csv.Rival = c.Rival
+		if name == current && !decided {
+			csv.Unsettled = s.LastStatusOf(name).Unsettled
+		} else if name == current {
+			csv.Rival, csv.Unsettled = c.Rival, unsettled(s, p, o)
 		}
 		// The health of the revision in force is unseen while InSync is unknown, and counts only once the revision is whole.
 		if last := s.LastStatusOf(name); last.Revision != csv.Revision || wasUnknown(last, conditions[name]) {
@@ -64,7 +66,7 @@ func wasUnknown(last state.CSVStatus, inSync health.Condition) bool {
 // describe fills in all but the conditions.
 func describe(s *snapshot.Snapshot, d rollout.Decision, p plan.Plan, o plan.Outcome, name string, inSync health.Condition) state.CSVStatus {
 	csv, manifest, entry := s.LastStatusOf(name), s.Offer.Manifest(name), cmp.Or(o.Record.CSV(name), &state.CSV{})
-	csv.Rival, csv.Revision = "", cmp.Or(entry.Enforced.Revision, csv.Revision)
+	csv.Rival, csv.Unsettled, csv.Revision = "", "", cmp.Or(entry.Enforced.Revision, csv.Revision)
 	if live := s.Live(name); live != nil && !live.Copied {
 		csv.Phase, csv.Version = string(live.Status.Phase), live.Version.Number
 	} else if s.Facts.Obstacle == nil {

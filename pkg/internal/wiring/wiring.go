@@ -164,7 +164,7 @@ func (c Config) reconcilerOptions() (snapshot.Options, error) {
 		Prune: prune.Policy{Prune: c.Settings.Prune, Observe: c.Observe, Grace: c.PruneGrace}, DegradedAfter: c.DegradedAfter,
 		Rollout: rollout.Policy{
 			Rollback: c.Rollback, Deadline: cmp.Or(c.RolloutDeadline, rollout.DefaultDeadline), Withdraw: c.Withdraw, AllowDowntime: c.Settings.AllowDowntime,
-			AllowDataLoss: c.Settings.AllowDataLoss, Adopt: c.Settings.Adopt,
+			AllowDataLoss: c.Settings.AllowDataLoss, Adopt: c.Settings.Adopt, HealthyFor: rollout.DefaultHealthyFor, EndsEarly: c.Only,
 		},
 	}, err
 }

@@ -1,0 +1,35 @@
+package apply
+
+import (
+	"context"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/drift"
+	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/prune"
+)
+
+// RevokeLifted deletes the cluster-wide copy that OLM has made of one of psm's Roles or RoleBindings. It returns the copy, or nil if there is none.
+func RevokeLifted(ctx context.Context, c *kube.Client, original desired.Ref) (*desired.Ref, error) {
+	ref := original
+	ref.Kind, ref.Namespace = "Cluster"+original.Kind, ""
+	live := kube.Metadata(ref.GroupVersionKind(), ref.Key())
+	found, err := c.Find(ctx, ref.Key(), live)
+	if err != nil && !apierrors.IsForbidden(err) { // a psm without cluster-wide rights has granted none
+		return nil, wrap("read", ref, err)
+	}
+	// OLM copies the labels, and not the managed fields.
+	isCopy := live.Labels[component.LabelManaged] == Owned && live.Labels[prune.LabelOwnerNamespace] == original.Namespace &&
+		len(drift.Components(live.ManagedFields)) == 0
+	if !found || !isCopy {
+		return nil, nil
+	}
+	if err = c.DeleteUnchanged(ctx, ref.GroupVersionKind(), live); kube.IsStale(err) {
+		return nil, ErrStale
+	}
+	return &ref, client.IgnoreNotFound(err)
+}
