@@ -74,7 +74,7 @@ func installed(version string) step {
 }
 
 func good(version string) step {
-	return all(installed(version), rechecksIn(rollout.HealthyFor), after(rollout.HealthyFor), history("*"+version+":Good"))
+	return all(installed(version), rechecksIn(rollout.DefaultHealthyFor), after(rollout.DefaultHealthyFor), history("*"+version+":Good"))
 }
 
 // stuckUpgrade leaves v2 installing beside v1, which is good.
@@ -379,13 +379,13 @@ func TestPreview(t *testing.T) {
 		assert.Empty(w, p.Differences)
 		assert.Empty(w, p.Removals)
 	})
-	keepsOnlyRolesOfV2 := previews(func(w *world, p *preview.Preview) {
+	revokesOnlyRolesOfV2 := previews(func(w *world, p *preview.Preview) {
 		assert.Empty(w, p.Differences)
 		assert.Len(w, p.Removals, 4)
 		for _, removal := range p.Removals {
 			assert.Contains(w, removal.Kind, "Role")
 			assert.Contains(w, removal.Name, w.csv(v2))
-			assert.Contains(w, removal.Kept, "--prune")
+			assert.Empty(w, removal.Kept)
 		}
 	})
 	run(t, map[string]scenario{
@@ -393,7 +393,7 @@ func TestPreview(t *testing.T) {
 		"of a revert names the failed successor": {steps: steps{stuckCSV, lone(v1), withdrawsV2, lacksCSV(v2), hasCSV(v1)}},
 		"of the revision in force is empty":      {steps: steps{bundle(v1), good(v1), changesNothing}},
 		"has no drift after a rollback and a revert": {options{withRollback}, steps{
-			stuckBundle, after(rollout.DefaultDeadline), lacksCSV(v2), hasSettings(v1), bundle(v1), keepsOnlyRolesOfV2,
+			stuckBundle, after(rollout.DefaultDeadline), lacksCSV(v2), hasSettings(v1), bundle(v1), revokesOnlyRolesOfV2,
 		}},
 	})
 }

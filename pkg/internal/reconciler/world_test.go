@@ -66,7 +66,8 @@ func run(t *testing.T, scenarios map[string]scenario) {
 			w := &world{World: kubetest.New(t), clock: clocktesting.NewFakeClock(time.Now().Truncate(time.Second))}
 			w.options = snapshot.Options{
 				Owner: desired.Owner{Namespace: w.Namespace, Instance: "test"}, Prune: prune.Policy{Grace: prune.DefaultGrace},
-				Rollout: rollout.Policy{Withdraw: true, Deadline: rollout.DefaultDeadline}, DegradedAfter: 24 * time.Hour,
+				Rollout:       rollout.Policy{Withdraw: true, Deadline: rollout.DefaultDeadline, HealthyFor: rollout.DefaultHealthyFor},
+				DegradedAfter: 24 * time.Hour,
 			}
 			for _, option := range s.options {
 				option(w)

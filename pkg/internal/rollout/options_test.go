@@ -36,7 +36,8 @@ type (
 // facts are of a psm that can see, has long been running, and may withdraw.
 func facts(options ...option) rollout.Facts {
 	f := rollout.Facts{
-		Now: now, Policy: rollout.Policy{Withdraw: true, Deadline: rollout.DefaultDeadline, HealthyFor: rollout.DefaultHealthyFor}, Health: rollout.Health{Seen: true, Cause: "ImagePullBackOff"},
+		Now: now, Policy: rollout.Policy{Withdraw: true, Deadline: rollout.DefaultDeadline, HealthyFor: rollout.DefaultHealthyFor},
+		Health: rollout.Health{Seen: true, Cause: "ImagePullBackOff"},
 	}
 	for _, option := range options {
 		option(&f)

@@ -341,7 +341,10 @@ func TestRolloutsConvergeAndNeverLoseTheServingPod(t *testing.T) {
 	events := rapid.SampledFrom([]string{"good", "missing", "revert", "store fails", "deadline", "crash", "rollback", "unmet", "retry", "pause"})
 	fixture.Property(t, func(t *rapid.T) {
 		s := &simulation{
-			T: t, now: now, policy: rollout.Policy{Withdraw: true, Deadline: rollout.DefaultDeadline, HealthyFor: rollout.DefaultHealthyFor, Rollback: rapid.Bool().Draw(t, "--rollback")},
+			T: t, now: now, policy: rollout.Policy{
+				Withdraw: true, Deadline: rollout.DefaultDeadline, HealthyFor: rollout.DefaultHealthyFor,
+				Rollback: rapid.Bool().Draw(t, "--rollback"),
+			},
 			ownsCRD: rapid.Bool().Draw(t, "ownsCRD"), hasWebhook: rapid.Bool().Draw(t, "hasWebhook"), renames: rapid.Bool().Draw(t, "renames"),
 		}
 		s.happen(rapid.SampledFrom([]string{"good", "missing"}).Draw(t, "first"))
