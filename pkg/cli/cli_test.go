@@ -95,6 +95,7 @@ func TestCommandLine(t *testing.T) {
 		"manifests without a wait": {command("status --manifests x"), 1, "add --wait"},
 		"a warning passes":         {command("render --manifests -", withStdin(imageless)), 0, "image: is missing"},
 		"but not with --strict":    {command("render --strict --manifests -", withStdin(imageless)), 1, "--strict allows no warning"},
+		"unless it is cosmetic":    {command("render --strict --manifests -", withStdin(strings.Replace(widget, "/v1alpha1", "/v1", 1))), 0, "corrected to"},
 		"a component's name":       {command("render widget --manifests -", withStdin(widget)), 0, "name: widget.v1"},
 		"resolve's error":          {command("resolve"), 2, "no cluster is configured"},
 	} {
@@ -227,6 +228,30 @@ func TestRollbackTarget(t *testing.T) {
 			}
 			require.NoError(t, err)
 			assert.Equal(t, c.want, target.Number)
+		})
+	}
+}
+
+func TestAPasswordInAReferenceIsRefusedAndNotShown(t *testing.T) {
+	const reference = "me:hunter2@localhost:1/widget:1"
+	document := func(spec string) option {
+		return withStdin("apiVersion: psm/v1\nkind: Bundle\nmetadata: {name: w}\nspec:\n  " + spec)
+	}
+	for name, i := range map[string]invocation{
+		"--bundle":             command("render --bundle oci://" + reference),
+		"without a scheme":     command("render --bundle " + reference),
+		"start":                command("start --bundle oci://" + reference),
+		"--manifests":          command("render --manifests oci://" + reference),
+		"the package server":   command("render", withImage(reference)),
+		"a document":           command("render --manifests -", document("source: oci://"+reference)),
+		"one without a scheme": command("render --manifests -", document("source: "+reference)),
+		"a container":          command("render --manifests -", withStdin(fixture.YAML(fixture.New(fixture.WithImage(reference))))),
+	} {
+		t.Run(name, func(t *testing.T) {
+			code, stdout, stderr := i.run(t)
+			assert.Equal(t, 1, code)
+			assert.Contains(t, stderr, "has a user name or password")
+			assert.NotContains(t, stdout+stderr, "hunter2")
 		})
 	}
 }

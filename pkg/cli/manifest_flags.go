@@ -18,6 +18,7 @@ import (
 	"github.com/psm-project/psm/embed"
 	"github.com/psm-project/psm/pkg/component"
 	"github.com/psm-project/psm/pkg/internal/bundle"
+	"github.com/psm-project/psm/pkg/internal/decode"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/source"
 	"github.com/psm-project/psm/pkg/internal/state"
@@ -189,6 +190,11 @@ func (s *manifestFlags) loader(stdin io.Reader) (*source.Loader, error) {
 	for _, digest := range s.allowDataLoss {
 		if err := desired.ValidateDigest(digest); err != nil {
 			return nil, fmt.Errorf("--allow-data-loss: %w", err)
+		}
+	}
+	for flag, values := range map[string][]string{"bundle": s.bundles, "manifests": s.manifests, "image": {s.packageServerImage()}} {
+		if slices.ContainsFunc(values, decode.HasLogin) {
+			return nil, fmt.Errorf("--%s %w", flag, decode.ErrLogin)
 		}
 	}
 	if slices.Contains(s.manifests, "") {

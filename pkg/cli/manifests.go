@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/psm-project/psm/pkg/internal/decode"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/report"
@@ -26,7 +27,7 @@ type selection struct {
 	components []*desired.Revision
 	// failures are reported at the end, so that one bad manifest does not stop the others.
 	failures []error
-	warnings int
+	warnings []decode.Warning
 }
 
 // load reads the manifests once, and selects the named components, or all. c is nil for a command that works offline.
@@ -48,7 +49,7 @@ func (s *manifestFlags) load(ctx context.Context, cmd *cobra.Command, c *kube.Cl
 	if err := requireUsable(result.Set); err != nil {
 		return nil, err
 	}
-	picked := &selection{set: result.Set, components: result.Set.Usable(), warnings: len(result.Warnings)}
+	picked := &selection{set: result.Set, components: result.Set.Usable(), warnings: result.Warnings}
 	for _, problem := range problemsOf(result.Set) {
 		picked.fail(errors.New(problem))
 	}

@@ -6,11 +6,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/decode"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/platform"
 )
@@ -36,7 +39,7 @@ CSV gets no TLS flags. As JSON, several objects come as a List.`,
 	}
 	o.bind(cmd, g)
 	outputFlag(cmd, &o.format, formatYAML, formatJSON)
-	cmd.Flags().BoolVar(&o.strict, "strict", false, "exit 1 on any warning")
+	cmd.Flags().BoolVar(&o.strict, "strict", false, "exit 1 on a warning about something that can change how the operator runs")
 	return cmd
 }
 
@@ -56,8 +59,9 @@ func (o *renderOptions) run(cmd *cobra.Command, names []string) error {
 		}
 		rendered = append(rendered, objects...)
 	}
-	if o.strict && picked.warnings > 0 {
-		picked.fail(fmt.Errorf("--strict allows no warning, and the manifests have %d", picked.warnings))
+	if serious := slices.DeleteFunc(picked.warnings, func(w decode.Warning) bool { return w.Cosmetic }); o.strict && len(serious) > 0 {
+		picked.fail(fmt.Errorf("--strict allows no warning that can change how the operator runs, and the manifests have %d:\n%s",
+			len(serious), strings.Join(firstFew(decode.Texts(serious), "warnings"), "\n")))
 	}
 	return picked.err(printManifests(cmd.OutOrStdout(), o.format, rendered))
 }
@@ -68,6 +72,7 @@ func (o *renderOptions) render(revision *desired.Revision) ([]json.RawMessage, e
 	if err != nil {
 		return nil, err
 	}
+	revision.SetProperties(csv)
 	var objects []json.RawMessage
 	for _, object := range revision.Objects() {
 		data, err := object.JSON()

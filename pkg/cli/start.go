@@ -200,7 +200,7 @@ func followManifests(ctx context.Context, loader *source.Loader, first source.Re
 	var known []string
 	report := func(result source.Result) {
 		for _, warning := range result.Warnings {
-			log.Info("Corrected a manifest", "warning", warning)
+			log.Info("Corrected a manifest", "warning", warning.Text)
 		}
 		problems := problemsOf(result.Set)
 		for _, problem := range problems {

@@ -32,7 +32,7 @@ func Parse(source string, data []byte, options ...Option) (*Manifest, error) {
 		return nil, fmt.Errorf("%s: expected one ClusterServiceVersion, found %s", source, strings.Join(found, ", "))
 	}
 	document := result.Documents[0]
-	m := &Manifest{source: source, warnings: document.Warnings, csv: document.CSV}
+	m := &Manifest{source: source, warnings: decode.Texts(document.Warnings), csv: document.CSV}
 	var err error
 	if m.csv, err = m.Desired(options...); err != nil {
 		return nil, err

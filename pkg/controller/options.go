@@ -99,7 +99,7 @@ func (o Options) set(log logr.Logger) (*desired.Set, error) {
 			return nil, err
 		}
 		for _, warning := range warnings {
-			log.Info("Corrected a manifest", "warning", warning)
+			log.Info("Corrected a manifest", "warning", warning.Text)
 		}
 		revisions = append(revisions, revision)
 	}

@@ -192,7 +192,7 @@ func TestWithdrawHandsBackBeforeItDeletes(t *testing.T) {
 	service.OwnerReferences = deployment.OwnerReferences
 	w.Create(service)
 	withdraw := func(judged *observe.CSV) error {
-		return apply.Withdraw(t.Context(), w.Client, judged, w.live(old.Name))
+		return apply.Withdraw(t.Context(), w.Client, judged, w.live(old.Name), nil)
 	}
 
 	judged := w.live(failed.Name)

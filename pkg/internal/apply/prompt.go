@@ -2,6 +2,7 @@ package apply
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"time"
 
@@ -32,6 +33,10 @@ func Prompt(ctx context.Context, c *kube.Client, p rollout.Prompt, csv *observe.
 	case rollout.Rescale:
 		patch := fmt.Appendf(nil, `{"metadata": {"uid": %q, "labels": {%q: null}}}`, deployment.UID, health.LabelSpecHash)
 		did, right = "Had OLM install Deployment "+p.Deployment+" again", "patch deployments"
+		err = c.Patch(ctx, target, client.RawPatch(types.MergePatchType, patch))
+	case rollout.Annotate:
+		patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"uid": deployment.UID, "annotations": p.Annotations}}) // only strings
+		did, right = "Annotated Deployment "+p.Deployment, "patch deployments"
 		err = c.Patch(ctx, target, client.RawPatch(types.MergePatchType, patch))
 	case rollout.Recreate:
 		did, right = "Deleted Deployment "+p.Deployment, "delete deployments"

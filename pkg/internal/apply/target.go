@@ -43,13 +43,19 @@ func (t Target) Replaces() string {
 	return ptr.Deref(cmp.Or(t.Record.CSV(t.Revision.CSV.Name), &state.CSV{}).Replaces, t.Revision.CSV.Spec.Replaces)
 }
 
-// CSV builds the revision's CSV.
+// CSV builds the revision's CSV. Its annotation with the bundle's properties depends on the live CSV.
 func (t Target) CSV(p platform.Platform) (*v1alpha1.ClusterServiceVersion, error) {
 	csv, err := t.Revision.Build(p, t.Snapshot.Options.Owner.Labels())
-	if err == nil {
-		csv.Spec.Replaces = t.Replaces()
+	if err != nil {
+		return nil, err
 	}
-	return csv, err
+	csv.Spec.Replaces = t.Replaces()
+	if live := t.Snapshot.Live(csv.Name); live != nil {
+		t.Revision.UpdateProperties(csv, live.Annotations)
+	} else {
+		t.Revision.SetProperties(csv)
+	}
+	return csv, nil
 }
 
 // Object returns one of the revision's other objects as it should be.

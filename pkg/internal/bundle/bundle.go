@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/psm-project/psm/pkg/internal/decode"
@@ -31,7 +32,7 @@ type Options struct {
 }
 
 // Read returns the revision of the bundle at the root of fsys. source names that root in the revision and in messages.
-func Read(source string, fsys fs.FS, options Options) (revision *desired.Revision, warnings []string, err error) {
+func Read(source string, fsys fs.FS, options Options) (revision *desired.Revision, warnings []decode.Warning, err error) {
 	if err := options.validate(); err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", source, err)
 	}
@@ -40,22 +41,29 @@ func Read(source string, fsys fs.FS, options Options) (revision *desired.Revisio
 	if err != nil {
 		return nil, nil, err
 	}
-	return revision, text.Warnings(source, r.warnings, mostWarnings), nil
+	return revision, decode.FirstWarnings(source, r.warnings, mostWarnings), nil
 }
 
 type reader struct {
-	source    string
-	fsys      fs.FS
-	options   Options
-	warnings  []string
-	bytesRead int
-	csv       *decode.Document
-	csvFile   string
-	shipped   []*manifest
+	source   string
+	fsys     fs.FS
+	options  Options
+	warnings []decode.Warning
+	// bytesRead counts the files as they are, size counts them decoded, and bytesPatched counts a manifest once for each operation on it.
+	bytesRead, bytesPatched int
+	size                    decode.Size
+	csv                     *decode.Document
+	csvFile                 string
+	shipped                 []*manifest
 }
 
 func (r *reader) warn(format string, args ...any) {
-	r.warnings = append(r.warnings, text.Line(fmt.Sprintf(format, args...), 1000))
+	r.warnings = append(r.warnings, decode.Warning{Text: text.Line(fmt.Sprintf(format, args...), 1000)})
+}
+
+func (r *reader) warnCosmetic(format string, args ...any) {
+	r.warn(format, args...)
+	r.warnings[len(r.warnings)-1].Cosmetic = true
 }
 
 func (r *reader) read() (*desired.Revision, error) {
@@ -79,13 +87,18 @@ func (r *reader) read() (*desired.Revision, error) {
 		return nil, err
 	}
 	revision.Package, revision.Dependencies = metadata.Package, metadata.Dependencies
+	revision.Properties = r.properties(metadata)
 	revision.Bundle = &desired.Bundle{
 		Name: name, TargetNamespaces: slices.Compact(slices.Sorted(slices.Values(r.options.TargetNamespaces))),
+	}
+	if config := r.options.Config; config != nil {
+		revision.Bundle.DeploymentAnnotations = maps.Clone(config.Annotations)
 	}
 	if revision.Bundle.Objects, err = r.objects(revision); err != nil {
 		return nil, fmt.Errorf("%s: %w", r.source, err)
 	}
 	r.warnOfMissing(revision)
+	r.warnOfSubjects(revision)
 	return revision, nil
 }
 
@@ -143,6 +156,40 @@ func (r *reader) warnOfMissing(revision *desired.Revision) {
 		account := cmp.Or(d.Spec.Template.Spec.ServiceAccountName, defaultAccount)
 		if account != defaultAccount && find(kindAccount, revision.CSV.Namespace, account) == nil {
 			r.warn("%s: the deployment %s runs as the ServiceAccount %s, which the bundle lacks; add it to manifests/ or to the permissions", r.csvFile, d.Name, account)
+		}
+	}
+}
+
+// warnOfSubjects finds bindings that were written for the namespace of the bundle's author. Like OLM, psm applies them as they are.
+func (r *reader) warnOfSubjects(revision *desired.Revision) {
+	here := revision.CSV.Namespace
+	own := sets.New[string]()
+	for _, object := range revision.Objects() {
+		if object.Kind == kindAccount {
+			own.Insert(object.Name)
+		}
+	}
+	for _, d := range revision.Deployments() {
+		own.Insert(cmp.Or(d.Spec.Template.Spec.ServiceAccountName, defaultAccount))
+	}
+	for _, m := range r.shipped {
+		if m.GetKind() != kindRoleBinding && m.GetKind() != kindClusterRoleBinding {
+			continue
+		}
+		elsewhere, bound := map[string]string{}, sets.New[string]()
+		for _, subject := range mappingsAt(m.Object, "subjects") {
+			name, _ := subject["name"].(string)
+			switch namespace, _ := subject["namespace"].(string); {
+			case subject["kind"] != kindAccount || !own.Has(name):
+			case cmp.Or(namespace, here) == here:
+				bound.Insert(name)
+			default:
+				elsewhere[name] = namespace
+			}
+		}
+		for _, name := range sets.List(sets.KeySet(elsewhere).Difference(bound)) {
+			r.warn("%s: the %s %s names the ServiceAccount %s in the namespace %s, so the bundle's account in %s does not get the role; "+
+				"patch the subject's namespace, or install into %[5]s", m.file, m.GetKind(), m.GetName(), name, elsewhere[name], here)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/stretchr/testify/assert"
@@ -31,7 +32,7 @@ func parse(text string) (Document, error) {
 }
 
 // read takes its options from lines of a Bundle document's spec.
-func read(t *testing.T, spec string, options ...fixture.BundleOption) (*desired.Revision, []string, error) {
+func read(t *testing.T, spec string, options ...fixture.BundleOption) (*desired.Revision, []decode.Warning, error) {
 	t.Helper()
 	document, err := parse(header + spec)
 	require.NoError(t, err)
@@ -68,6 +69,20 @@ func withWebhook(kind v1alpha1.WebhookAdmissionType, crds ...string) fixture.Bun
 func withVolume(source corev1.VolumeSource) fixture.BundleOption {
 	return func(b *fixture.Bundle) {
 		fixture.Deployment(b.CSV).Template.Spec.Volumes = []corev1.Volume{{Name: "v", VolumeSource: source}}
+	}
+}
+
+func addTo(kind, path string) string {
+	return "patches: [{target: {kind: " + kind + "}, patch: [{op: add, path: " + path + ", value: a}]}]"
+}
+
+// withAliases adds small files that each expand to about 300,000 values, which is within the limit on a file.
+func withAliases(folder string, files int) fixture.BundleOption {
+	return func(b *fixture.Bundle) {
+		for i := range files {
+			content := "a: &a [" + strings.Repeat("x, ", 1000) + "]\nb: [" + strings.Repeat("*a, ", 300) + "]"
+			fixture.WithFile(fmt.Sprintf("%s/%d.yaml", folder, i), content)(b)
+		}
 	}
 }
 
@@ -178,6 +193,10 @@ func TestObjectsAreReadyToApply(t *testing.T) {
 			spec:    "patches: [{target: {kind: ConfigMap, name: x}, patch: {data: {a: null, c: d}}}]",
 			shipped: configMap + named + "data: {a: b}", want: configMap + here + "data: {c: d}",
 		},
+		"a JSON patch that starts a list": {
+			spec:    "patches: [{target: {kind: Role}, patch: [{op: add, path: /rules/0/verbs/-, value: get}, {op: add, path: /rules/1/verbs, value: [list]}]}]",
+			shipped: rbac + "kind: Role\n" + named, want: rbac + "kind: Role\n" + here + "rules: [{verbs: [get]}, {verbs: [list]}]",
+		},
 		"a JSON patch as text": {
 			spec:    `patches: [{target: {kind: ConfigMap}, patch: "- {op: add, path: /data/c, value: d}"}]`,
 			shipped: configMap + named + "data: {}", want: configMap + here + "data: {c: d}",
@@ -196,7 +215,7 @@ func TestObjectsAreReadyToApply(t *testing.T) {
 			if tc.warning == "" {
 				assert.Empty(t, warnings)
 			} else {
-				assert.Contains(t, strings.Join(warnings, "\n"), tc.warning)
+				assert.Contains(t, strings.Join(decode.Texts(warnings), "\n"), tc.warning)
 			}
 		})
 	}
@@ -235,7 +254,8 @@ func TestWarnings(t *testing.T) {
 		_, warnings, err := read(t, "", option)
 		require.NoError(t, err, want)
 		require.Len(t, warnings, 1, want)
-		assert.Contains(t, warnings[0], want)
+		assert.Contains(t, warnings[0].Text, want)
+		assert.Equal(t, strings.Contains(want, "skipped, because it"), warnings[0].Cosmetic, want)
 	}
 }
 
@@ -245,21 +265,33 @@ func TestRefusals(t *testing.T) {
 		spec    string
 		options with
 	}{
-		"w/manifests/x.yaml:1: is not valid YAML":  {options: with{withExtra("a: b: c")}},
-		"x.yaml: is empty":                         {options: with{withExtra("")}},
-		"x.yaml:1: kind: is missing":               {options: with{withExtra("apiVersion: v1\ndata: {}")}},
-		"metadata.name: is missing":                {options: with{withExtra("apiVersion: v1\nkind: Service")}},
-		"which Kubernetes no longer serves":        {options: with{withExtra("apiVersion: apiextensions.k8s.io/v1beta1\nkind: CustomResourceDefinition")}},
-		"has no ClusterServiceVersion":             {options: with{fixture.WithoutManifest("csv")}},
-		"has a second ClusterServiceVersion":       {options: with{withExtra(fixture.YAML(fixture.New()))}},
-		"w: has no folder metadata":                {options: with{fixture.WithoutFile("metadata/annotations.yaml")}},
-		"names no package":                         {options: with{fixture.WithFile("metadata/annotations.yaml", "annotations: {}")}},
-		"cannot watch other from ns":               {spec: "targetNamespaces: [other]"},
-		"spec.patches[0]: its target matches none": {spec: "patches: [{target: {kind: Service, name: other}, patch: {a: b}}]"},
-		"is no longer a Service":                   {spec: "patches: [{target: {kind: Service}, patch: {kind: Secret}}]"},
-		"data.a: is something else; write base64":  {options: with{withExtra(secret + "data: {a: hunter2!}")}},
-		"stringData: is something else":            {options: with{withExtra(secret + "stringData: hunter2")}},
-		"names no anchor":                          {options: with{withExtra(secret + "stringData: {a: *hunter2}")}},
+		"w/manifests/x.yaml:1: is not valid YAML": {options: with{withExtra("a: b: c")}},
+		"x.yaml: is empty":                        {options: with{withExtra("")}},
+		"x.yaml:1: kind: is missing":              {options: with{withExtra("apiVersion: v1\ndata: {}")}},
+		"metadata.name: is missing":               {options: with{withExtra("apiVersion: v1\nkind: Service")}},
+		"which Kubernetes no longer serves": {
+			options: with{withExtra("apiVersion: apiextensions.k8s.io/v1beta1\nkind: CustomResourceDefinition")},
+		},
+		"has no ClusterServiceVersion":                                  {options: with{fixture.WithoutManifest("csv")}},
+		"has a second ClusterServiceVersion":                            {options: with{withExtra(fixture.YAML(fixture.New()))}},
+		"w: has no folder metadata":                                     {options: with{fixture.WithoutFile("metadata/annotations.yaml")}},
+		"names no package":                                              {options: with{fixture.WithFile("metadata/annotations.yaml", "annotations: {}")}},
+		"cannot watch other from ns":                                    {spec: "targetNamespaces: [other]"},
+		"spec.patches[0]: its target matches none":                      {spec: "patches: [{target: {kind: Service, name: other}, patch: {a: b}}]"},
+		"is no longer a Service":                                        {spec: "patches: [{target: {kind: Service}, patch: {kind: Secret}}]"},
+		"data.a: is something else; write base64":                       {options: with{withExtra(secret + "data: {a: hunter2!}")}},
+		"stringData: is something else":                                 {options: with{withExtra(secret + "stringData: hunter2")}},
+		"names no anchor":                                               {options: with{withExtra(secret + "stringData: {a: *hunter2}")}},
+		"the index 1000000 is outside its list, which has the length 1": {spec: addTo("Service", "/spec/ports/1000000/name")},
+		"the index 1000000 is outside its list, which has the length 0": {spec: addTo("Service", "/spec/absent/1000000")},
+		"the index 99999999999999999999 is outside":                     {spec: addTo("Service", "/spec/ports/-1/absent/99999999999999999999/a")},
+		"grows past the limit of 8 MiB": {
+			spec: "patches: [{target: {kind: ConfigMap}, patch: [" +
+				strings.Repeat("{op: copy, from: /data, path: /data/a}, {op: copy, from: /data, path: /data/b}, ", 20) + "]}]",
+			options: with{withExtra("apiVersion: v1\nkind: ConfigMap\nmetadata: {name: x}\ndata: {a: b}")},
+		},
+		"w: with its aliases expanded and its patches applied, is past the limit": {options: with{withAliases("manifests", 4)}},
+		"is past the limit of 32 MiB or 1000000 values":                           {options: with{withAliases("metadata", 4)}},
 		"cannot patch w/manifests/x.yaml": {
 			spec:    "patches: [{target: {kind: Secret}, patch: [{op: test, path: /stringData/a, value: hunter2}]}]",
 			options: with{withExtra(secret + "stringData: {a: hunter22}")},
@@ -308,6 +340,7 @@ func TestConfig(t *testing.T) {
 		}))
 	require.NoError(t, err)
 	assert.Empty(t, warnings)
+	assert.Equal(t, map[string]string{"old": "new", "new": "new"}, revision.Bundle.DeploymentAnnotations)
 	got, err := json.Marshal(fixture.Deployment(revision.CSV).Template)
 	require.NoError(t, err)
 	assert.JSONEq(t, asJSON(t, `
@@ -328,9 +361,10 @@ spec:
 }
 
 func TestParseDocument(t *testing.T) {
-	document, err := parse(header + "adopt: true\n  rollout: {rollback: false}")
+	document, err := parse(header + "adopt: true\n  rollout: {rollback: false, healthyFor: 1m30s}")
 	require.NoError(t, err)
-	assert.Equal(t, Document{Source: "w", Options: Options{Name: "w", Namespace: "ns"}, Policy: desired.Policy{Adopt: new(true), Rollback: new(false)}}, document)
+	policy := desired.Policy{Adopt: new(true), Rollback: new(false), HealthyFor: 90 * time.Second}
+	assert.Equal(t, Document{Source: "w", Options: Options{Name: "w", Namespace: "ns"}, Policy: policy}, document)
 
 	for text, want := range map[string]string{
 		header + "colour: red":                                          "doc.yaml:6: spec.colour: is not a known field; use one of adopt, config,",
@@ -338,15 +372,20 @@ func TestParseDocument(t *testing.T) {
 		header + "config: {env: [{name: A, valu: b}]}":                  "doc.yaml:6: spec.config.env[0].valu: is not a known field",
 		header + "config: {resources: {limits: {cpu: '1e-999999999'}}}": "a quantity has an exponent",
 		header + "source: other":                                        "spec.source: appears more than once",
-		header + "pullSecret: a":                                        "spec.pullSecret: is for images",
-		header + "targetNamespaces:\n  - a\n  - ''":                     "doc.yaml:8: spec.targetNamespaces[1]",
-		header + "patches: [{patch: {}}]":                               "spec.patches[0]: has no target.kind",
-		header + "patches: [{target: {kind: A}}]":                       "has no valid patch",
-		header + "patches: [{target: {kind: A}, patch: [{op: a}]}]":     "has no valid patch",
-		strings.Replace(header, "v1", "v2", 1):                          `doc.yaml:1: apiVersion: is "psm/v2"`,
-		strings.Replace(header, "w}", "w, namespace: Team}", 1):         "doc.yaml:3: metadata.namespace: a lowercase",
-		strings.Replace(header, "name: w", "", 1):                       "metadata.name: is missing",
-		strings.Replace(header, "source: w", "source: docker://w", 1):   "has a scheme that psm does not read",
+		header + "rollout: {healthyFor: 0s}":                            `doc.yaml:6: spec.rollout.healthyFor: is "0s"; write a duration above zero`,
+		header + "rollout: {healthyFor: -1m}":                           "write a duration above zero",
+		header + "rollout: {healthyFor: 30}":                            "with its unit",
+		header + addTo("A", strings.Repeat("/a", 101)):                  "has a path deeper than the limit of 100 levels",
+		header + "patches: [{target: {kind: A}, patch: '[&a " + strings.Repeat("x", 1<<20) + strings.Repeat(", *a", 9) + "]'}]": "past the limits on a file",
+		header + "pullSecret: a":                                      "spec.pullSecret: is for images",
+		header + "targetNamespaces:\n  - a\n  - ''":                   "doc.yaml:8: spec.targetNamespaces[1]",
+		header + "patches: [{patch: {}}]":                             "spec.patches[0]: has no target.kind",
+		header + "patches: [{target: {kind: A}}]":                     "has no valid patch",
+		header + "patches: [{target: {kind: A}, patch: [{op: a}]}]":   "has no valid patch",
+		strings.Replace(header, "v1", "v2", 1):                        `doc.yaml:1: apiVersion: is "psm/v2"`,
+		strings.Replace(header, "w}", "w, namespace: Team}", 1):       "doc.yaml:3: metadata.namespace: a lowercase",
+		strings.Replace(header, "name: w", "", 1):                     "metadata.name: is missing",
+		strings.Replace(header, "source: w", "source: docker://w", 1): "has a scheme that psm does not read",
 	} {
 		_, err := parse(text)
 		assert.ErrorContains(t, err, want)
@@ -394,4 +433,72 @@ func FuzzRead(f *testing.F) {
 			requireSound(t, revision)
 		}
 	})
+}
+
+func TestABindingForAnotherNamespace(t *testing.T) {
+	const elsewhere = "{kind: ServiceAccount, name: w, namespace: w-system}"
+	for name, tc := range map[string]struct {
+		subjects string
+		warns    bool
+	}{
+		"the bundle's account":   {elsewhere, true},
+		"in this namespace too":  {elsewhere + ", {kind: ServiceAccount, name: w, namespace: ns}", false},
+		"without a namespace":    {"{kind: ServiceAccount, name: w}", false},
+		"someone else's account": {"{kind: ServiceAccount, name: prometheus, namespace: monitoring}", false},
+	} {
+		for _, kind := range []string{"RoleBinding", "ClusterRoleBinding"} {
+			t.Run(name+"/"+kind, func(t *testing.T) {
+				_, warnings, err := read(t, "", withExtra("apiVersion: rbac.authorization.k8s.io/v1\nkind: "+kind+
+					"\nmetadata: {name: x}\nroleRef: {kind: ClusterRole, name: r}\nsubjects: ["+tc.subjects+"]"))
+				require.NoError(t, err)
+				if !tc.warns {
+					assert.Empty(t, warnings)
+					return
+				}
+				require.Len(t, warnings, 1)
+				assert.Contains(t, warnings[0].Text, "ServiceAccount w in the namespace w-system, so the bundle's account in ns does not get the role")
+				assert.False(t, warnings[0].Cosmetic)
+			})
+		}
+	}
+}
+
+func TestProperties(t *testing.T) {
+	const (
+		api   = `{type: olm.gvk, value: {group: w.example.com, kind: Thing, version: v1}}, `
+		limit = `{"type": "olm.maxOpenShiftVersion", "value": "4.15"}`
+		own   = `{type: olm.package, value: {packageName: w, version: 1.0.0}}`
+	)
+	withDeclared := func(value string) fixture.BundleOption {
+		return func(b *fixture.Bundle) { b.CSV.Annotations = map[string]string{"olm.properties": value} }
+	}
+	withFile := fixture.WithFile("metadata/properties.yaml", "properties: ["+limit+"]")
+	for name, tc := range map[string]struct {
+		options  with
+		want     string
+		warnings int
+	}{
+		"the package and its APIs": {want: api + own},
+		"the CSV's":                {options: with{withDeclared("[" + limit + "]")}, want: api + limit + "," + own},
+		"the metadata's":           {options: with{withFile}, want: api + limit + "," + own},
+		"each once":                {options: with{withFile, withDeclared("[" + limit + "]")}, want: api + limit + "," + own},
+		"no list":                  {options: with{withDeclared(limit)}, want: api + own, warnings: 1},
+		"a dependency": {
+			options: with{fixture.WithFile("metadata/dependencies.yaml", "dependencies: [{type: olm.package, value: {packageName: d, version: '>1.0.0'}}]")},
+			want:    api + own + ", {type: olm.package.required, value: {packageName: d, versionRange: '>1.0.0'}}",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			revision, warnings, err := read(t, "", tc.options...)
+			require.NoError(t, err)
+			assert.Len(t, warnings, tc.warnings)
+			packed, err := revision.Pack()
+			require.NoError(t, err)
+			stored, err := desired.Unpack(packed)
+			require.NoError(t, err)
+			csv := &v1alpha1.ClusterServiceVersion{}
+			stored.SetProperties(csv)
+			assert.JSONEq(t, asJSON(t, "properties: ["+tc.want+"]"), csv.Annotations[desired.AnnotationProperties])
+		})
+	}
 }

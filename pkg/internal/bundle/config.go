@@ -17,7 +17,7 @@ func (r *reader) applyConfig() error {
 		return nil
 	}
 	if config.Selector != nil {
-		r.warn("%s: spec.config.selector: has no effect, as in a Subscription; remove it", r.source)
+		r.warnCosmetic("%s: spec.config.selector: has no effect, as in a Subscription; remove it", r.source)
 	}
 	deployments := r.csv.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs
 	for i := range deployments {

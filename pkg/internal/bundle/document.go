@@ -3,6 +3,7 @@ package bundle
 import (
 	"cmp"
 	"strings"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -45,9 +46,10 @@ type documentFields struct {
 		PullSecret       string                       `json:"pullSecret"`
 		Adopt            *bool                        `json:"adopt"`
 		Rollout          struct {
-			Rollback      *bool  `json:"rollback"`
-			AllowDowntime *bool  `json:"allowDowntime"`
-			AllowDataLoss string `json:"allowDataLoss"`
+			Rollback      *bool   `json:"rollback"`
+			AllowDowntime *bool   `json:"allowDowntime"`
+			AllowDataLoss string  `json:"allowDataLoss"`
+			HealthyFor    *string `json:"healthyFor"`
 		} `json:"rollout"`
 	} `json:"spec"`
 }
@@ -68,6 +70,9 @@ func ParseDocument(o decode.Object, defaultNamespace string) (Document, error) {
 			} `json:"spec"`
 		}
 		_ = o.Into(&partial) // err says more
+		if decode.HasLogin(partial.Spec.Source) {
+			return Document{}, err
+		}
 		return Document{Source: partial.Spec.Source}, err
 	}
 	return document, nil
@@ -92,6 +97,12 @@ func parseDocument(o decode.Object, defaultNamespace string) (Document, error) {
 	d.Policy = desired.Policy{
 		Adopt: spec.Adopt, Rollback: spec.Rollout.Rollback, AllowDowntime: spec.Rollout.AllowDowntime, AllowDataLoss: spec.Rollout.AllowDataLoss,
 	}
+	if written := spec.Rollout.HealthyFor; written != nil {
+		var err error
+		if d.Policy.HealthyFor, err = time.ParseDuration(*written); err != nil || d.Policy.HealthyFor <= 0 {
+			return Document{}, o.Errorf("spec.rollout.healthyFor", "is %.40q; write a duration above zero, with its unit, such as 90s or 5m", *written)
+		}
+	}
 	if problem := cmp.Or(d.validateOwn(), d.validate()); problem != nil {
 		return Document{}, o.Errorf(problem.field, "%s", problem.message)
 	}
@@ -105,6 +116,8 @@ func (d Document) validateOwn() *optionError {
 		return &optionError{"metadata.name", "is missing; name the component"}
 	case d.Source == "":
 		return &optionError{"spec.source", "is missing; write a folder, relative to this file, or oci://REFERENCE"}
+	case decode.HasLogin(d.Source):
+		return &optionError{"spec.source", decode.ErrLogin.Error()}
 	case !isImage && strings.Contains(d.Source, "://"):
 		return &optionError{"spec.source", "has a scheme that psm does not read; write a folder, relative to this file, or oci://REFERENCE"}
 	case d.PullSecret != "" && !isImage:

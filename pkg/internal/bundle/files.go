@@ -12,7 +12,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/decode"
 )
 
-// The folders of a bundle.
+// The folders of a bundle. Its annotations may name another folder for the manifests.
 const (
 	ManifestsFolder = "manifests"
 	MetadataFolder  = "metadata"
@@ -20,8 +20,9 @@ const (
 
 // Limits on one bundle. The largest published bundle has 7 MB.
 const (
-	MaxBytes = 32 << 20
-	MaxFiles = 2000
+	MaxBytes  = 32 << 20
+	MaxFiles  = 2000
+	maxValues = 1_000_000
 )
 
 // ErrUnreadable marks a file system error, which can end without any file changing.
@@ -76,6 +77,17 @@ func (r *reader) readFolder(folder string) ([]file, error) {
 		files = append(files, file{name: r.nameOf(name), data: data})
 	}
 	return files, nil
+}
+
+// grow counts decoded content towards the bundle's limits. Aliases and patches make it larger than the files.
+func (r *reader) grow(by decode.Size) error {
+	r.size.Values += by.Values
+	r.size.Bytes += by.Bytes
+	if r.size.Values > maxValues || r.size.Bytes > MaxBytes {
+		return fmt.Errorf("%s: with its aliases expanded and its patches applied, is past the limit of %d MiB or %d values; use fewer aliases or smaller patches",
+			r.source, MaxBytes>>20, maxValues)
+	}
+	return nil
 }
 
 func (r *reader) readFile(name string) ([]byte, error) {

@@ -59,6 +59,7 @@ type manifest struct {
 	// file is empty for a generated object.
 	file  string
 	phase desired.Phase
+	size  decode.Size
 }
 
 func (m *manifest) object() (*desired.Object, error) {
@@ -75,7 +76,11 @@ func (m *manifest) object() (*desired.Object, error) {
 }
 
 func (r *reader) readManifests() error {
-	files, err := r.readFolder(ManifestsFolder)
+	folder, named := FindManifests(r.fsys)
+	if folder != named {
+		r.warn("%s: names %.100q as the folder of the manifests, and the bundle has no such subfolder; %s/ is read instead", r.nameOf(annotationsFile), named, folder)
+	}
+	files, err := r.readFolder(folder)
 	if err != nil {
 		return err
 	}
@@ -86,19 +91,22 @@ func (r *reader) readManifests() error {
 	var errs []error
 	for _, f := range files {
 		result := decode.File(f.name, f.data)
+		if err := r.grow(result.Size); err != nil {
+			return err
+		}
 		switch {
 		case len(result.Errors) == 0:
 			errs = append(errs, r.add(f.name, result)...)
 		case !HasManifestExtension(f.name):
-			r.warn("%s: skipped, because it is no manifest", f.name)
+			r.warnCosmetic("%s: skipped, because it is no manifest", f.name)
 		case errors.Is(result.Errors[0], decode.ErrEmpty) && len(bytes.TrimSpace(f.data)) > 0:
-			r.warn("%s: skipped, because it has only comments", f.name)
+			r.warnCosmetic("%s: skipped, because it has only comments", f.name)
 		default:
 			errs = append(errs, result.Errors...)
 		}
 	}
 	if len(errs) == 0 && r.csv == nil {
-		return fmt.Errorf("%s: has no ClusterServiceVersion; a bundle needs one", r.nameOf(ManifestsFolder))
+		return fmt.Errorf("%s: has no ClusterServiceVersion; a bundle needs one", r.nameOf(folder))
 	}
 	return text.Errors(r.source, errs, mostErrors)
 }
@@ -145,7 +153,7 @@ func (r *reader) manifestOf(document decode.Object) (*manifest, error) {
 		return nil, err
 	}
 	r.warnings = append(r.warnings, warnings...)
-	m := &manifest{Unstructured: unstructured.Unstructured{Object: fields}, file: document.File}
+	m := &manifest{Unstructured: unstructured.Unstructured{Object: fields}, file: document.File, size: document.Size()}
 	m.SetAPIVersion(apiVersion)
 	m.SetKind(kind.Kind)
 	if m.GetName() == "" {
@@ -183,7 +191,7 @@ func (r *reader) apiVersionOf(document decode.Object, kind desired.Kind) (string
 		// Except in RBAC, the fields of a beta version differ from those of v1.
 		return "", document.Errorf("apiVersion", "is %.60q, which Kubernetes no longer serves; convert the object to %s", document.APIVersion, served)
 	}
-	r.warn("%v", document.Errorf("apiVersion", "is %.60q; corrected to %s", document.APIVersion, served))
+	r.warnCosmetic("%v", document.Errorf("apiVersion", "is %.60q; corrected to %s", document.APIVersion, served))
 	return served.String(), nil
 }
 

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -34,32 +36,83 @@ func (t Target) selects(kind schema.GroupVersionKind, name string) bool {
 	return t.Kind == kind.Kind && matches(t.Group, kind.Group) && matches(t.Version, kind.Version) && matches(t.Name, name)
 }
 
+// maxBytesPatched bounds the time that a bundle's patches take, since each operation parses its whole manifest.
+const maxBytesPatched = 128 << 20
+
 type edit func(manifest []byte) ([]byte, error)
 
 // compile leaves the parsers' messages out of its errors, because they may quote a Secret's value.
-func (p Patch) compile() (edit, error) {
+func (p Patch) compile() ([]edit, error) {
 	if p.Target.Kind == "" {
 		return nil, errors.New("has no target.kind; name the kind to patch")
 	}
 	body := bytes.TrimSpace(p.Patch)
 	var asText string
 	if json.Unmarshal(body, &asText) == nil {
+		if !decode.WithinLimits([]byte(asText)) {
+			return nil, errors.New("has a patch whose text is not valid YAML or JSON, or is past the limits on a file; check its indentation, quotes and aliases")
+		}
 		var err error
 		if body, err = yaml.YAMLToJSON([]byte(asText)); err != nil {
 			return nil, errors.New("has a patch whose text is not valid YAML or JSON; check its indentation and quotes")
 		}
 	}
 	if bytes.HasPrefix(body, []byte("{")) {
-		return func(manifest []byte) ([]byte, error) { return jsonpatch.MergePatch(manifest, body) }, nil
+		return []edit{func(manifest []byte) ([]byte, error) { return jsonpatch.MergePatch(manifest, body) }}, nil
 	}
 	operations, err := jsonpatch.DecodePatch(body)
 	if err != nil || len(operations) == 0 {
 		return nil, errors.New("has no valid patch; write a mapping to merge, or a list of operations, each with op, path and its value or from")
 	}
-	options := jsonpatch.NewApplyOptions()
-	options.EnsurePathExistsOnAdd = true // an empty parent, such as "labels: {}", is gone by now
-	options.AccumulatedCopySizeLimit = decode.MaxFileBytes
-	return func(manifest []byte) ([]byte, error) { return operations.ApplyWithOptions(manifest, options) }, nil
+	var steps []edit
+	for _, operation := range operations {
+		if pointer, _ := operation.Path(); strings.Count(pointer, "/") > decode.MaxDepth { // DecodePatch has checked the path
+			return nil, fmt.Errorf("has a path deeper than the limit of %d levels; shorten the path", decode.MaxDepth)
+		}
+		steps = append(steps, func(manifest []byte) ([]byte, error) { return applyOperation(operation, manifest) })
+	}
+	return steps, nil
+}
+
+// applyOperation creates the missing parents of an added value, since an empty parent such as "labels: {}" is gone by now.
+func applyOperation(operation jsonpatch.Operation, manifest []byte) ([]byte, error) {
+	patch, options := jsonpatch.Patch{operation}, jsonpatch.NewApplyOptions()
+	changed, err := patch.ApplyWithOptions(manifest, options)
+	if err == nil || operation.Kind() != "add" {
+		return changed, err
+	}
+	pointer, _ := operation.Path()
+	if err := checkIndexes(manifest, pointer); err != nil {
+		return nil, err
+	}
+	options.EnsurePathExistsOnAdd = true
+	return patch.ApplyWithOptions(manifest, options)
+}
+
+// checkIndexes refuses an index past the end of its list. EnsurePathExistsOnAdd would fill the gap with nulls, however long it is.
+func checkIndexes(manifest []byte, pointer string) error {
+	var value any
+	if err := json.Unmarshal(manifest, &value); err != nil {
+		return err
+	}
+	unescape := strings.NewReplacer("~1", "/", "~0", "~")
+	for _, key := range strings.Split(pointer, "/")[1:] {
+		if mapping, ok := value.(map[string]any); ok {
+			value = mapping[unescape.Replace(key)]
+			continue
+		}
+		list, _ := value.([]any)
+		index, err := strconv.Atoi(key)
+		switch {
+		case errors.Is(err, strconv.ErrSyntax), index == len(list):
+			value = nil
+		case index > len(list), index < -max(len(list), 1):
+			return fmt.Errorf("the index %.20s is outside its list, which has the length %d; write - to append", key, len(list))
+		case len(list) > 0:
+			value = list[(index+len(list))%len(list)] // a negative index counts from the end
+		}
+	}
+	return nil
 }
 
 func (r *reader) applyPatches() error {
@@ -72,18 +125,18 @@ func (r *reader) applyPatches() error {
 }
 
 func (r *reader) applyPatch(patch Patch) error {
-	change, err := patch.compile()
+	steps, err := patch.compile()
 	if err != nil {
 		return err
 	}
 	if patch.Target.selects(r.csv.CSV.GroupVersionKind(), r.csv.CSV.Name) {
-		return r.editCSV(change)
+		return r.editCSV(steps...)
 	}
 	matched := false
 	for i, m := range r.shipped {
 		if patch.Target.selects(m.GroupVersionKind(), m.GetName()) {
 			matched = true
-			if r.shipped[i], err = r.editManifest(m, change); err != nil {
+			if r.shipped[i], err = r.editManifest(m, steps); err != nil {
 				return err
 			}
 		}
@@ -95,10 +148,17 @@ func (r *reader) applyPatch(patch Patch) error {
 }
 
 // edited decodes the result of an edit like any file, so that the result gets the same checks and defaults.
-func edited(file string, fields any, change edit) (decode.Result, error) {
+func (r *reader) edited(file string, fields any, steps []edit) (decode.Result, error) {
 	data, err := json.Marshal(fields)
-	if err == nil {
-		data, err = change(data)
+	for i := 0; err == nil && i < len(steps); i++ {
+		switch r.bytesPatched += len(data); {
+		case len(data) > decode.MaxFileBytes:
+			err = fmt.Errorf("it grows past the limit of %d MiB; copy less", decode.MaxFileBytes>>20)
+		case r.bytesPatched > maxBytesPatched:
+			err = fmt.Errorf("the operations have gone through more than the limit of %d MiB; use fewer, or a merge patch", maxBytesPatched>>20)
+		default:
+			data, err = steps[i](data)
+		}
 	}
 	if err != nil {
 		return decode.Result{}, fmt.Errorf("cannot patch %s: %.300w", file, err)
@@ -107,12 +167,12 @@ func edited(file string, fields any, change edit) (decode.Result, error) {
 	return result, errors.Join(result.Errors...)
 }
 
-func (r *reader) editCSV(change edit) error {
+func (r *reader) editCSV(steps ...edit) error {
 	withoutStatus := struct {
 		*v1alpha1.ClusterServiceVersion
 		Status *struct{} `json:"status,omitempty"`
 	}{ClusterServiceVersion: r.csv.CSV}
-	result, err := edited(r.csvFile, withoutStatus, change)
+	result, err := r.edited(r.csvFile, withoutStatus, steps)
 	if err != nil {
 		return err
 	}
@@ -124,8 +184,11 @@ func (r *reader) editCSV(change edit) error {
 	return nil
 }
 
-func (r *reader) editManifest(m *manifest, change edit) (*manifest, error) {
-	result, err := edited(m.file, m.Object, change)
+func (r *reader) editManifest(m *manifest, steps []edit) (*manifest, error) {
+	result, err := r.edited(m.file, m.Object, steps)
+	if err == nil {
+		err = r.grow(decode.Size{Values: result.Size.Values - m.size.Values, Bytes: result.Size.Bytes - m.size.Bytes})
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -50,15 +50,15 @@ func isCopy(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) bool {
 // placeholderNamespace is what operator-sdk writes for "any".
 const placeholderNamespace = "placeholder"
 
-func correct(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node, notes *notes) {
+func (f *filler) correct(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) {
 	if csv.APIVersion != v1alpha1.ClusterServiceVersionAPIVersion {
-		notes.add(lineOf(root, "apiVersion"), "apiVersion",
+		f.cosmetic.add(lineOf(root, "apiVersion"), "apiVersion",
 			fmt.Sprintf("is %q; corrected to %s", csv.APIVersion, v1alpha1.ClusterServiceVersionAPIVersion))
 	}
 	csv.APIVersion, csv.Kind = v1alpha1.ClusterServiceVersionAPIVersion, v1alpha1.ClusterServiceVersionKind
 
 	if csv.Namespace != "" && len(validation.IsDNS1123Label(csv.Namespace)) > 0 {
-		notes.add(lineOf(root, "metadata.namespace"), "metadata.namespace", "is not a namespace name; psm's own namespace is used")
+		f.notes.add(lineOf(root, "metadata.namespace"), "metadata.namespace", "is not a namespace name; psm's own namespace is used")
 		csv.Namespace = ""
 	}
 	if csv.Namespace == placeholderNamespace {
@@ -72,6 +72,7 @@ func correct(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node, notes *notes)
 		line := lineOf(root, "metadata."+part)
 		for _, key := range slices.Sorted(maps.Keys(keys)) {
 			if unwanted(key) {
+				notes := f.notesFor(!strings.Contains(keys[key], "olm.maxOpenShiftVersion"))
 				notes.add(line, "metadata."+part+"."+key, "dropped, because OLM or kubectl writes it")
 				delete(keys, key)
 			}

@@ -20,7 +20,7 @@ import (
 // Limits on one file. The largest published CSV has 740 kB, 20,000 values and 20 levels.
 const (
 	MaxFileBytes = 8 << 20
-	maxDepth     = 100
+	MaxDepth     = 100
 	maxValues    = 500_000
 	maxErrors    = 10
 	maxKinds     = 50
@@ -53,9 +53,9 @@ func (p *fileError) Error() string {
 // Document is one CSV of a file.
 type Document struct {
 	CSV      *v1alpha1.ClusterServiceVersion
-	Warnings []string
+	Warnings []Warning
 	// Defects are mistakes that were not corrected, and keep OLM from running the CSV.
-	Defects []string
+	Defects []Warning
 	// Copy is set for a copy that OLM made, as `kubectl get csv -A` exports them.
 	Copy bool
 }
@@ -67,6 +67,8 @@ type Result struct {
 	Others  []Object
 	Skipped []string
 	Errors  []error
+	// Size is that of the file with its aliases expanded, as far as it was read.
+	Size Size
 }
 
 // File decodes YAML or JSON: one document, several, or a List.
@@ -89,10 +91,16 @@ func Value(name string, compactJSON []byte) Result {
 	return (&file{name: name}).decode(roots, problems)
 }
 
+// WithinLimits reports whether YAML that is meant for another parser keeps to the limits on one file.
+func WithinLimits(content []byte) bool {
+	roots, problems := parse(content)
+	var size Size
+	return len(problems) == 0 && !slices.ContainsFunc(roots, func(root *yaml.Node) bool { return size.add(root, 0) != nil })
+}
+
 type file struct {
 	Result
 	name     string
-	budget   budget
 	unlisted int
 }
 
@@ -101,7 +109,7 @@ func (f *file) decode(roots []*yaml.Node, problems []*fileError) Result {
 		f.fail(p)
 	}
 	for _, root := range roots {
-		if problem := f.budget.spend(root, 0); problem != nil {
+		if problem := f.Size.add(root, 0); problem != nil {
 			f.fail(problem)
 			break
 		}
@@ -179,11 +187,11 @@ func KindsOf(objects []Object) []string {
 
 func (f *file) addCSV(root *yaml.Node) {
 	csv := &v1alpha1.ClusterServiceVersion{}
-	filler := &filler{subject: "a CSV"}
+	filler := &filler{subject: "a CSV", isCSV: true}
 	problem := filler.fill(reflect.ValueOf(csv).Elem(), root, "")
 	copied := isCopy(csv, root)
 	if problem == nil {
-		correct(csv, root, &filler.notes)
+		filler.correct(csv, root)
 		problem = validate(csv, root)
 	}
 	if problem != nil {
@@ -192,7 +200,7 @@ func (f *file) addCSV(root *yaml.Node) {
 	}
 	applyDefaults(csv)
 	f.Documents = append(f.Documents, Document{
-		CSV: csv, Warnings: filler.notes.render(f.name), Defects: defectsOf(csv, root).render(f.name), Copy: copied,
+		CSV: csv, Warnings: filler.warnings(f.name), Defects: defectsOf(csv, root).render(f.name, false), Copy: copied,
 	})
 }
 
@@ -230,17 +238,17 @@ func (n *notes) add(line int, field, message string) {
 	n.repeats = append(n.repeats, 0)
 }
 
-func (n *notes) render(file string) []string {
-	var warnings []string
+func (n *notes) render(file string, cosmetic bool) []Warning {
+	var warnings []Warning
 	for i, p := range n.first {
 		p.File = file
 		if n.repeats[i] > 0 {
 			p.Message += fmt.Sprintf(" (and in %d more list items)", n.repeats[i])
 		}
-		warnings = append(warnings, p.Error())
+		warnings = append(warnings, Warning{p.Error(), cosmetic})
 	}
 	if n.unlisted > 0 {
-		warnings = append(warnings, fmt.Sprintf("%s: %d more warnings are not listed", file, n.unlisted))
+		warnings = append(warnings, Warning{fmt.Sprintf("%s: %d more warnings are not listed", file, n.unlisted), cosmetic})
 	}
 	return warnings
 }

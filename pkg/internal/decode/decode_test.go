@@ -181,7 +181,7 @@ func TestCorrections(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			got := only(t, decodeWith(tc.edit))
 			require.Len(t, got.Warnings, 1)
-			assert.Contains(t, got.Warnings[0], tc.warning)
+			assert.Contains(t, got.Warnings[0].Text, tc.warning)
 			assert.Equal(t, only(t, decodeWith(tc.like...)).CSV, got.CSV)
 		})
 	}
@@ -298,7 +298,8 @@ func TestDefects(t *testing.T) {
 				return
 			}
 			require.Len(t, defects, 1)
-			assert.Contains(t, defects[0], tc.want)
+			assert.Contains(t, defects[0].Text, tc.want)
+			assert.False(t, defects[0].Cosmetic)
 		})
 	}
 }

@@ -22,10 +22,32 @@ import (
 // filler copies nodes into Go values by their JSON tags.
 // Going through JSON text would lose line numbers, and turn the version 1.10 into 1.1.
 type filler struct {
-	notes        notes
-	subject      string
-	strict       bool
-	confidential bool
+	// The cosmetic notes are apart, so that many of them cannot crowd out the others.
+	notes, cosmetic notes
+	subject         string
+	isCSV           bool
+	strict          bool
+	confidential    bool
+}
+
+func (f *filler) warnings(file string) []Warning {
+	return append(f.notes.render(file, false), f.cosmetic.render(file, true)...)
+}
+
+func (f *filler) notesFor(isCosmetic bool) *notes {
+	if isCosmetic {
+		return &f.cosmetic
+	}
+	return &f.notes
+}
+
+func (f *filler) isDescriptive(path string) bool {
+	return f.isCSV && descriptiveField.MatchString(path)
+}
+
+// note warns of a value that is lost or missing, which is cosmetic only in a descriptive field.
+func (f *filler) note(line int, path, message string) {
+	f.notesFor(f.isDescriptive(path)).add(line, path, message)
 }
 
 func (f *filler) fill(v reflect.Value, n *yaml.Node, path string) *fileError {
@@ -67,7 +89,7 @@ func (f *filler) fillStruct(v reflect.Value, n *yaml.Node, path string) *fileErr
 	layout := layoutOf(v.Type())
 	problem := f.eachField(layout, n, path, func(field *structField, e entry, path string) *fileError {
 		if writtenByServer[path] && !f.strict {
-			f.notes.add(e.line, path, "dropped, because the cluster writes it")
+			f.cosmetic.add(e.line, path, "dropped, because the cluster writes it")
 			return nil
 		}
 		target := v.FieldByIndex(field.Index)
@@ -79,7 +101,7 @@ func (f *filler) fillStruct(v reflect.Value, n *yaml.Node, path string) *fileErr
 	})
 	for _, name := range layout.requiredText {
 		if child(n, name) == nil {
-			f.notes.add(n.Line, path+"."+name, "is missing; set to an empty string, as OLM does")
+			f.note(n.Line, path+"."+name, "is missing; set to an empty string, as OLM does")
 		}
 	}
 	return problem
@@ -105,18 +127,18 @@ func (f *filler) eachField(layout *layout, n *yaml.Node, path string, take func(
 		case f.strict:
 			return &fileError{Line: e.line, Field: written, Message: "is not a known field; use one of " + text.List(slices.Sorted(maps.Keys(layout.exact)), 20)}
 		case field == nil:
-			f.notes.add(e.line, written, "dropped, because "+f.subject+" has no such field")
+			f.notesFor(f.isDescriptive(path) || crdEntry.MatchString(path)).add(e.line, written, "dropped, because "+f.subject+" has no such field")
 		case respelled[field] || slices.ContainsFunc(all, func(other entry) bool { return other.key == field.name }):
-			f.notes.add(e.line, written, "dropped, because "+field.name+" is there too")
+			f.note(e.line, written, "dropped, because "+field.name+" is there too")
 		default:
 			if respelled == nil {
 				respelled = map[*structField]bool{}
 			}
 			respelled[field] = true
 			if problem := take(field, e, join(path, field.name)); problem != nil {
-				f.notes.add(e.line, written, "dropped, because it is no valid "+field.name+": "+problem.Message)
+				f.note(e.line, written, "dropped, because it is no valid "+field.name+": "+problem.Message)
 			} else {
-				f.notes.add(e.line, written, "read as "+field.name+", as OLM does; write it that way")
+				f.cosmetic.add(e.line, written, "read as "+field.name+", as OLM does; write it that way")
 			}
 		}
 	}
@@ -128,7 +150,7 @@ func (f *filler) noteRepeated(e entry, path string) *fileError {
 		return &fileError{Line: e.line, Field: path, Message: "appears more than once; keep one"}
 	}
 	if e.repeated {
-		f.notes.add(e.line, path, "appears more than once; the last value is used")
+		f.note(e.line, path, "appears more than once; the last value is used")
 	}
 	return nil
 }
@@ -174,7 +196,7 @@ func (f *filler) fillString(v reflect.Value, n *yaml.Node, path string) *fileErr
 }
 
 func (f *filler) noteUnquoted(n *yaml.Node, path string) {
-	f.notes.add(n.Line, path, "is an unquoted date, number or boolean; kept as the text that was written")
+	f.cosmetic.add(n.Line, path, "is an unquoted date, number or boolean; kept as the text that was written")
 }
 
 func (f *filler) fillInteger(v reflect.Value, n *yaml.Node, path string) *fileError {
@@ -251,7 +273,7 @@ func (f *filler) describe(n *yaml.Node) string {
 		return "a mapping"
 	case n.Kind == yaml.SequenceNode:
 		return "a list"
-	case f.confidential:
+	case f.confidential || HasLogin(n.Value):
 		return "something else"
 	default:
 		return fmt.Sprintf("%q", text.Line(n.Value, 60))

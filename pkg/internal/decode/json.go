@@ -74,7 +74,7 @@ func (r *jsonReader) token() (json.Token, error) {
 }
 
 func (r *jsonReader) value(depth int) (*yaml.Node, error) {
-	if depth > maxDepth {
+	if depth > MaxDepth {
 		return nil, errTooDeep
 	}
 	*r.values++

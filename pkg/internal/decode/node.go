@@ -18,24 +18,25 @@ const (
 	tagMerge  = "!!merge"
 )
 
-// budget measures a file with its aliases expanded. It runs first, so no later walk meets a cycle or an oversized file.
-type budget struct{ values, bytes int }
+// Size measures YAML with its aliases expanded.
+type Size struct{ Values, Bytes int }
 
-func (b *budget) spend(n *yaml.Node, depth int) *fileError {
-	b.values++
-	b.bytes += len(n.Value)
+// add runs first, so no later walk meets a cycle or an oversized file.
+func (s *Size) add(n *yaml.Node, depth int) *fileError {
+	s.Values++
+	s.Bytes += len(n.Value)
 	switch {
-	case depth > maxDepth:
+	case depth > MaxDepth:
 		return tooDeep(n.Line)
-	case b.values > maxValues:
+	case s.Values > maxValues:
 		return tooManyValues(n.Line)
-	case b.bytes > MaxFileBytes:
+	case s.Bytes > MaxFileBytes:
 		return &fileError{Line: n.Line, Message: "with its aliases expanded, " + ErrTooLarge.Error()}
 	case n.Kind == yaml.AliasNode:
-		return b.spend(n.Alias, depth+1)
+		return s.add(n.Alias, depth+1)
 	}
 	for _, c := range n.Content {
-		if problem := b.spend(c, depth+1); problem != nil {
+		if problem := s.add(c, depth+1); problem != nil {
 			return problem
 		}
 	}
@@ -44,7 +45,7 @@ func (b *budget) spend(n *yaml.Node, depth int) *fileError {
 
 func tooDeep(line int) *fileError {
 	return &fileError{Line: line, Message: fmt.Sprintf(
-		"is nested deeper than the limit of %d levels; look for an alias that contains itself", maxDepth)}
+		"is nested deeper than the limit of %d levels; look for an alias that contains itself", MaxDepth)}
 }
 
 func tooManyValues(line int) *fileError {

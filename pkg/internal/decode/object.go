@@ -23,6 +23,12 @@ func (o Object) Errorf(field, format string, args ...any) error {
 	return &fileError{File: o.File, Line: lineOf(o.root, field), Field: field, Message: fmt.Sprintf(format, args...)}
 }
 
+// Size measures the object.
+func (o Object) Size() (size Size) {
+	_ = size.add(o.root, 0) // the whole file is within the limits
+	return size
+}
+
 // Into fills the struct that target points to, by its JSON tags, and ignores other fields.
 func (o Object) Into(target any) error {
 	return o.located((&filler{}).fill(reflect.ValueOf(target).Elem(), o.root, ""))
@@ -43,7 +49,7 @@ func (o Object) located(problem *fileError) error {
 
 // Content returns the object without server-written fields, nulls and empty optional fields.
 // Given a goType, it drops unknown fields with a warning. Otherwise it checks only the metadata.
-func (o Object) Content(goType reflect.Type) (content map[string]any, warnings []string, err error) {
+func (o Object) Content(goType reflect.Type) (content map[string]any, warnings []Warning, err error) {
 	f := &filler{subject: "a " + o.Kind, confidential: o.Kind == "Secret"}
 	isOpen := goType == nil
 	if isOpen {
@@ -61,7 +67,7 @@ func (o Object) Content(goType reflect.Type) (content map[string]any, warnings [
 	if problem := f.convertFields(content, goType, known, ""); problem != nil {
 		return nil, nil, o.located(problem)
 	}
-	return content, f.notes.render(o.File), nil
+	return content, f.warnings(o.File), nil
 }
 
 func withoutNulls(value any) any {

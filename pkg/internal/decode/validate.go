@@ -151,6 +151,10 @@ func validate(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) *fileError {
 		if missing := missingIn(d); missing != "" {
 			return &fileError{Line: lineOf(root, indexed(deployments, i)), Field: join(indexed(deployments, i), missing), Message: isRequired}
 		}
+		if image := imageWithLogin(&d.Spec.Template.Spec); image != "" {
+			path := indexed(deployments, i) + ".spec.template.spec." + image
+			return &fileError{Line: lineOf(root, path), Field: path, Message: ErrLogin.Error()}
+		}
 	}
 	switch install.StrategyName {
 	case v1alpha1.InstallStrategyNameDeployment:
@@ -162,6 +166,18 @@ func validate(csv *v1alpha1.ClusterServiceVersion, root *yaml.Node) *fileError {
 		Line: lineOf(root, "spec.install.strategy"), Field: "spec.install.strategy",
 		Message: fmt.Sprintf("is %.40q; write deployment, the only one that OLM installs", install.StrategyName),
 	}
+}
+
+// imageWithLogin returns the path of an image that no kubelet can pull, and whose password the pod's Events would show.
+func imageWithLogin(pod *corev1.PodSpec) string {
+	hasLogin := func(c corev1.Container) bool { return HasLogin(c.Image) }
+	if at := slices.IndexFunc(pod.InitContainers, hasLogin); at >= 0 {
+		return indexed("initContainers", at) + ".image"
+	}
+	if at := slices.IndexFunc(pod.Containers, hasLogin); at >= 0 {
+		return indexed("containers", at) + ".image"
+	}
+	return ""
 }
 
 func missingIn(d v1alpha1.StrategyDeploymentSpec) string {

@@ -39,6 +39,8 @@ type Revision struct {
 	// Package and Dependencies come from a bundle's metadata, also when only its CSV is enforced.
 	Package      string       `json:"package,omitempty"`
 	Dependencies []Dependency `json:"dependencies,omitempty"`
+	// Properties are outside the digest. A lone CSV has none, and neither has a revision that an earlier release stored.
+	Properties []Property `json:"properties,omitempty"`
 	// Bundle is nil for a lone CSV.
 	Bundle *Bundle `json:"bundle,omitempty"`
 
@@ -53,6 +55,8 @@ type Bundle struct {
 	Image string `json:"image,omitempty"`
 	// TargetNamespaces is nil when any OperatorGroup that the CSV supports will do. One empty name means all namespaces.
 	TargetNamespaces []string `json:"targetNamespaces,omitempty"`
+	// DeploymentAnnotations are for the metadata of each Deployment, where a CSV cannot put any. They are outside the digest.
+	DeploymentAnnotations map[string]string `json:"deploymentAnnotations,omitempty"`
 	// Objects are in the order of their phases.
 	Objects []*Object `json:"objects"`
 }
@@ -96,9 +100,9 @@ func (r *Revision) Equal(other *Revision) bool {
 }
 
 func (r *Revision) metadata() []any {
-	fields := []any{r.Source, r.FollowsTopology, r.TLSFlagsFor, r.Prerequisites, r.Permanent, r.Package, r.Dependencies}
+	fields := []any{r.Source, r.FollowsTopology, r.TLSFlagsFor, r.Prerequisites, r.Permanent, r.Package, r.Dependencies, r.Properties}
 	if r.Bundle != nil {
-		fields = append(fields, r.Bundle.Name, r.Bundle.Image, r.Bundle.TargetNamespaces)
+		fields = append(fields, r.Bundle.Name, r.Bundle.Image, r.Bundle.TargetNamespaces, r.Bundle.DeploymentAnnotations)
 	}
 	return fields
 }
@@ -106,6 +110,19 @@ func (r *Revision) metadata() []any {
 // Deployments lists the manifest's deployments.
 func (r *Revision) Deployments() []v1alpha1.StrategyDeploymentSpec {
 	return r.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs
+}
+
+// MissingAnnotations returns the annotations that a Deployment lacks, or has with another value, given those that it has.
+func (r *Revision) MissingAnnotations(live map[string]string) map[string]string {
+	if r.Bundle == nil {
+		return nil
+	}
+	missing := maps.Clone(r.Bundle.DeploymentAnnotations)
+	maps.DeleteFunc(missing, func(key, wanted string) bool {
+		value, exists := live[key]
+		return (exists && value == wanted) || strings.HasPrefix(key, "deployment.kubernetes.io/") // Kubernetes would write these back
+	})
+	return missing
 }
 
 // Platform reads only the facts that the revision needs. A topology that is not empty overrides the cluster's.

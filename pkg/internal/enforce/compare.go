@@ -168,6 +168,10 @@ func (e *Enforcer) compareWorkloads(ctx context.Context, t apply.Target, predece
 		case d.Owner == csv.Name && d.ScaledByHand && d.WantedPods != wanted.Replicas &&
 			!slices.ContainsFunc(ignored, func(p drift.Pointer) bool { return p.CoversReplicas(i, d.Name) }):
 			w.Scaled = append(w.Scaled, rollout.Scaled{Deployment: d.Name, Writer: d.Scaler, Replicas: d.WantedPods, Wanted: wanted.Replicas})
+		case d.Owner == csv.Name:
+			if missing := t.Revision.MissingAnnotations(d.Annotations); len(missing) > 0 {
+				w.Unannotated, w.MissingAnnotations = d.Name, missing
+			}
 		}
 	}
 	if csv.Status.Phase != v1alpha1.CSVPhasePending || csv.Status.Reason != v1alpha1.CSVReasonRequirementsNotMet || s.Facts.WritesSuspended {

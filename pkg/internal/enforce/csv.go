@@ -130,6 +130,11 @@ func (e *Enforcer) csvTarget(t apply.Target, m *csvMemory) (apply.CSVTarget, *ro
 		if err != nil {
 			return apply.CSVTarget{}, rollout.Blocked(health.ManifestInvalid, "%v", err)
 		}
+		// The digest tells a new revision from drift, so it covers the properties only where psm enforces them, and never the live value.
+		delete(csv.Annotations, desired.AnnotationProperties)
+		if t.Revision.LimitsOpenShift() {
+			t.Revision.SetProperties(csv)
+		}
 		m.revision, m.replaces, m.platform, m.digest = t.Revision, t.Replaces(), p, desired.DigestOf(csv)
 	}
 	return apply.CSVTarget{

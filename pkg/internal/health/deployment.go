@@ -22,8 +22,9 @@ const LabelSpecHash = "olm.deployment-spec-hash"
 type Deployment struct {
 	Ref
 	// Owner is the CSV that OLM last installed it for.
-	Owner    string
-	Selector *metav1.LabelSelector
+	Owner       string
+	Selector    *metav1.LabelSelector
+	Annotations map[string]string
 	// Install changes whenever OLM gives the Deployment another spec. SpecHash is OLM's label. Written is when the spec last changed.
 	Install, SpecHash string
 	Written           time.Time
@@ -48,7 +49,7 @@ var autoscalers = []string{"kube-controller-manager", "keda", "keda-operator"}
 func DeploymentOf(d *appsv1.Deployment) *Deployment {
 	result := &Deployment{
 		Ref: Ref{d.Name, d.UID}, Owner: d.Labels[prune.LabelOwner], Selector: d.Spec.Selector, SpecHash: d.Labels[LabelSpecHash],
-		Env: envOf(&d.Spec.Template.Spec), Ready: d.Status.AvailableReplicas, WantedPods: ptr.Deref(d.Spec.Replicas, 1),
+		Env: envOf(&d.Spec.Template.Spec), Ready: d.Status.AvailableReplicas, WantedPods: ptr.Deref(d.Spec.Replicas, 1), Annotations: d.Annotations,
 	}
 	result.Install = string(d.UID) + "/" + cmp.Or(result.SpecHash, strconv.FormatInt(d.Generation, 10))
 	installer, _ := drift.Writer(d.ManagedFields, "spec", "selector")

@@ -21,7 +21,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// loginFor picks the most specific of a pull secret's entries, as the kubelet does.
+// loginFor picks the most specific of a pull secret's entries, as the kubelet does. It returns nil, for an anonymous pull, if no entry matches.
 func loginFor(repository name.Repository, pullSecret *corev1.Secret) (remote.Option, error) {
 	if pullSecret == nil {
 		return remote.WithAuthFromKeychain(authn.DefaultKeychain), nil
@@ -50,8 +50,7 @@ func loginFor(repository name.Repository, pullSecret *corev1.Secret) (remote.Opt
 		}
 	}
 	if bestScope == "" {
-		return nil, fmt.Errorf("the Secret %s has no login for %s; create it with kubectl create secret docker-registry --docker-server %[2]s",
-			pullSecret.Name, repository.RegistryStr())
+		return nil, nil
 	}
 	return remote.WithAuth(authn.FromConfig(config.Auths[best])), nil
 }
@@ -85,7 +84,7 @@ func newTransport(pullSecret *corev1.Secret) (*http.Transport, error) {
 		Proxy:                 http.ProxyFromEnvironment,
 		DialContext:           (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
 		TLSHandshakeTimeout:   10 * time.Second,
-		ResponseHeaderTimeout: 30 * time.Second,
+		ResponseHeaderTimeout: stallTimeout,
 		ForceAttemptHTTP2:     true,
 	}
 	if pullSecret == nil || len(pullSecret.Data[caKey]) == 0 {

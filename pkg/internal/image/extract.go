@@ -24,6 +24,8 @@ const (
 	maxUnpackedBytes = 256 << 20
 	maxLayers        = 128
 	maxEntries       = 100_000
+	// mutate.Extract looks up each parent of each path, which is quadratic in the path's length.
+	maxPathBytes, maxPathDepth = 4096, 16
 )
 
 var errTooLarge = fmt.Errorf("%w: it unpacks to more than the limit of %d MiB or %d files; build the bundle FROM scratch",
@@ -48,9 +50,21 @@ func extract(img v1.Image) (fs.FS, error) {
 			return nil, errTooLarge
 		}
 	}
-	flattened := flatten(img)
+	files, err := extractFolders(img, folders{bundle.ManifestsFolder, bundle.MetadataFolder})
+	if err != nil {
+		return nil, err
+	}
+	// Only the metadata says which folder has the manifests. Another folder is rare, so it costs a second download.
+	if _, named := bundle.FindManifests(files); named != bundle.ManifestsFolder && named != "" {
+		return extractFolders(img, folders{bundle.ManifestsFolder, bundle.MetadataFolder, named})
+	}
+	return files, nil
+}
+
+func extractFolders(img v1.Image, wanted folders) (fs.FS, error) {
+	flattened := flatten(img, wanted)
 	defer flattened.Close()
-	found := &tree{files: map[string][]byte{}, links: map[string]string{}}
+	found := &tree{wanted: wanted, files: map[string][]byte{}, links: map[string]string{}}
 	if err := found.read(tar.NewReader(flattened)); err != nil {
 		return nil, err
 	}
@@ -65,9 +79,10 @@ func extract(img v1.Image) (fs.FS, error) {
 }
 
 type tree struct {
-	files map[string][]byte
-	links map[string]string
-	bytes int64
+	wanted folders
+	files  map[string][]byte
+	links  map[string]string
+	bytes  int64
 }
 
 func (t *tree) read(archive *tar.Reader) error {
@@ -88,13 +103,28 @@ func (t *tree) read(archive *tar.Reader) error {
 // inRoot resolves a path as a container would, where nothing is above the root.
 func inRoot(name string) string { return strings.TrimPrefix(path.Clean("/"+name), "/") }
 
-func isInBundle(name string) bool {
-	folder, _, _ := strings.Cut(name, "/")
-	return folder == bundle.ManifestsFolder || folder == bundle.MetadataFolder
+// folders are the parts of an image that make up the bundle.
+type folders []string
+
+func isBelow(name, folder string) bool {
+	rest, found := strings.CutPrefix(name, folder)
+	return found && strings.HasPrefix(rest, "/")
+}
+
+func (f folders) contain(name string) bool {
+	return slices.ContainsFunc(f, func(folder string) bool { return isBelow(name, folder) })
+}
+
+// dependOn reports whether an entry is in a folder, is the folder itself, or is a whiteout that may hide the folder.
+func (f folders) dependOn(name string) bool {
+	parent, base := path.Split(name)
+	return f.contain(name) || slices.ContainsFunc(f, func(folder string) bool {
+		return name == folder || (strings.HasPrefix(base, ".wh.") && strings.HasPrefix(folder, parent))
+	})
 }
 
 func (t *tree) add(header *tar.Header, content io.Reader) error {
-	if header.Typeflag == tar.TypeDir || !strings.Contains(header.Name, "/") || !isInBundle(header.Name) {
+	if header.Typeflag == tar.TypeDir || !t.wanted.contain(header.Name) {
 		return nil
 	}
 	if err := t.count(header.Size); err != nil {
@@ -158,29 +188,31 @@ func (t *tree) pack() (fs.FS, error) {
 
 // flatten returns the layers as one archive. It checks each layer's size, paths and links first, because mutate.Extract
 // has no limit, treats /a and a as two files, and silently drops a link that leaves the root.
-func flatten(img v1.Image) io.ReadCloser {
-	return mutate.Extract(checkedImage{img, &allowance{bytes: maxUnpackedBytes, entries: maxEntries}})
+func flatten(img v1.Image, wanted folders) io.ReadCloser {
+	return mutate.Extract(checkedImage{img, wanted, &allowance{bytes: maxUnpackedBytes, entries: maxEntries}})
 }
 
 type allowance struct{ bytes, entries int64 }
 
 type checkedImage struct {
 	v1.Image
-	left *allowance
+	wanted folders
+	left   *allowance
 }
 
 func (i checkedImage) Layers() ([]v1.Layer, error) {
 	layers, err := i.Image.Layers()
 	checked := make([]v1.Layer, len(layers))
 	for at, layer := range layers {
-		checked[at] = checkedLayer{layer, i.left}
+		checked[at] = checkedLayer{layer, i.wanted, i.left}
 	}
 	return checked, err
 }
 
 type checkedLayer struct {
 	v1.Layer
-	left *allowance
+	wanted folders
+	left   *allowance
 }
 
 func (l checkedLayer) Uncompressed() (io.ReadCloser, error) {
@@ -215,21 +247,26 @@ func (l checkedLayer) copy(to *tar.Writer, content io.Reader) error {
 		if l.left.entries < 0 || header.Size > l.left.bytes {
 			return errTooLarge
 		}
-		if err := copyEntry(to, header, from); err != nil {
+		if err := l.copyEntry(to, header, from); err != nil {
 			return err
 		}
 	}
 }
 
 // copyEntry writes the name relative to the root, and a link's target as an absolute path.
-func copyEntry(to *tar.Writer, header *tar.Header, content io.Reader) error {
+func (l checkedLayer) copyEntry(to *tar.Writer, header *tar.Header, content io.Reader) error {
+	if max(len(header.Name), len(header.Linkname)) > maxPathBytes {
+		return fmt.Errorf("%w: the path or link %.60q is longer than the limit of %d bytes; build the bundle again", ErrContent, header.Name, maxPathBytes)
+	}
 	if strings.HasPrefix(path.Clean(header.Name)+"/", "../") {
 		return fmt.Errorf("%w: %.200q is outside its root; build the bundle again", ErrContent, header.Name)
 	}
 	entry := &tar.Header{Typeflag: header.Typeflag, Name: inRoot(header.Name), Format: tar.FormatPAX}
 	switch {
-	case !isInBundle(entry.Name) && !strings.HasPrefix(entry.Name, ".wh."):
+	case !l.wanted.dependOn(entry.Name):
 		return nil
+	case strings.Count(entry.Name, "/") > maxPathDepth:
+		return fmt.Errorf("%w: %.60q is deeper than the limit of %d folders; keep only the operator's manifests there", ErrContent, header.Name, maxPathDepth)
 	case header.Typeflag == tar.TypeReg:
 		entry.Size = header.Size
 	case header.Typeflag == tar.TypeSymlink && !path.IsAbs(header.Linkname):

@@ -54,7 +54,7 @@ func (r Reference) IsTag() bool {
 type Image struct {
 	// Pinned is the reference by digest.
 	Pinned string
-	// Files has the folders manifests and metadata, compressed in memory.
+	// Files has the folders of the manifests and the metadata, compressed in memory.
 	Files fs.FS
 }
 
@@ -74,12 +74,28 @@ func (r Reference) Pull(ctx context.Context, pullSecret *corev1.Secret, known *I
 		return nil, err
 	}
 	defer base.CloseIdleConnections()
-	pulled, err := r.pull(known, remote.WithContext(ctx), login, remote.WithTransport(secureTransport{base}),
-		remote.WithUserAgent("psm"), remote.WithRetryBackoff(remote.Backoff{Steps: 1}))
+	options := []remote.Option{
+		remote.WithContext(ctx), remote.WithTransport(secureTransport{stallTransport{base, stallTimeout}}),
+		remote.WithUserAgent("psm"), remote.WithRetryPredicate(isBusy),
+	}
+	loginAdvice := "log in to the registry or set spec.pullSecret"
+	if login != nil {
+		options = append(options, login)
+	} else {
+		loginAdvice = fmt.Sprintf("add a login: the Secret %s has no login for %s", pullSecret.Name, r.name.Context())
+	}
+	pulled, err := r.pull(known, options...)
 	if err != nil && !errors.Is(err, ErrContent) {
-		return nil, fmt.Errorf("cannot pull the image: %s; %s", text.Line(err.Error(), 500), adviceFor(err))
+		return nil, fmt.Errorf("cannot pull the image: %s; %s", text.Line(err.Error(), 500), adviceFor(err, loginAdvice))
 	}
 	return pulled, err
+}
+
+// isBusy is asked about network errors and about answers such as 429 and 503. Only the answers
+// are tried again within a pull, after 1 s and 3 s, since a repeated timeout would triple the wait.
+func isBusy(err error) bool {
+	_, answered := errors.AsType[*transport.Error](err)
+	return answered
 }
 
 func (r Reference) pull(known *Image, options ...remote.Option) (*Image, error) {
@@ -141,11 +157,11 @@ func imageOf(descriptor *remote.Descriptor) (v1.Image, error) {
 	return nil, fmt.Errorf("%w: its index lists no image; push the bundle again", ErrContent)
 }
 
-func adviceFor(err error) string {
+func adviceFor(err error, loginAdvice string) string {
 	if refusal, ok := errors.AsType[*transport.Error](err); ok {
 		switch refusal.StatusCode {
 		case http.StatusUnauthorized, http.StatusForbidden:
-			return "check the reference, and log in to the registry or set spec.pullSecret"
+			return "check the reference, and " + loginAdvice
 		case http.StatusNotFound:
 			return "check the repository and the tag"
 		}

@@ -14,7 +14,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -80,6 +82,7 @@ func filesOf(fsys fs.FS) (map[string]string, error) {
 }
 
 func TestExtract(t *testing.T) {
+	const annotations = "annotations: {operators.operatorframework.io.bundle.manifests.v1: /deploy/olm/}"
 	base := layer(withFile("manifests/a", "old"), withFile("./metadata/b", "old"), withFile("etc/passwd", "base"))
 	tests := map[string]struct {
 		upper   []byte
@@ -96,11 +99,21 @@ func TestExtract(t *testing.T) {
 			upper: layer(withLink(tar.TypeSymlink, "manifests/c", "../metadata/b"), withLink(tar.TypeLink, "manifests/d", "manifests/c")),
 			want:  map[string]string{"manifests/a": "old", "manifests/c": "old", "manifests/d": "old", "metadata/b": "old"},
 		},
-		"a link elsewhere":       {upper: layer(withLink(tar.TypeSymlink, "manifests/c", "/etc/passwd")), wantErr: "links to no file of manifests/"},
-		"a link above the root":  {upper: layer(withLink(tar.TypeSymlink, "manifests/c", "../../../x")), wantErr: "links to no file of manifests/"},
-		"a link to itself":       {upper: layer(withLink(tar.TypeSymlink, "manifests/c", "c")), wantErr: "links to no file of manifests/"},
-		"a path above the root":  {upper: layer(withFile("../manifests/c", "new")), wantErr: "is outside its root"},
-		"too large a bundle":     {upper: layer(withFile("manifests/c", strings.Repeat("x", bundle.MaxBytes+1))), wantErr: "past the limit of 32 MiB"},
+		"a link elsewhere":            {upper: layer(withLink(tar.TypeSymlink, "manifests/c", "/etc/passwd")), wantErr: "links to no file of manifests/"},
+		"a link above the root":       {upper: layer(withLink(tar.TypeSymlink, "manifests/c", "../../../x")), wantErr: "links to no file of manifests/"},
+		"a link to itself":            {upper: layer(withLink(tar.TypeSymlink, "manifests/c", "c")), wantErr: "links to no file of manifests/"},
+		"a path above the root":       {upper: layer(withFile("../manifests/c", "new")), wantErr: "is outside its root"},
+		"too large a bundle":          {upper: layer(withFile("manifests/c", strings.Repeat("x", bundle.MaxBytes+1))), wantErr: "past the limit of 32 MiB"},
+		"a path 400,000 folders deep": {upper: layer(withFile("manifests/"+strings.Repeat("a/", 400_000)+"c", "")), wantErr: "limit of 4096 bytes"},
+		"a path 100 folders deep":     {upper: layer(withFile("manifests/"+strings.Repeat("a/", 100)+"c", "")), wantErr: "limit of 16 folders"},
+		"a link with a long target":   {upper: layer(withLink(tar.TypeSymlink, "manifests/c", strings.Repeat("a/", 4000))), wantErr: "limit of 4096 bytes"},
+		"a deep path in the base image": {
+			upper: layer(withFile(strings.Repeat("a/", 100)+"c", "")), want: map[string]string{"manifests/a": "old", "metadata/b": "old"},
+		},
+		"a folder that the annotations name": {
+			upper: layer(withFile("metadata/annotations.yaml", annotations), withFile("deploy/olm/c", "new"), withFile("deploy/other", "")),
+			want:  map[string]string{"manifests/a": "old", "metadata/b": "old", "metadata/annotations.yaml": annotations, "deploy/olm/c": "new"},
+		},
 		"a layer that is no tar": {upper: bytes.Repeat([]byte("x"), 1024), wantErr: "invalid tar header"},
 	}
 	for name, tc := range tests {
@@ -125,7 +138,7 @@ func TestHiddenFilesCountTowardsTheLimit(t *testing.T) {
 	for i := range layers {
 		layers[i] = large
 	}
-	_, err := io.Copy(io.Discard, flatten(imageWith(t, layers...)))
+	_, err := io.Copy(io.Discard, flatten(imageWith(t, layers...), folders{"manifests"}))
 	require.ErrorIs(t, err, errTooLarge)
 }
 
@@ -234,7 +247,7 @@ func TestAPrivateRegistry(t *testing.T) {
 	}
 }
 
-func TestAPullSecretWithOnlyACANeedsNoLogin(t *testing.T) {
+func TestAPullSecretWithoutAMatchingLoginPullsAnonymously(t *testing.T) {
 	t.Setenv("HOME", t.TempDir())
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
 	server := httptest.NewTLSServer(newRegistry())
@@ -244,9 +257,10 @@ func TestAPullSecretWithOnlyACANeedsNoLogin(t *testing.T) {
 
 	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
 	for name, data := range map[string]map[string][]byte{
-		"no Docker config":       {"ca.crt": ca},
-		"an empty Docker config": {"ca.crt": ca, ".dockerconfigjson": []byte(`{"auths": {}}`)},
-		"an empty older one":     {"ca.crt": ca, ".dockercfg": []byte(`{}`)},
+		"no Docker config":         {"ca.crt": ca},
+		"an empty Docker config":   {"ca.crt": ca, ".dockerconfigjson": []byte(`{"auths": {}}`)},
+		"another registry's login": {"ca.crt": ca, ".dockerconfigjson": []byte(`{"auths": {"registry.example": {"username": "u", "password": "p"}}}`)},
+		"an empty older one":       {"ca.crt": ca, ".dockercfg": []byte(`{}`)},
 	} {
 		_, err := reference.Pull(t.Context(), &corev1.Secret{Data: data}, nil)
 		assert.NoError(t, err, name)
@@ -294,4 +308,65 @@ func FuzzExtract(f *testing.F) {
 			require.Regexp(t, "^(manifests|metadata)/", path)
 		}
 	})
+}
+
+func TestABusyRegistryIsAskedAgain(t *testing.T) {
+	for name, tc := range map[string]struct {
+		path    string
+		status  int
+		wantErr string
+	}{
+		"429 for the manifest": {path: "/manifests/", status: http.StatusTooManyRequests},
+		"503 for a layer":      {path: "/blobs/", status: http.StatusServiceUnavailable},
+		"404 is final":         {path: "/manifests/", status: http.StatusNotFound, wantErr: "check the repository and the tag"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var busy atomic.Bool
+			honest := newRegistry()
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if strings.Contains(r.URL.Path, tc.path) && busy.Swap(false) {
+					w.WriteHeader(tc.status)
+					return
+				}
+				honest.ServeHTTP(w, r)
+			}))
+			defer server.Close()
+			reference := mustParse(t, server.Listener.Addr().String()+"/bundles/w:1")
+			require.NoError(t, remote.Write(reference.name, imageWith(t, layer(withFile("manifests/a", "a")))))
+			busy.Store(true)
+			_, err := reference.Pull(t.Context(), &corev1.Secret{}, nil)
+			assert.False(t, busy.Load())
+			if tc.wantErr == "" {
+				require.NoError(t, err)
+			} else {
+				require.ErrorContains(t, err, tc.wantErr)
+			}
+		})
+	}
+}
+
+func TestAStalledDownloadEnds(t *testing.T) {
+	var stalls atomic.Bool
+	honest := newRegistry()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !stalls.Load() || !strings.Contains(r.URL.Path, "/blobs/") {
+			honest.ServeHTTP(w, r)
+			return
+		}
+		_, _ = io.WriteString(w, "manifests/a")
+		_ = http.NewResponseController(w).Flush()
+		<-r.Context().Done()
+	}))
+	defer server.Close()
+	reference := mustParse(t, server.Listener.Addr().String()+"/bundles/w:1")
+	require.NoError(t, remote.Write(reference.name, imageWith(t, layer(withFile("manifests/a", "a")))))
+	impatient := remote.WithTransport(stallTransport{server.Client().Transport, time.Second})
+	_, err := reference.pull(nil, impatient)
+	require.NoError(t, err)
+
+	stalls.Store(true)
+	_, err = reference.pull(nil, impatient)
+	require.ErrorContains(t, err, "made no progress for 1s")
+	assert.NotErrorIs(t, err, ErrContent, "the pull must be tried again")
 }

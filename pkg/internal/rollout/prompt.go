@@ -22,14 +22,17 @@ const (
 	Rescale PromptKind = "Rescale"
 	// Recreate deletes a Deployment, whose selector cannot be changed.
 	Recreate PromptKind = "Recreate"
+	// Annotate gives a Deployment the annotations of a Bundle document's config, which OLM takes only from a Subscription.
+	Annotate PromptKind = "Annotate"
 )
 
 // Prompt is one write that gets OLM going. The zero value is none.
 type Prompt struct {
 	Kind PromptKind
 	CSV  string
-	// Deployment is set for Rescale and Recreate.
-	Deployment string
+	// Deployment is set for Rescale, Recreate and Annotate, and Annotations for Annotate.
+	Deployment  string
+	Annotations map[string]string
 	// Why is for people.
 	Why string
 	// Settle is how long the cause must last. OLM may resolve it unprompted, and two watches may show OLM's writes out of order.
@@ -42,6 +45,9 @@ type Workloads struct {
 	Lagging, Reselected []string
 	// Scaled has those whose replicas someone has changed by hand.
 	Scaled []Scaled
+	// Unannotated is a Deployment that lacks MissingAnnotations, or empty.
+	Unannotated        string
+	MissingAnnotations map[string]string
 	// RequirementsMet is set when psm has looked at the requirements that OLM is waiting for, and found none missing.
 	RequirementsMet bool
 }
@@ -88,8 +94,19 @@ func NextPrompt(f Facts, d Decision, w Workloads) Prompt {
 	case live.Phase == v1alpha1.CSVPhaseSucceeded && len(w.Scaled) > 0:
 		p = prompt(Rescale, 0, "%s", w.Scaled[0])
 		p.Deployment = w.Scaled[0].Deployment
+	default:
+		p = annotate(live, w)
 	}
 	return p
+}
+
+// annotate waits until OLM has installed the CSV, since each install erases the annotations of its Deployments.
+func annotate(csv *CSV, w Workloads) Prompt {
+	if csv.Phase != v1alpha1.CSVPhaseSucceeded || w.Unannotated == "" {
+		return Prompt{}
+	}
+	why := "spec.config.annotations asks for that, and a CSV can annotate only its pods"
+	return Prompt{Kind: Annotate, CSV: csv.Name, Deployment: w.Unannotated, Annotations: w.MissingAnnotations, Why: why}
 }
 
 // unblockInstalled is for a replacement among the earlier versions, which must end before the next begins.

@@ -106,7 +106,9 @@ func TestNextPrompt(t *testing.T) {
 		"a new selector, with downtime allowed": {
 			options{v1, live(1, failed), func(f *rollout.Facts) { f.Policy.AllowDowntime = true }}, reselected, "Recreate widget.v1 widget",
 		},
-		"scaled by hand": {options{runningV1}, scaled, "Rescale widget.v1 widget"},
+		"scaled by hand":        {options{runningV1}, scaled, "Rescale widget.v1 widget"},
+		"lacking an annotation": {options{runningV1}, rollout.Workloads{Unannotated: "widget"}, "Annotate widget.v1 widget"},
+		"but still installing":  {options: options{v1, live(1, installing)}, workloads: rollout.Workloads{Unannotated: "widget"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := facts(test.options...)

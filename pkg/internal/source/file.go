@@ -29,7 +29,8 @@ type file struct {
 	folders []string
 	err     error
 	// warnings and skipped are cleared once they are reported.
-	warnings, skipped []string
+	warnings []decode.Warning
+	skipped  []string
 }
 
 func readBytes(path string, size int64) ([]byte, error) {
@@ -99,9 +100,10 @@ func parse(name string, data []byte, namespace string) *file {
 		}
 	}
 	f.skipped = decode.KindsOf(slices.DeleteFunc(decoded.Others, bundle.IsDocument))
-	f.warnings = text.Warnings(name, f.warnings, mostWarnings)
+	f.warnings = decode.FirstWarnings(name, f.warnings, mostWarnings)
 	if len(copies) > 0 {
-		f.warnings = append(f.warnings, fmt.Sprintf("%s: skipped the copies that OLM made, as only originals are installed: %s", name, text.List(copies, 3)))
+		skipped := fmt.Sprintf("%s: skipped the copies that OLM made, as only originals are installed: %s", name, text.List(copies, 3))
+		f.warnings = append(f.warnings, decode.Warning{Text: skipped, Cosmetic: true})
 	}
 	f.err = text.Errors(name, errs, mostErrors)
 	return f
@@ -161,7 +163,7 @@ type metadata struct {
 	bundle.Metadata
 	stamp stamp
 	// warnings are cleared once they are reported.
-	warnings []string
+	warnings []decode.Warning
 }
 
 // readMetadata returns previous, with the new stamp, if the content is the same.
@@ -175,8 +177,9 @@ func readMetadata(folder string, current stamp, previous *metadata) *metadata {
 		return previous
 	}
 	if err != nil {
-		warnings = append(warnings, err.Error())
+		warnings = append(warnings, decode.Warningf("%v", err))
 	}
-	warnings = append(warnings, folder+": is a bundle, and --manifests takes only its CSV; install all of it with --bundle, or with a Bundle document")
+	warnings = append(warnings,
+		decode.Warningf("%s: is a bundle, and --manifests takes only its CSV; install all of it with --bundle, or with a Bundle document", folder))
 	return &metadata{Metadata: content, stamp: current, warnings: warnings}
 }

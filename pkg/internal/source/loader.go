@@ -76,7 +76,7 @@ func (l *Loader) Load() Result {
 	return l.load(l.seen)
 }
 
-// LoadAll is like Load, and waits for pending sources, trying each image once. If ctx ends first, the pending sources become errors.
+// LoadAll is like Load, and waits for pending sources, pulling each image once. If ctx ends first, the pending sources become errors.
 func (l *Loader) LoadAll(ctx context.Context) Result {
 	ctx, stopTasks := context.WithCancel(ctx)
 	defer stopTasks()
@@ -180,7 +180,7 @@ func (l *Loader) load(s *scan) Result {
 func dropPartsOfBundles(files map[string]*file, bundleFolders []string, places *places) {
 	taken := map[string]bool{}
 	for _, folder := range bundleFolders {
-		taken[places.follow(filepath.Join(folder, bundle.ManifestsFolder))] = true
+		taken[places.follow(filepath.Join(folder, manifestsOf(folder)))] = true
 		taken[places.follow(filepath.Join(folder, bundle.MetadataFolder))] = true
 	}
 	maps.DeleteFunc(files, func(_ string, f *file) bool {

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/psm-project/psm/pkg/internal/bundle"
+	"github.com/psm-project/psm/pkg/internal/decode"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/test/fixture"
 )
@@ -175,7 +176,7 @@ func TestLoad(t *testing.T) {
 			result := NewLoader("ns", tc.paths).Load()
 			assert.Equal(t, tc.want, usable(result.Set))
 			assertMentions(t, tc.problem, strings.Join(result.Set.Problems(), "\n"))
-			assertMentions(t, tc.warning, strings.Join(result.Warnings, "\n"))
+			assertMentions(t, tc.warning, strings.Join(decode.Texts(result.Warnings), "\n"))
 		})
 	}
 }
@@ -289,7 +290,7 @@ func TestUnchangedSourcesKeepTheirRevisions(t *testing.T) {
 	for _, revision := range before {
 		assert.Same(t, revision, again.Set.Get(revision.Key()))
 	}
-	assert.NotContains(t, strings.Join(again.Warnings, "\n"), "--bundle")
+	assert.NotContains(t, strings.Join(decode.Texts(again.Warnings), "\n"), "--bundle")
 }
 
 func TestThePolicyDoesNotDependOnTheBundle(t *testing.T) {
@@ -334,6 +335,33 @@ func TestABrokenBundleKeepsItsLastGoodRevision(t *testing.T) {
 			assert.Contains(t, offerOf(set, "team", "w").Fault, tc.want)
 			_, loaded := loader.Poll()
 			assert.False(t, loaded, "the same fault was reported again")
+		})
+	}
+}
+
+func TestTheFolderThatTheAnnotationsName(t *testing.T) {
+	for name, tc := range map[string]struct{ named, folder, warning string }{
+		"a subfolder":               {named: "deploy/", folder: "deploy"},
+		"an absolute path":          {named: "/deploy", folder: "deploy"},
+		"nothing is above the root": {named: "../deploy", folder: "deploy"},
+		"a folder that is absent":   {named: "deploy/", folder: "manifests", warning: "manifests/ is read instead"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			const key = "operators.operatorframework.io.bundle."
+			given(t, withDocument("all/w.yaml", "w", "source: w"), withFile("all/w/metadata/annotations.yaml",
+				"annotations: {"+key+"package.v1: w, "+key+"manifests.v1: "+tc.named+"}"))
+			withVersion := func(version string) change {
+				return func(t *testing.T) {
+					apply(t, withBundle(version, "w", fixture.WithVersion(version)), without("all/w/"+tc.folder))
+					require.NoError(t, os.Rename(version+"/manifests", "all/w/"+tc.folder))
+				}
+			}
+			apply(t, withVersion("1.0.0"))
+			loader := NewLoader("ns", []string{"all"})
+			result := loader.Load()
+			assert.Equal(t, []string{"team/w.v1.0.0"}, usable(result.Set))
+			assertMentions(t, tc.warning, strings.Join(decode.Texts(result.Warnings), "\n"))
+			assert.Equal(t, []string{"team/w.v2.0.0"}, usable(reload(t, loader, withVersion("2.0.0")).Set))
 		})
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/psm-project/psm/pkg/internal/bundle"
+	"github.com/psm-project/psm/pkg/internal/decode"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/image"
 )
@@ -52,7 +53,7 @@ type reading struct {
 	revision *desired.Revision
 	err      error
 	// warnings are cleared once they are reported.
-	warnings               []string
+	warnings               []decode.Warning
 	isPending, unreachable bool
 }
 

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/psm-project/psm/pkg/internal/decode"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/text"
 )
@@ -16,7 +17,7 @@ const mostWarnings, mostErrors = 100, 20
 type Result struct {
 	Set *desired.Set
 	// Warnings are about the sources that this reading found new or changed.
-	Warnings []string
+	Warnings []decode.Warning
 }
 
 func (l *Loader) set(s *scan, files map[string]*file) *desired.Set {
@@ -67,8 +68,9 @@ func (l *Loader) sortedReadings() []*reading {
 	})
 }
 
-func (l *Loader) takeWarnings(files map[string]*file) []string {
-	var warnings, skipped, paths []string
+func (l *Loader) takeWarnings(files map[string]*file) []decode.Warning {
+	var warnings []decode.Warning
+	var skipped, paths []string
 	for path, f := range files {
 		if len(f.warnings)+len(f.skipped) > 0 || f.metadata != nil {
 			paths = append(paths, path)
@@ -88,14 +90,14 @@ func (l *Loader) takeWarnings(files map[string]*file) []string {
 	}
 	for key, p := range l.pulls {
 		if state := p.state.Load(); state != p.reported && state.image != nil && state.err != nil {
-			warnings, p.reported = append(warnings, fmt.Sprintf("%s: stays at %s: %v", key.source, state.image.Pinned, state.err)), state
+			warnings, p.reported = append(warnings, decode.Warningf("%s: stays at %s: %v", key.source, state.image.Pinned, state.err)), state
 		}
 	}
-	warnings = text.Warnings("the manifests", warnings, 10*mostWarnings)
+	warnings = decode.FirstWarnings("the manifests", warnings, 10*mostWarnings)
 	if len(skipped) > 0 {
 		slices.Sort(skipped)
-		warnings = append(warnings, text.Line(
-			"psm enforces only ClusterServiceVersions and Bundles; install these some other way: skipped "+text.List(slices.Compact(skipped), 20), 1000))
+		warnings = append(warnings, decode.Warning{Text: text.Line(
+			"psm enforces only ClusterServiceVersions and Bundles; install these some other way: skipped "+text.List(slices.Compact(skipped), 20), 1000)})
 	}
 	return warnings
 }

@@ -90,7 +90,7 @@ func (s *scan) folder(path, target, inBundle string) (found bool) {
 		return true
 	case isBundle(path, entries):
 		s.metadata[path] = s.stampOf(path, bundle.MetadataFolder)
-		manifests := filepath.Join(path, bundle.ManifestsFolder)
+		manifests := filepath.Join(path, manifestsOf(path))
 		return s.folder(manifests, s.places.follow(manifests), path)
 	}
 	for _, entry := range entries {
@@ -182,7 +182,13 @@ func isStream(info fs.FileInfo) bool { return !info.Mode().IsRegular() && !info.
 
 func isBundle(path string, entries []fs.DirEntry) bool {
 	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == bundle.MetadataFolder }) &&
-		exists(filepath.Join(path, bundle.MetadataFolder, "annotations.yaml")) && exists(filepath.Join(path, bundle.ManifestsFolder))
+		exists(filepath.Join(path, bundle.MetadataFolder, "annotations.yaml")) && exists(filepath.Join(path, manifestsOf(path)))
+}
+
+// manifestsOf returns the subfolder with a bundle's manifests.
+func manifestsOf(root string) string {
+	folder, _ := bundle.FindManifests(os.DirFS(root))
+	return folder
 }
 
 func exists(path string) bool {
@@ -219,7 +225,7 @@ func (s *scan) stampOf(root string, folders ...string) stamp {
 
 func (s *scan) addBundle(root string) stamp {
 	if s.bundles[root] == nil {
-		s.bundles[root] = s.stampOf(root, bundle.ManifestsFolder, bundle.MetadataFolder)
+		s.bundles[root] = s.stampOf(root, manifestsOf(root), bundle.MetadataFolder)
 	}
 	return s.bundles[root]
 }

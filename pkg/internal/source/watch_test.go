@@ -140,7 +140,7 @@ func TestATagIsFollowedThroughFailures(t *testing.T) {
 
 	registry.Close()
 	result := await(func(r Result) bool { return len(r.Warnings) > 0 })
-	assert.Contains(t, result.Warnings[0], "stays at "+second.Bundle.Image)
+	assert.Contains(t, result.Warnings[0].Text, "stays at "+second.Bundle.Image)
 	assert.Same(t, second, result.Set.Get(second.Key()))
 	assert.Empty(t, result.Set.Problems())
 }

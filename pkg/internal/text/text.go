@@ -57,14 +57,6 @@ func List(items []string, limit int) string {
 	return fmt.Sprintf("%s and %d more", strings.Join(items[:limit], ", "), len(items)-limit)
 }
 
-// Warnings returns the first limit warnings about a source, and a line that counts the rest.
-func Warnings(source string, warnings []string, limit int) []string {
-	if len(warnings) <= limit {
-		return warnings
-	}
-	return append(warnings[:limit:limit], fmt.Sprintf("%s: %d more warnings are not listed", source, len(warnings)-limit))
-}
-
 // Errors joins the first limit errors about a source, and counts the rest.
 func Errors(source string, errs []error, limit int) error {
 	if len(errs) > limit {

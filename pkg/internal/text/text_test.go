@@ -24,8 +24,6 @@ func TestLine(t *testing.T) {
 }
 
 func TestLongListsAreCut(t *testing.T) {
-	assert.Equal(t, []string{"a", "b"}, Warnings("f", []string{"a", "b"}, 2))
-	assert.Equal(t, []string{"a", "f: 2 more warnings are not listed"}, Warnings("f", []string{"a", "b", "c"}, 1))
 	assert.EqualError(t, Errors("f", []error{errors.New("a"), errors.New("b"), errors.New("c")}, 1), "a\nf: 2 more errors are not listed")
 }
 
