@@ -9,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
 
 	"github.com/psm-project/psm/pkg/component"
 	"github.com/psm-project/psm/pkg/internal/crd"
@@ -23,6 +24,14 @@ type configuration struct {
 	apply []byte
 	// replacement, unless nil, is a merge patch that goes first. It removes fields that others own, which an apply cannot.
 	replacement []byte
+	// preview, unless nil, is a merge patch with the effect of both writes. A dry run cannot show one write on top of another.
+	preview []byte
+	// recreates is set if the live object must be deleted first.
+	recreates bool
+	// dropped has the paths of the fields that the cluster's API lacks.
+	dropped []string
+	// labels and annotations are those in the apply.
+	labels, annotations map[string]string
 	// needsLive is set if the live object has a say in the configuration, so that no repair may go without reading it.
 	needsLive bool
 	// crd is the decision on a CRD, and provisional set if that is not the release's own CRD.
@@ -62,14 +71,47 @@ func (a *Objects) configure(ctx context.Context, t ObjectTarget, live *unstructu
 	if live != nil {
 		leaveKeysOfOtherComponents(&metadata, live, t.Manager)
 	}
+	c.labels, c.annotations = metadata.Labels, metadata.Annotations
+	return c, wrap("encode", t.Ref, c.encode(t, fields, metadata, live))
+}
+
+func (c *configuration) encode(t ObjectTarget, fields manifest, metadata metav1.ObjectMeta, live *unstructured.Unstructured) error {
+	if live != nil && t.GroupVersionKind() == kube.ServiceKind {
+		data, err := fields.with(metadata)
+		if err == nil {
+			err = c.replacePorts(data, live, t.Manager)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	if live != nil && c.needsLive && c.replacement == nil {
 		metadata.ResourceVersion = live.GetResourceVersion()
 	}
-	if fields["metadata"], err = json.Marshal(metadata); err == nil {
-		data, err = json.Marshal(fields)
-	}
+	data, err := fields.with(metadata)
 	c.apply = text.JSONAsYAML(data)
-	return c, wrap("encode", t.Ref, err)
+	return err
+}
+
+func (m manifest) with(metadata metav1.ObjectMeta) (_ []byte, err error) {
+	if m["metadata"], err = json.Marshal(metadata); err != nil {
+		return nil, err
+	}
+	return json.Marshal(m)
+}
+
+// asNew decodes the apply, without its condition on the live object.
+func (c *configuration) asNew() (*unstructured.Unstructured, error) {
+	object := &unstructured.Unstructured{}
+	err := yaml.Unmarshal(c.apply, object)
+	object.SetResourceVersion("")
+	return object, err
+}
+
+func (c *configuration) set(object *unstructured.Unstructured) error {
+	data, err := object.MarshalJSON()
+	c.apply = text.JSONAsYAML(data)
+	return err
 }
 
 func keepIgnored(data []byte, live *unstructured.Unstructured, ignored []drift.Pointer) ([]byte, error) {

@@ -5,12 +5,17 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"sync"
+	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -50,6 +55,9 @@ type ObjectTarget struct {
 	Ignore []drift.Pointer
 	// Exact has a dry run find the difference, with the values on both sides.
 	Exact bool
+	// AllowDowntime lets psm recreate an object whose absence interrupts the operator's service.
+	AllowDowntime bool
+	Lineage       Lineage
 	// CRD is needed for a CustomResourceDefinition.
 	CRD CRDTarget
 }
@@ -66,6 +74,11 @@ func (t ObjectTarget) Identity() string {
 	return identity
 }
 
+// comparison changes whenever the result of comparing an unchanged object may.
+func (t ObjectTarget) comparison() string {
+	return t.Identity() + strconv.FormatBool(t.AllowDowntime)
+}
+
 // ObjectDifference is a pending apply.
 type ObjectDifference struct {
 	// Report is nil if the object is missing, or has lost psm's label.
@@ -76,7 +89,7 @@ type ObjectDifference struct {
 	Known bool
 	// KeptBy names another writer of the object, whose content psm does not revert: another component, or the owner of a CRD that psm only shares.
 	KeptBy string
-	// Hold and IsDataLoss are as in crd.Decision.
+	// Hold and IsDataLoss are as in crd.Decision. Hold also says why an object with an immutable field is not recreated.
 	Hold       string
 	IsDataLoss bool
 
@@ -93,8 +106,10 @@ func (d *ObjectDifference) Provisional() bool {
 type ObjectMemory struct {
 	// UID is the object's when it was last in sync.
 	UID types.UID
-	// Warning is the last decision's on a CRD.
+	// Warning is the last decision's on a CRD, or else Dropped.
 	Warning string
+	// Dropped says which of the manifest's fields the cluster's API lacks.
+	Dropped string
 
 	// target is the Identity that was last in sync, and applied the fields that psm owned then, if that was all of them.
 	target  string
@@ -102,13 +117,43 @@ type ObjectMemory struct {
 	// needsLive is the last configuration's. provisional is the rollout that a CRD other than the release's own was decided for, or nil.
 	needsLive   bool
 	provisional *crd.Rollout
-	// The last dry run was of compared with the object at version.
+	// The last dry run or write was of compared, and had the object at version. isTied is set if the object had ties to remove then.
 	compared, version string
+	isTied            bool
 	difference        *ObjectDifference
+	// untiedFor is the last Lineage that psm has removed ties for.
+	untiedFor []string
+	// crd is how a CRD was when it was last in sync, or nil.
+	crd *syncedCRD
+}
+
+// syncedCRD tells an update of a CRD's status from a change that needs a comparison, which can take megabytes.
+type syncedCRD struct {
+	generation int64
+	// appliedAt tells apart two specs that have the same generation, which a restore of etcd makes possible.
+	appliedAt           time.Time
+	labels, annotations map[string]string
+}
+
+func (s *syncedCRD) matches(live metav1.Object, manager string) bool {
+	has := func(actual, wanted map[string]string) bool {
+		return labels.SelectorFromValidatedSet(wanted).Matches(labels.Set(actual))
+	}
+	return s != nil && s.generation == live.GetGeneration() && s.appliedAt.Equal(drift.AppliedAt(live.GetManagedFields(), manager)) &&
+		has(live.GetLabels(), s.labels) && has(live.GetAnnotations(), s.annotations)
+}
+
+// inSync notes that an object is as the target asks.
+func (m *ObjectMemory) inSync(t ObjectTarget, c *configuration, live metav1.Object) {
+	m.UID, m.target, m.applied, m.crd = live.GetUID(), t.Identity(), drift.Applied(live.GetManagedFields(), t.Manager), nil
+	if t.Phase == desired.PhaseCRDs {
+		m.crd = &syncedCRD{live.GetGeneration(), drift.AppliedAt(live.GetManagedFields(), t.Manager), c.labels, c.annotations}
+	}
 }
 
 func (m *ObjectMemory) remember(t ObjectTarget, c *configuration) {
-	m.needsLive, m.provisional, m.Warning = c.needsLive, nil, c.crd.Warning
+	m.Dropped = c.describeDropped(t)
+	m.needsLive, m.provisional, m.Warning = c.needsLive, nil, cmp.Or(c.crd.Warning, m.Dropped)
 	if c.provisional {
 		m.provisional = &t.CRD.Rollout
 	}
@@ -118,17 +163,21 @@ func (m *ObjectMemory) remember(t ObjectTarget, c *configuration) {
 func (m *ObjectMemory) Provisional() bool { return m.provisional != nil }
 
 // CompareCached compares without a request. It returns false if that does not settle it.
+// Managed fields can show drift, but not its absence: a restore of etcd, or a late write under psm's own manager, leaves them as they were.
 func (a *Objects) CompareCached(t ObjectTarget, m *ObjectMemory) (_ *ObjectDifference, settled bool) {
 	live, known := a.Cache.Get(t.Ref), m.target == t.Identity()
+	isTied := live != nil && t.tiesOf(live).exist()
 	switch {
 	case m.provisional != nil && *m.provisional != t.CRD.Rollout:
 		m.target = "" // the next form of the CRD is no repair
 		return nil, false
-	case live != nil && m.compared == t.Identity() && m.version == live.ResourceVersion:
+	case live != nil && m.compared == t.comparison() && m.version == live.ResourceVersion && m.isTied == isTied:
 		return m.difference, true
-	case live != nil && known && m.applied != nil && bytes.Equal(m.applied, drift.Applied(live.ManagedFields, t.Manager)):
-		return nil, true
-	case !known || m.applied == nil || t.Exact || m.needsLive:
+	case !known || m.applied == nil || isTied:
+		return nil, false
+	case live != nil && live.UID == m.UID && bytes.Equal(m.applied, drift.Applied(live.ManagedFields, t.Manager)):
+		return nil, m.crd.matches(live, t.Manager)
+	case t.Exact || m.needsLive:
 		return nil, false
 	case live == nil || live.UID != m.UID:
 		return &ObjectDifference{Known: true}, true
@@ -149,12 +198,15 @@ func (a *Objects) Compare(ctx context.Context, t ObjectTarget, m *ObjectMemory) 
 	if err != nil {
 		return nil, err
 	}
-	m.compared, m.version, m.difference = t.Identity(), live.GetResourceVersion(), d
+	m.compared, m.version, m.isTied, m.difference = t.comparison(), live.GetResourceVersion(), t.tiesOf(live).exist(), d
 	return d, nil
 }
 
 func (a *Objects) compareWith(ctx context.Context, t ObjectTarget, live *unstructured.Unstructured, m *ObjectMemory) (*ObjectDifference, error) {
 	d := &ObjectDifference{Known: m.target == t.Identity(), Live: observe.MetadataOf(live)}
+	if t.tiesOf(live).exist() && !slices.Equal(m.untiedFor, t.Lineage.Names) {
+		d.Known = false // removing ties is part of an upgrade, and only their return is drift
+	}
 	if t.Phase == desired.PhaseCRDs && t.Label == Shared && len(t.Ignore) == 0 {
 		if report, err := foreignCRDDifference(t, live); report != nil || err != nil {
 			d.Report, d.KeptBy = report, cmp.Or(report, &drift.Report{}).Writers()[0]
@@ -165,18 +217,18 @@ func (a *Objects) compareWith(ctx context.Context, t ObjectTarget, live *unstruc
 	if err != nil {
 		return nil, err
 	}
-	m.remember(t, c)
+	defer m.remember(t, c)
 	if d.Hold, d.IsDataLoss, d.configuration = c.crd.Hold, c.crd.IsDataLoss, c; d.Hold != "" {
 		d.Report = &drift.Report{}
 		return d, nil
 	}
-	after := kube.Unstructured(t.GroupVersionKind(), t.Key())
-	if c.replacement != nil {
-		err = a.replace(ctx, after, c, client.DryRunAll)
-	} else {
-		err = a.send(ctx, after, t.Manager, c.apply, client.ForceOwnership, client.DryRunAll)
+	after, err := a.dryRun(ctx, t, c, live)
+	if len(refusedFields(err)) > 0 {
+		if err = a.compareRefused(ctx, t, live, d, err); err == nil {
+			return d, nil
+		}
 	}
-	if kube.IsStale(err) || (err == nil && after.GetResourceVersion() != live.GetResourceVersion()) {
+	if kube.IsStale(err) || errors.Is(err, ErrStale) {
 		return nil, ErrStale
 	}
 	if err != nil {
@@ -194,12 +246,30 @@ func (a *Objects) compareWith(ctx context.Context, t ObjectTarget, live *unstruc
 		}
 		return d, nil
 	}
-	m.UID, m.target, m.applied = live.GetUID(), t.Identity(), nil
+	m.inSync(t, c, live)
 	// Someone else may own a field that has the right value. No change to that would show in psm's own fields.
-	if ownsAll {
-		m.applied = owned
+	if !ownsAll {
+		m.applied = nil
 	}
 	return nil, nil
+}
+
+// dryRun returns the object as Apply would leave it.
+func (a *Objects) dryRun(ctx context.Context, t ObjectTarget, c *configuration, live metav1.Object) (_ *unstructured.Unstructured, err error) {
+	after := kube.Unstructured(t.GroupVersionKind(), t.Key())
+	switch {
+	case c.preview != nil:
+		err = a.merge(ctx, after, c.preview, client.DryRunAll)
+	case c.replacement != nil:
+		err = a.merge(ctx, after, c.replacement, client.DryRunAll)
+	default:
+		err = a.send(ctx, after, t, c, client.ForceOwnership, client.DryRunAll)
+	}
+	if err == nil && after.GetResourceVersion() != live.GetResourceVersion() {
+		return nil, ErrStale
+	}
+	t.tiesOf(after).removeFrom(after)
+	return after, err
 }
 
 // Apply carries out a difference, as a rule with one request.
@@ -210,30 +280,48 @@ func (a *Objects) Apply(ctx context.Context, t ObjectTarget, d *ObjectDifference
 			return err
 		}
 	}
-	// An object that was missing may be another component's by now. Without force, the server then answers with a conflict.
-	var options []client.PatchOption
-	if d.Live != nil {
-		options = append(options, client.ForceOwnership)
+	if c.recreates && d.Hold != "" {
+		return errors.New(d.Hold)
 	}
 	defer a.Writes.Begin()()
-	stored := kube.Metadata(t.GroupVersionKind(), t.Key()) // the answer then has no megabyte of schema, and no Secret's values
-	if c.replacement != nil {
-		err = a.replace(ctx, stored, c)
-	}
-	if err == nil {
-		err = a.send(ctx, stored, t.Manager, c.apply, options...)
-	}
-	if kube.IsStale(err) {
+	stored, err := a.write(ctx, t, c, d.Live)
+	// A repair that has not read the object may have met an immutable field or a renumbered port.
+	wasUnread := d.configuration == nil && d.Known && m.applied != nil
+	if kube.IsStale(err) || (apierrors.IsInvalid(err) && (wasUnread || c.recreates)) {
 		m.applied, m.compared = nil, "" // only a read can tell more
 		return ErrStale
 	}
 	if err != nil {
 		return wrap("apply", t.Ref, t.withoutValues(err))
 	}
-	*m = ObjectMemory{UID: stored.UID, target: t.Identity(), applied: drift.Applied(stored.ManagedFields, t.Manager)}
+	*m = ObjectMemory{compared: t.comparison(), version: stored.ResourceVersion, untiedFor: t.Lineage.Names}
+	m.inSync(t, c, stored)
 	m.remember(t, c)
 	a.Cache.Written(t.Ref, stored)
 	return nil
+}
+
+// write sends a configuration. live is nil for an object that was missing.
+func (a *Objects) write(ctx context.Context, t ObjectTarget, c *configuration, live metav1.Object) (_ *metav1.PartialObjectMetadata, err error) {
+	switch {
+	case c.recreates:
+		err, live = client.IgnoreNotFound(a.Client.DeleteUnchanged(ctx, t.GroupVersionKind(), live)), nil
+	case c.replacement != nil:
+		err = a.merge(ctx, kube.Metadata(t.GroupVersionKind(), t.Key()), c.replacement)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// An object that was missing may be another component's by now. Without force, the server then answers with a conflict.
+	var options []client.PatchOption
+	if live != nil {
+		options = append(options, client.ForceOwnership)
+	}
+	stored := kube.Metadata(t.GroupVersionKind(), t.Key()) // the answer then has no megabyte of schema, and no Secret's values
+	if err := a.send(ctx, stored, t, c, options...); err != nil {
+		return nil, err
+	}
+	return stored, a.untie(ctx, t, stored)
 }
 
 // Try returns the error with which the server would refuse to create an object.
@@ -243,16 +331,11 @@ func (a *Objects) Try(ctx context.Context, t ObjectTarget) error {
 		return err
 	}
 	into := kube.Metadata(t.GroupVersionKind(), t.Key())
-	return wrap("apply", t.Ref, t.withoutValues(a.send(ctx, into, t.Manager, c.apply, client.ForceOwnership, client.DryRunAll)))
+	return wrap("apply", t.Ref, t.withoutValues(a.send(ctx, into, t, c, client.ForceOwnership, client.DryRunAll)))
 }
 
-func (a *Objects) replace(ctx context.Context, into client.Object, c *configuration, options ...client.PatchOption) error {
-	return a.Client.Patch(ctx, into, client.RawPatch(types.MergePatchType, c.replacement), options...)
-}
-
-func (a *Objects) send(ctx context.Context, into client.Object, manager string, patch []byte, options ...client.PatchOption) error {
-	options = append(options, client.FieldOwner(manager))
-	return a.Client.Patch(ctx, into, client.RawPatch(types.ApplyPatchType, patch), options...)
+func (a *Objects) merge(ctx context.Context, into client.Object, patch []byte, options ...client.PatchOption) error {
+	return a.Client.Patch(ctx, into, client.RawPatch(types.MergePatchType, patch), options...)
 }
 
 func wrap(verb string, object desired.Ref, err error) error {

@@ -99,6 +99,7 @@ func TestRequestsOfAnObjectsRepair(t *testing.T) {
 			o := newWorld(t).object(test.kind, withSecret)
 			assert.False(t, o.apply().Known)
 			o.edit(`{"metadata": {"annotations": {"foreign": "kept"}}}`)
+			assert.Equal(t, []string{"GET", "PATCHAll"}, o.requests(func() { assert.Nil(t, o.difference()) }), "only the values show that nothing else changed")
 			assert.Empty(t, o.requests(func() { assert.Nil(t, o.difference()) }))
 
 			o.edit(test.patch)

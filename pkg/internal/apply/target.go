@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/utils/ptr"
@@ -63,7 +64,10 @@ func (t Target) Object(object *desired.Object) ObjectTarget {
 	s := t.Snapshot
 	o := ObjectTarget{
 		Object: object, Manager: drift.ManagerOf(s.Offer.Key.String()), Label: Owned, Exact: s.Facts.WritesSuspended || s.Options.DryRun,
-		Ignore: s.Options.Ignore.ForObject(object.Ref, t.Revision.Key(), s.Offer.Key),
+		Ignore: s.Options.Ignore.ForObject(object.Ref, t.Revision.Key(), s.Offer.Key), AllowDowntime: s.Facts.Policy.AllowDowntime,
+	}
+	if object.Phase != desired.PhasePermissions && !t.isWrittenByOLM(object) {
+		o.Lineage = t.lineage()
 	}
 	if item := t.Record.Item(object.Ref); item != nil && item.Found {
 		o.Label = Shared
@@ -76,6 +80,31 @@ func (t Target) Object(object *desired.Object) ObjectTarget {
 		o.Owner = OwnerReference(csv)
 	}
 	return o
+}
+
+func (t Target) lineage() Lineage {
+	csv := t.Revision.CSV
+	l := Lineage{Namespace: csv.Namespace, Names: []string{csv.Name}}
+	for _, other := range t.Snapshot.CSVs {
+		if other.Name != csv.Name && !other.Copied {
+			l.Names = append(l.Names, other.Name)
+		}
+	}
+	// A successor may yet be withdrawn. An object that only the predecessor has may go with the predecessor.
+	if live := t.Snapshot.Live(csv.Name); live != nil && (len(l.Names) == 1 || t.IsPredecessor()) {
+		l.Staying = OwnerReference(live)
+	}
+	return l
+}
+
+// isWrittenByOLM reports whether an object has the name of a webhook's or an APIService's Service or certificate, which OLM ties to each CSV in turn.
+func (t Target) isWrittenByOLM(object *desired.Object) bool {
+	spec := &t.Revision.CSV.Spec
+	serves := func(deployment string) bool {
+		return strings.TrimSuffix(object.Name, "-cert") == crd.ServiceOf(deployment)
+	}
+	return slices.ContainsFunc(spec.WebhookDefinitions, func(w v1alpha1.WebhookDescription) bool { return serves(w.DeploymentName) }) ||
+		slices.ContainsFunc(spec.APIServiceDefinitions.Owned, func(a v1alpha1.APIServiceDescription) bool { return serves(a.DeploymentName) })
 }
 
 func (t Target) crd(name string) CRDTarget {

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -18,6 +19,16 @@ func Applied(entries []metav1.ManagedFieldsEntry, manager string) []byte {
 		}
 	}
 	return nil
+}
+
+// AppliedAt returns when a manager's server-side apply last changed an object, or the zero time.
+func AppliedAt(entries []metav1.ManagedFieldsEntry, manager string) time.Time {
+	for _, entry := range entries {
+		if entry.Manager == manager && entry.Operation == metav1.ManagedFieldsOperationApply && entry.Time != nil {
+			return entry.Time.Time
+		}
+	}
+	return time.Time{}
 }
 
 // Lost reports the fields that a manager once applied and no longer owns.

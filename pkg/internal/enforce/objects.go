@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -84,6 +85,9 @@ func (e *Enforcer) compareObjects(ctx context.Context, t apply.Target, objects [
 		if d := e.objectDifference(t, o, c); d != nil {
 			c.Differences = append(c.Differences, *d)
 		}
+		if o.memory.Dropped != "" {
+			c.Notes = append(c.Notes, o.memory.Dropped)
+		}
 		o.memory.noteFight(c, plan.Change{Ref: o.target.Ref}, s.Facts.Now)
 	}
 }
@@ -123,7 +127,11 @@ func (e *Enforcer) objectDifference(t apply.Target, o *objectComparison, c *plan
 			Foreign: d.Live != nil && !slices.Contains(drift.Components(d.Live.GetManagedFields()), o.target.Manager),
 		},
 		Send: func(ctx context.Context, _ rollout.Write) (plan.Change, *rollout.Obstacle) {
-			return change, apply.ObstacleOf(e.Objects.Apply(ctx, o.target, d, &m.ObjectMemory))
+			err := e.Objects.Apply(ctx, o.target, d, &m.ObjectMemory)
+			if err == nil && m.Dropped != "" {
+				logr.FromContextOrDiscard(ctx).Info("Dropped fields that the cluster does not know", "warning", m.Dropped)
+			}
+			return change, apply.ObstacleOf(err)
 		},
 	}
 	if adopts := s.Facts.Policy.Adopt && !d.Known && !wasWhole; !adopts {

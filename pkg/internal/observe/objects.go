@@ -2,9 +2,11 @@ package observe
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sync"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -39,6 +41,7 @@ func MetadataOf(object metav1.Object) *metav1.ObjectMeta {
 	return &metav1.ObjectMeta{
 		Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID(), ResourceVersion: object.GetResourceVersion(),
 		Labels: object.GetLabels(), DeletionTimestamp: object.GetDeletionTimestamp(), ManagedFields: object.GetManagedFields(),
+		Generation: object.GetGeneration(), OwnerReferences: object.GetOwnerReferences(),
 	}
 }
 
@@ -56,7 +59,13 @@ func (o *Objects) kind(gvk schema.GroupVersionKind) *objectKind {
 			if len(drift.Components(object.ManagedFields)) == 0 {
 				return nil // OLM copies the label with a role
 			}
-			return MetadataOf(object)
+			kept := MetadataOf(object)
+			if gvk == kube.CRDKind {
+				// A CRD's generation does not count changes to annotations. kubectl's annotation has the whole schema.
+				kept.Annotations = maps.Clone(object.Annotations)
+				delete(kept.Annotations, corev1.LastAppliedConfigAnnotation)
+			}
+			return kept
 		},
 	}, watch.Handlers[metav1.ObjectMeta]{
 		Refreshed: func(namespace string) { o.queue.AddBacklog(k.namespaces.In(namespace)...) },
