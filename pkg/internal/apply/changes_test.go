@@ -80,8 +80,10 @@ func TestImmutableField(t *testing.T) {
 		"a priority":              {kind: "PriorityClass", field: []string{"value"}, value: int64(2)},
 		"a cluster IP":            {kind: "Service", field: []string{"spec", "clusterIP"}, value: "None", hold: "--allow-downtime"},
 		"a cluster IP, allowed":   {kind: "Service", options: options{allowDowntime}, field: []string{"spec", "clusterIP"}, value: "None"},
-		"a ConfigMap":             {kind: "ConfigMap", options: options{allowDowntime, immutable}, field: []string{"data", "version"}, value: "2", hold: "users' data"},
-		"a Secret's type":         {kind: "Secret", options: options{allowDowntime}, field: []string{"type"}, value: "example.com/other", hold: "users' data"},
+		"a ConfigMap": {
+			kind: "ConfigMap", options: options{allowDowntime, immutable}, field: []string{"data", "version"}, value: "2", hold: "users' data",
+		},
+		"a Secret's type": {kind: "Secret", options: options{allowDowntime}, field: []string{"type"}, value: "example.com/other", hold: "users' data"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)
