@@ -34,6 +34,10 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [patch]
+  # To check a new version's Deployments with a dry run. Only OLM really creates them.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [create]
   # To check that a new version can take over.
   - apiGroups: [operators.coreos.com]
     resources: [operatorconditions]

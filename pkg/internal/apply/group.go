@@ -40,6 +40,17 @@ func TargetsOf(group *desired.Object) ([]string, error) {
 	return observe.OperatorGroupOf(manifest).Targets, nil
 }
 
+// TargetsUnder returns the target namespaces that a namespace has once a revision is in force, or nil if they are not known.
+func TargetsUnder(t Target, groups []*observe.OperatorGroup) ([]string, error) {
+	switch own := t.Revision.OperatorGroup(); {
+	case own != nil && (len(groups) == 0 || (len(groups) == 1 && groups[0].IsOnlyOf(t.Record.Key()) && len(t.Object(own).Ignore) == 0)):
+		return TargetsOf(own)
+	case len(groups) == 1:
+		return groups[0].Targets, nil
+	}
+	return nil, nil
+}
+
 // SetTargets gives an OperatorGroup its target namespaces. It is no apply, since that would leave a list or a selector that someone has added.
 func (a *Objects) SetTargets(ctx context.Context, group desired.Ref, targets []string) error {
 	var patch struct {

@@ -62,13 +62,13 @@ func (e *Enforcer) comparePredecessor(ctx context.Context, t apply.Target, name 
 	if _, other := s.OtherOwner(live); other {
 		return // the other instance's labels would look like drift
 	}
-	successor := t.Revision
+	next, successor := t, t.Revision
 	var err error
 	if t.Revision, err = e.Contents.Load(ctx, s.Offer, t.Record.LastServed(name)); t.Revision == nil {
 		logr.FromContextOrDiscard(ctx).V(1).Info("Cannot keep the predecessor as it was", "csv", live.Key().String(), "cause", fmt.Sprint(err))
 		return
 	}
-	if d := e.csvDifference(ctx, t, entryOf(&m.csvs, name)); d != nil {
+	if d := e.predecessorDifference(ctx, t, next, entryOf(&m.csvs, name)); d != nil {
 		c.Differences = append(c.Differences, *d)
 	}
 	// Once the successor has succeeded, OLM deletes the predecessor's roles.

@@ -76,6 +76,9 @@ func (c *Checker) object(ctx context.Context, candidate *Candidate, installed *d
 	case asksNothingNew:
 		return pass()
 	}
+	if _, err := c.inherit(ctx, d.Live, target.Manager); err != nil {
+		return rollout.Check{}, err
+	}
 	check, err := existing(candidate, target, d, item)
 	if memory.Warning != "" {
 		check.Warnings = []string{memory.Warning}

@@ -28,6 +28,9 @@ func upgradeable(ctx context.Context, c *Checker, candidate *Candidate) (rollout
 	}
 	switch {
 	case condition == nil:
+	case overridden && condition.Status != metav1.ConditionTrue:
+		return refuse("%s is not Upgradeable: %s; its OperatorCondition has the override %s, so set that entry of spec.overrides to True, or remove the entry",
+			live.GetName(), condition.Message, condition.Status)
 	case condition.Status == metav1.ConditionFalse:
 		return refuse("%s says that it is not Upgradeable: %s; psm waits, unless you set spec.overrides in its OperatorCondition", live.GetName(), condition.Message)
 	case !overridden && condition.ObservedGeneration != live.GetGeneration():

@@ -3,6 +3,7 @@ package observe
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -22,6 +23,10 @@ type OperatorGroup struct {
 	ExcludesGlobal bool
 	// FailsForward is set for the upgrade strategy TechPreviewUnsafeFailForward.
 	FailsForward bool
+	// ServiceAccount is the account with whose rights OLM installs operators in the namespace, or empty.
+	ServiceAccount string
+	// ProvidedAPIs has the APIs that OLM has reserved for the group's operators, each as Kind.version.group.
+	ProvidedAPIs []string
 	// Managers has the field managers of the components that apply it.
 	Managers []string
 	// Writer is the last field manager outside Managers to have changed the spec.
@@ -35,6 +40,7 @@ func OperatorGroupOf(u *unstructured.Unstructured) *OperatorGroup {
 			TargetNamespaces []string              `json:"targetNamespaces"`
 			Selector         *metav1.LabelSelector `json:"selector"`
 			UpgradeStrategy  string                `json:"upgradeStrategy"`
+			ServiceAccount   string                `json:"serviceAccountName"`
 		} `json:"spec"`
 		Status struct {
 			Namespaces []string `json:"namespaces"`
@@ -43,6 +49,8 @@ func OperatorGroupOf(u *unstructured.Unstructured) *OperatorGroup {
 	group := &OperatorGroup{
 		Namespace: u.GetNamespace(), Name: u.GetName(), Targets: []string{metav1.NamespaceAll}, Managers: drift.Components(u.GetManagedFields()),
 		FailsForward:   fields.Spec.UpgradeStrategy == "TechPreviewUnsafeFailForward",
+		ServiceAccount: fields.Spec.ServiceAccount,
+		ProvidedAPIs:   strings.FieldsFunc(u.GetAnnotations()["olm.providedAPIs"], func(r rune) bool { return r == ',' || r == ' ' }),
 		ExcludesGlobal: u.GetAnnotations()["olm.operatorframework.io/exclude-global-namespace-resolution"] == "true",
 	}
 	group.Writer, _ = drift.Writer(slices.DeleteFunc(u.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {

@@ -1,0 +1,90 @@
+package gate
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/psm-project/psm/pkg/internal/rollout"
+)
+
+var _ = register(gate{stage: stageCSV, check: deployments})
+
+// deployments holds a revision with a Deployment that the server would refuse. The CSV's schema checks only the types of the fields.
+func deployments(ctx context.Context, c *Checker, candidate *Candidate) (rollout.Check, error) {
+	if !candidate.needsRequests() && !candidate.changesDeploymentsInPlace() {
+		return pass()
+	}
+	for _, spec := range candidate.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
+		// The server admits and validates an object before it looks for the name, so a create also checks a Deployment that exists.
+		err := c.Client.Create(ctx, deploymentOf(candidate.CSV, spec), client.DryRunAll)
+		switch {
+		case err == nil || apierrors.IsAlreadyExists(err) || strings.Contains(err.Error(), "does not support dry run"):
+		case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || isDeniedByAdmission(err):
+			return refuse("the API server would refuse Deployment %s: %v; correct or patch the manifest", spec.Name, err)
+		default:
+			return passUnlessFailed(err)
+		}
+	}
+	return pass()
+}
+
+// changesDeploymentsInPlace is false for a first install and for the embedded CSV, so the package server's start sends no request.
+func (c *Candidate) changesDeploymentsInPlace() bool {
+	if c.Target.Revision.Permanent || c.Snapshot.Facts.Record.Target() == nil || c.Live == nil || !c.Live.HasBody() {
+		return false
+	}
+	live := c.Live.Live()
+	return !live.Decoded() || !equality.Semantic.DeepEqual(live.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs, c.Target.Revision.Deployments())
+}
+
+// isDeniedByAdmission tells a webhook's or a policy's refusal from a right that psm lacks. The server answers Forbidden to both.
+func isDeniedByAdmission(err error) bool {
+	return apierrors.IsForbidden(err) && (strings.Contains(err.Error(), "denied the request") || strings.Contains(err.Error(), "denied request"))
+}
+
+// deploymentOf has those of OLM's changes to a deployment that can make the server accept or refuse it.
+func deploymentOf(csv *v1alpha1.ClusterServiceVersion, spec v1alpha1.StrategyDeploymentSpec) *appsv1.Deployment {
+	d := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: csv.Namespace, Name: spec.Name}, Spec: *spec.Spec.DeepCopy()}
+	d.Labels = labels.Merge(spec.Label, labels.Set{
+		"olm.managed": "true", "olm.owner": csv.Name, "olm.owner.namespace": csv.Namespace, "olm.owner.kind": v1alpha1.ClusterServiceVersionKind,
+	})
+	d.Spec.RevisionHistoryLimit = new(int32(1))
+	d.Spec.Template.Annotations = labels.Merge(d.Spec.Template.Annotations, csv.Annotations)
+	if getsCertificate(csv, spec.Name) {
+		mountCertificate(&d.Spec.Template.Spec, spec.Name, corev1.VolumeMount{Name: "apiservice-cert", MountPath: "/apiserver.local.config/certificates"})
+		mountCertificate(&d.Spec.Template.Spec, spec.Name, corev1.VolumeMount{Name: "webhook-cert", MountPath: "/tmp/k8s-webhook-server/serving-certs"})
+	}
+	return d
+}
+
+// getsCertificate reports whether a deployment serves a webhook or an APIService.
+func getsCertificate(csv *v1alpha1.ClusterServiceVersion, deployment string) bool {
+	return slices.ContainsFunc(csv.Spec.WebhookDefinitions, func(w v1alpha1.WebhookDescription) bool { return w.DeploymentName == deployment }) ||
+		slices.ContainsFunc(csv.Spec.APIServiceDefinitions.Owned, func(s v1alpha1.APIServiceDescription) bool { return s.DeploymentName == deployment })
+}
+
+// mountCertificate replaces a volume of the same name and a mount at the same path, as OLM does. Bundles rely on that.
+func mountCertificate(pod *corev1.PodSpec, deployment string, mount corev1.VolumeMount) {
+	secret := &corev1.SecretVolumeSource{SecretName: strings.ReplaceAll(deployment, ".", "-") + "-service-cert"}
+	pod.Volumes = slices.DeleteFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })
+	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: mount.Name, VolumeSource: corev1.VolumeSource{Secret: secret}})
+	for i := range pod.Containers {
+		container := &pod.Containers[i]
+		switch at := slices.IndexFunc(container.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == mount.Name || m.MountPath == mount.MountPath }); {
+		case at < 0:
+			container.VolumeMounts = append(container.VolumeMounts, mount)
+		case container.VolumeMounts[at].Name != mount.Name:
+			container.VolumeMounts[at] = mount
+		}
+	}
+}
