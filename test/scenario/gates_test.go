@@ -91,8 +91,8 @@ func TestAnInvalidDeploymentInPlaceIsHeld(t *testing.T) {
 func TestABundleTakesOverWhatADeletedNamespaceLeft(t *testing.T) {
 	r := newRelease(t, asBundle)
 	reader := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: r.app + "-reader"}}
-	const left = `{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"labels": {"psm.managed": "true", "old": "yes"}},
-		"rules": [{"nonResourceURLs": ["/old"], "verbs": ["get"]}]}`
+	left := `{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole",
+		"metadata": {"name": "` + reader.Name + `", "labels": {"psm.managed": "true", "old": "yes"}}, "rules": [{"nonResourceURLs": ["/old"], "verbs": ["get"]}]}`
 	require.NoError(t, r.Cluster.Patch(t.Context(), reader, client.RawPatch(types.ApplyPatchType, []byte(left)), client.FieldOwner("psm:deleted/"+r.app)))
 
 	r.startOnV1()

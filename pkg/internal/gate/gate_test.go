@@ -85,7 +85,9 @@ func upgrading(w *world) {
 	w.Deployment(w.CreateCSV(fixture.WithName(w.predecessor)))
 }
 
-var newSelector = withCSV(func(csv *fixture.CSV) { fixture.Deployment(csv).Selector.MatchLabels["new"] = "yes" })
+var newSelector = withCSV(func(csv *fixture.CSV) {
+	fixture.Deployment(csv).Selector.MatchLabels["new"], fixture.Deployment(csv).Template.Labels["new"] = "yes", "yes"
+})
 
 func needsKubernetes(version string) option {
 	return withCSV(func(csv *fixture.CSV) { csv.Spec.MinKubeVersion = version })

@@ -78,7 +78,8 @@ func bindingTo(role string) option {
 // readerOf has a component in a namespace apply the bundle's ClusterRole with other rules.
 func readerOf(namespace string) option {
 	return func(w *world) {
-		patch := `{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "rules": [{"nonResourceURLs": ["/old"], "verbs": ["get"]}]}`
+		patch := `{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "` + w.Namespace + `-reader"},
+			"rules": [{"nonResourceURLs": ["/old"], "verbs": ["get"]}]}`
 		require.NoError(w, w.Cluster.Patch(w.Context(), kube.Unstructured(kube.ClusterRoleKind, desired.Key{Name: w.Namespace + "-reader"}),
 			client.RawPatch(types.ApplyPatchType, []byte(patch)), client.FieldOwner(drift.ManagerOf(namespace+"/"+w.Namespace))))
 	}

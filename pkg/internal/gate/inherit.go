@@ -49,8 +49,11 @@ func (c *Checker) inheritObject(ctx context.Context, ref desired.Ref, manager st
 	return c.Client.Patch(ctx, live, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 }
 
-// inherit changes an object's managed fields in memory, so that manager takes the place of the components whose namespace is gone.
+// inherit changes a cluster-scoped object's managed fields in memory, so that manager replaces the components whose namespace is gone.
 func (c *Checker) inherit(ctx context.Context, object metav1.Object, manager string) (changed bool, _ error) {
+	if object.GetNamespace() != "" {
+		return false, nil
+	}
 	for _, other := range drift.OtherComponents(object.GetManagedFields(), manager) {
 		namespace, _, _ := strings.Cut(strings.TrimPrefix(other, drift.ManagerOf("")), "/")
 		key := desired.Key{Name: namespace}
