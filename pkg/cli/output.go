@@ -37,7 +37,7 @@ func orEmpty[T any](items []T) []T { return append([]T{}, items...) }
 
 func printData[T any](out io.Writer, format string, value T) error {
 	if format == formatJSON {
-		encoder := json.NewEncoder(out)
+		encoder := json.NewEncoder(printer.JSONWriter{Out: out})
 		encoder.SetEscapeHTML(false)
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(value)

@@ -11,6 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/psm-project/psm/pkg/internal/printer"
 )
 
 type loggingOptions struct{ level, format string }
@@ -27,7 +29,7 @@ func (o *loggingOptions) into(ctx context.Context, out io.Writer) context.Contex
 	options := &slog.HandlerOptions{Level: levels[o.level]}
 	var handler slog.Handler = slog.NewTextHandler(out, options)
 	if o.format == formatJSON {
-		handler = slog.NewJSONHandler(out, options)
+		handler = slog.NewJSONHandler(printer.JSONWriter{Out: out}, options)
 	}
 	logger := logr.FromSlogHandler(handler)
 	klog.SetLoggerWithOptions(logger, klog.ContextualLogger(true))

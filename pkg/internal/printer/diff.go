@@ -2,13 +2,11 @@ package printer
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"reflect"
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
-	"sigs.k8s.io/yaml"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/drift"
@@ -122,14 +120,4 @@ func Colour(diff string) string {
 		b.WriteString(line)
 	}
 	return b.String()
-}
-
-// YAML goes through JSON, for the field names.
-func YAML[T any](value T) (string, error) {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return "", err
-	}
-	data, err = yaml.JSONToYAML(text.JSONAsYAML(data))
-	return string(data), err
 }

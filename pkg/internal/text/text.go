@@ -67,7 +67,16 @@ func Errors(source string, errs []error, limit int) error {
 
 // JSONAsYAML escapes the characters that JSON leaves as they are, and a YAML parser refuses or folds.
 func JSONAsYAML(data []byte) []byte {
-	troublesome := func(r rune) bool { return (r >= 0x7f && r <= 0x9f) || r == 0xfeff || r == 0xfffe || r == 0xffff }
+	return escape(data, func(r rune) bool { return (r >= 0x7f && r <= 0x9f) || r == 0xfeff || r == 0xfffe || r == 0xffff })
+}
+
+// NeedsEscape reports whether a character steers a terminal although a JSON or YAML encoder may leave the character as it is.
+func NeedsEscape(r rune) bool { return r >= ' ' && steersTerminal(r) }
+
+// EscapeControls escapes terminal controls in JSON, or in YAML that has them in double quotes only. The values stay the same.
+func EscapeControls(data []byte) []byte { return escape(data, NeedsEscape) }
+
+func escape(data []byte, troublesome func(rune) bool) []byte {
 	if !bytes.ContainsFunc(data, troublesome) {
 		return data
 	}
