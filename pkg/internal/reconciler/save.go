@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -13,6 +14,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/event"
 	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/plan"
 	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/snapshot"
@@ -49,7 +51,10 @@ func (r *Reconciler) forget(ctx context.Context, s *snapshot.Snapshot) {
 		discard = r.Store.Revisions.Delete
 	}
 	if !s.Options.Prune.Observe {
-		if err := discard(ctx, key, s.Facts.Record.History); err != nil {
+		if err := discard(ctx, key, s.Facts.Record.History); kube.IsTransient(err) {
+			r.Queue.AddAfter(time.Second, key) // the record stays, because only the record leads to the revisions
+			return
+		} else if err != nil {
 			logr.FromContextOrDiscard(ctx).Error(err, "Left stored revisions behind", "component", key.String())
 		}
 		r.Store.Records.Delete(key)

@@ -137,3 +137,6 @@ func SetRequest(cm *corev1.ConfigMap, request Request) error {
 	}
 	return put(cm, request)
 }
+
+// DropRequest removes a component's request from the ConfigMap.
+func DropRequest(cm *corev1.ConfigMap, key types.NamespacedName) { delete(cm.Data, entryKey(key)) }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -123,6 +124,12 @@ func (r *Revisions) write(ctx context.Context, key desired.Key, entry state.Revi
 	if err != nil {
 		return err
 	}
+	// Revisions fill the slots in order. So a slot that a later revision finds empty was last used in the other kind.
+	if entry.Number > entry.Slot+1 && index[state.PartName(r.configMaps.owner.Instance, key, entry.Slot, 0)] == "" {
+		if err := r.emptyOtherKind(ctx, key, entry); err != nil {
+			return err
+		}
+	}
 	for _, part := range parts {
 		// Only the leader writes a slot, and the digest shows a reader whether it holds what the record says.
 		err := r.configMaps.client.Create(ctx, objectOf(kindOf(entry), part))
@@ -212,18 +219,42 @@ func (r *Revisions) load(ctx context.Context, owner desired.Owner, key desired.K
 
 // Delete deletes the ConfigMaps and Secrets with a component's revisions.
 func (r *Revisions) Delete(ctx context.Context, key desired.Key, history []state.Revision) error {
-	return r.discard(ctx, key, history, func(ctx context.Context, kind schema.GroupVersionKind, part *metav1.PartialObjectMetadata) error {
-		err := r.configMaps.client.Delete(ctx, kube.Metadata(kind, client.ObjectKeyFromObject(part)))
-		if apierrors.IsForbidden(err) {
-			return r.empty(ctx, kind, part)
-		}
-		return err
-	})
+	return r.discard(ctx, key, history, likelyKinds(history), r.delete)
 }
 
 // Empty removes only the content of those objects, for a psm that runs without --prune.
 func (r *Revisions) Empty(ctx context.Context, key desired.Key, history []state.Revision) error {
-	return r.discard(ctx, key, history, r.empty)
+	return r.discard(ctx, key, history, likelyKinds(history), r.empty)
+}
+
+// deleteAll is Delete that looks for both kinds, whatever the history says.
+func (r *Revisions) deleteAll(ctx context.Context, key desired.Key, history []state.Revision) error {
+	return r.discard(ctx, key, history, revisionKinds, r.delete)
+}
+
+var revisionKinds = []schema.GroupVersionKind{kube.SecretKind, kube.ConfigMapKind}
+
+// likelyKinds returns the kinds that may hold a component's revisions, which includes the revisions that have left the history.
+// A psm that enforces only lone CSVs has no right to list Secrets, so it does not try.
+func likelyKinds(history []state.Revision) []schema.GroupVersionKind {
+	switch {
+	case len(history) == 0:
+		return nil
+	case slices.ContainsFunc(history, func(entry state.Revision) bool { return entry.Bundle || entry.Secret }):
+		return revisionKinds
+	}
+	return []schema.GroupVersionKind{kube.ConfigMapKind}
+}
+
+// discardFunc deletes or empties one part.
+type discardFunc func(context.Context, schema.GroupVersionKind, *metav1.PartialObjectMetadata) error
+
+func (r *Revisions) delete(ctx context.Context, kind schema.GroupVersionKind, part *metav1.PartialObjectMetadata) error {
+	err := r.configMaps.client.Delete(ctx, kube.Metadata(kind, client.ObjectKeyFromObject(part)))
+	if apierrors.IsForbidden(err) {
+		return r.empty(ctx, kind, part)
+	}
+	return err
 }
 
 func (r *Revisions) empty(ctx context.Context, kind schema.GroupVersionKind, part *metav1.PartialObjectMetadata) error {
@@ -232,9 +263,7 @@ func (r *Revisions) empty(ctx context.Context, kind schema.GroupVersionKind, par
 	}))
 }
 
-func (r *Revisions) discard(
-	ctx context.Context, key desired.Key, history []state.Revision, discard func(context.Context, schema.GroupVersionKind, *metav1.PartialObjectMetadata) error,
-) error {
+func (r *Revisions) discard(ctx context.Context, key desired.Key, history []state.Revision, kinds []schema.GroupVersionKind, discard discardFunc) error {
 	r.saving.Lock()
 	defer r.saving.Unlock()
 	r.mu.Lock()
@@ -243,23 +272,44 @@ func (r *Revisions) discard(
 	if r.configMaps.readOnly() != nil {
 		return nil
 	}
-	kinds := map[schema.GroupVersionKind]bool{}
-	for _, entry := range history {
-		kinds[kindOf(entry)] = true
-	}
-	for kind := range kinds {
+	for _, kind := range kinds {
 		parts, err := r.list(ctx, kind, state.ComponentRevisionLabels(r.configMaps.owner.Instance, key))
-		for i := 0; i < len(parts) && err == nil; i++ {
-			err = client.IgnoreNotFound(discard(ctx, kind, &parts[i]))
-			if index := r.indexes[kind]; index != nil {
-				delete(index.digests, parts[i].Name)
-			}
+		if apierrors.IsForbidden(err) && !slices.ContainsFunc(history, func(entry state.Revision) bool { return kindOf(entry) == kind }) {
+			continue
+		}
+		if err == nil {
+			err = r.discardParts(ctx, kind, parts, discard)
 		}
 		if err != nil {
 			return fmt.Errorf("discard the stored revisions of %s: %w", key, err)
 		}
 	}
 	return nil
+}
+
+func (r *Revisions) discardParts(ctx context.Context, kind schema.GroupVersionKind, parts []metav1.PartialObjectMetadata, discard discardFunc) error {
+	for i := range parts {
+		if index := r.indexes[kind]; index != nil {
+			delete(index.digests, parts[i].Name)
+		}
+		if err := discard(ctx, kind, &parts[i]); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// emptyOtherKind removes the content of the revision that had the slot before, if that revision was stored in the other kind.
+func (r *Revisions) emptyOtherKind(ctx context.Context, key desired.Key, entry state.Revision) error {
+	other := kindOf(state.Revision{Secret: !entry.Secret})
+	parts, err := r.list(ctx, other, state.SlotLabels(r.configMaps.owner.Instance, key, entry.Slot))
+	if err == nil {
+		err = r.discardParts(ctx, other, parts, r.empty)
+	}
+	if apierrors.IsForbidden(err) {
+		return nil // a leftover must not hold a rollout
+	}
+	return err
 }
 
 // Contents returns the content of revisions from the manifests, from memory or from the cluster, in this order.

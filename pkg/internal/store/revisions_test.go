@@ -105,3 +105,31 @@ func TestDiscardedRevisionIsGone(t *testing.T) {
 		})
 	}
 }
+
+func TestASecretIsEmptiedWhenItsSlotIsReused(t *testing.T) {
+	w := newWorld(t)
+	oldEntry, old := w.revision(0, "Secret", 10)
+	require.NoError(t, w.Revisions.Save(t.Context(), w.key, oldEntry, old))
+	entry, revision := w.revision(0, "ConfigMap", 10)
+	entry.Number = 7
+	require.NoError(t, w.Revisions.Save(t.Context(), w.key, entry, revision))
+	_, err := w.Revisions.Load(t.Context(), w.key, oldEntry)
+	assert.ErrorContains(t, err, "is not stored")
+}
+
+func TestASecretThatLeftTheHistoryGoesWithItsComponent(t *testing.T) {
+	for name, remove := range map[string]func(*world) error{
+		"pruned": func(w *world) error {
+			return w.Revisions.Delete(w.Context(), w.key, []state.Revision{{Slot: 1, Bundle: true}})
+		},
+		"deleted": func(w *world) error { return w.Forget(w.Context(), w.key) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			entry, revision := w.revision(0, "Secret", 10)
+			require.NoError(t, w.Revisions.Save(t.Context(), w.key, entry, revision))
+			require.NoError(t, remove(w))
+			assert.Zero(t, w.parts(kube.SecretKind))
+		})
+	}
+}

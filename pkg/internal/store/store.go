@@ -131,25 +131,42 @@ func (s *Store) syncRequests(listener Listener) {
 	}
 }
 
-// Forget synchronously removes all that is stored about a component. It is for a command that runs no controller.
+// Forget synchronously removes all that the instance has stored about a component. It is for a command that runs no controller.
+// The record goes last, because a command that is run again finds the component by its record.
 func (s *Store) Forget(ctx context.Context, key desired.Key) error {
+	// Records converted from format 1 must be stored before the statuses that they came from are overwritten.
+	if err := s.Records.Flush(ctx); err != nil {
+		return err
+	}
+	if err := s.Revisions.deleteAll(ctx, key, s.Records.Get(key).Latest.History); err != nil {
+		return err
+	}
+	if err := s.dropRequest(ctx, key); err != nil {
+		return err
+	}
+	s.Statuses.Set(state.Status{Namespace: key.Namespace, Name: key.Name})
+	if _, err := s.Statuses.publish(ctx); err != nil {
+		return err
+	}
 	// Reconcile returns no error on a conflict, and the record may still exist afterwards, so loop until it is gone.
 	for entry := s.Records.Get(key); entry.Exists || entry.Pending; entry = s.Records.Get(key) {
-		if err := s.Revisions.Delete(ctx, key, entry.Latest.History); err != nil {
-			return err
-		}
 		s.Records.Delete(key)
 		if _, err := s.Records.Reconcile(ctx, state.ShardOf(key)); err != nil {
 			return err
 		}
 	}
-	// Records converted from format 1 must be stored before the statuses that they came from are overwritten.
-	if err := s.Records.Flush(ctx); err != nil {
-		return err
+	return nil
+}
+
+// dropRequest keeps a component's last request from applying to a later install.
+func (s *Store) dropRequest(ctx context.Context, key desired.Key) error {
+	live := s.configMaps.get(state.RequestsName(s.configMaps.owner.Instance))
+	if live == nil || s.Request(key) == nil {
+		return nil
 	}
-	s.Statuses.Set(state.Status{Namespace: key.Namespace, Name: key.Name})
-	_, err := s.Statuses.publish(ctx)
-	return err
+	cm := live.DeepCopy()
+	state.DropRequest(cm, key)
+	return s.configMaps.put(ctx, cm, live)
 }
 
 // configMaps caches an instance's ConfigMaps, and writes them.

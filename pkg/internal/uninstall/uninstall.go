@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
@@ -107,7 +108,12 @@ func (u *Uninstaller) Run(ctx context.Context) error {
 
 // ownCSVs returns the CSVs to delete. It fails if someone else owns a version, because that version may need the objects.
 func (u *Uninstaller) ownCSVs(ctx context.Context) ([]desired.Ref, error) {
-	if err := u.checkNoSuccessor(ctx); err != nil {
+	var list kube.CSVList
+	originals := client.MatchingLabelsSelector{Selector: watch.Selector(kube.OriginalCSVs)}
+	if err := u.Client.List(ctx, &list, client.InNamespace(u.Record.Namespace), originals); client.IgnoreNotFound(err) != nil {
+		return nil, fmt.Errorf("list the CSVs in %s: %w", u.Record.Namespace, err)
+	}
+	if err := cmp.Or(u.checkNoSubscription(ctx, list.Items), u.checkNoSuccessor(list.Items)); err != nil {
 		return nil, err
 	}
 	var own []desired.Ref
@@ -124,15 +130,36 @@ func (u *Uninstaller) ownCSVs(ctx context.Context) ([]desired.Ref, error) {
 	return own, nil
 }
 
-// checkNoSuccessor fails if a successor was created while no psm was running to record it.
-func (u *Uninstaller) checkNoSuccessor(ctx context.Context) error {
-	var list kube.CSVList
-	originals := client.MatchingLabelsSelector{Selector: watch.Selector(kube.OriginalCSVs)}
-	if err := u.Client.List(ctx, &list, client.InNamespace(u.Record.Namespace), originals); client.IgnoreNotFound(err) != nil {
-		return fmt.Errorf("list the CSVs in %s: %w", u.Record.Namespace, err)
+// checkNoSubscription fails if a Subscription has one of the CSVs, because OLM would install the CSV again without its objects.
+// For a caller who may not list Subscriptions, it goes by OLM's label.
+func (u *Uninstaller) checkNoSubscription(ctx context.Context, csvs []kube.CSV) error {
+	subscriptions, err := observe.ListSubscriptions(ctx, u.Client, u.Record.Namespace)
+	forbidden := apierrors.IsForbidden(err)
+	if !forbidden && client.IgnoreNotFound(err) != nil {
+		return err
 	}
-	for i := range list.Items {
-		live := observe.CSVOf(&list.Items[i], nil, false)
+	for i := range csvs {
+		if u.Record.CSV(csvs[i].Name) == nil {
+			continue
+		}
+		live := observe.CSVOf(&csvs[i], nil, false)
+		if forbidden && live.Subscribed() {
+			return fmt.Errorf("CSV %s has the label of a Subscription, so nothing is deleted unless you can %w", live.Key(), err)
+		}
+		for _, s := range subscriptions {
+			if s.InstalledCSV == live.Name || (s.Package != "" && s.Package == live.Version.Package) {
+				return fmt.Errorf("CSV %s belongs to Subscription %s, so OLM would install it again; first run 'kubectl delete subscription.%s -n %s %[2]s'",
+					live.Key(), s.Name, v1alpha1.GroupName, live.Namespace)
+			}
+		}
+	}
+	return nil
+}
+
+// checkNoSuccessor fails if a successor was created while no psm was running to record it.
+func (u *Uninstaller) checkNoSuccessor(csvs []kube.CSV) error {
+	for i := range csvs {
+		live := observe.CSVOf(&csvs[i], nil, false)
 		owner, _ := desired.OwnerOf(live.Labels)
 		related := slices.ContainsFunc(u.Record.CSVs, func(own state.CSV) bool {
 			return live.Version.Related(desired.Version{Name: own.Name}) || slices.Contains(live.Version.Packages(), desired.Stem(own.Name))
@@ -243,8 +270,16 @@ func (u *Uninstaller) awaitGone(ctx context.Context, objects []desired.Ref) erro
 	return nil
 }
 
+// forget removes the first owner's record last, so that the component can be found again after any failed write.
 func (u *Uninstaller) forget(ctx context.Context) error {
-	for _, owner := range u.Owners {
+	names := []desired.Key{u.Record.Key()}
+	for _, csv := range u.Record.CSVs {
+		names = append(names, desired.Key{Namespace: u.Record.Namespace, Name: csv.Name})
+	}
+	for _, owner := range slices.Backward(u.Owners) {
+		if _, err := store.SetPause(ctx, u.Client, owner.Namespace, names, nil); err != nil {
+			return fmt.Errorf("remove its pause: %w", err)
+		}
 		err := untilCurrent(ctx, func() error {
 			s, err := store.Open(ctx, watch.NewSnapshot(ctx, u.Client), u.Client, owner)
 			if err != nil {

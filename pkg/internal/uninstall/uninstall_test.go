@@ -3,14 +3,18 @@ package uninstall_test
 import (
 	"context"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/psm-project/psm/pkg/internal/dependency"
 	"github.com/psm-project/psm/pkg/internal/desired"
@@ -62,6 +66,14 @@ func succeededByAStranger(w *kubetest.World, u *uninstall.Uninstaller) {
 	w.CreateCSV(fixture.WithName("stranger.v2"), fixture.WithReplaces(u.Record.CSVs[0].Name))
 }
 
+func subscribed(w *kubetest.World, u *uninstall.Uninstaller) {
+	subscription := kube.Unstructured(kube.SubscriptionKind, w.Key("theirs"))
+	subscription.Object["spec"] = map[string]any{"name": "other", "source": "catalog", "sourceNamespace": w.Namespace}
+	w.Create(subscription)
+	status := harness.Patch(`{"status": {"installedCSV": %q, "lastUpdated": "2026-01-01T00:00:00Z"}}`, u.Record.CSVs[0].Name)
+	require.NoError(w, w.Cluster.Status().Patch(w.Context(), subscription, status))
+}
+
 // describedBy has a CSV that is not psm's list the bundle's CRD.
 func describedBy(describe func(*fixture.CSV, []v1alpha1.CRDDescription), options ...fixture.Option) option {
 	return func(w *kubetest.World, _ *uninstall.Uninstaller) {
@@ -95,6 +107,7 @@ func TestRun(t *testing.T) {
 		"a CRD that only a copy owns":           {options: []option{withCRDs, describedBy(owning, copied)}, first: crd},
 		"a dry run":                             {options: []option{dryRun}, first: csv, allLeft: true},
 		"a stranger's successor":                {options: []option{succeededByAStranger}, fails: "may need its objects", allLeft: true},
+		"a Subscription's CSV":                  {options: []option{subscribed}, fails: "belongs to Subscription theirs", allLeft: true},
 		"another instance's CSV":                {options: []option{takenOver}, fails: "belongs to psm instance", allLeft: true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -179,6 +192,42 @@ func TestTheRecordGoesDespiteAConflict(t *testing.T) {
 			require.NoError(t, u.Run(t.Context()))
 			assert.NotEmpty(t, w.Proxy.Requests(func(r harness.Request) bool { return r.Of(shard.Name) && r.Status == http.StatusConflict }))
 			assert.Empty(t, records(w, u.Owners[0]))
+		})
+	}
+}
+
+func TestARunCanBeRepeatedAfterAFailedWrite(t *testing.T) {
+	for _, refused := range []string{"clusterserviceversions", "serviceaccounts", "psm-pauses", ".revision-", ".requests", ".status-", ".records-"} {
+		t.Run(refused, func(t *testing.T) {
+			t.Parallel()
+			w := kubetest.New(t)
+			u := installed(w)
+			owner, key := u.Owners[0], u.Record.Key()
+			pause := &state.Pause{ID: "1", Namespace: key.Namespace, Name: key.Name, Until: time.Now().Add(time.Hour)}
+			_, err := store.SetPause(t.Context(), w.Client, w.Namespace, nil, pause)
+			require.NoError(t, err)
+			// The instance may have stopped before it stored a status.
+			shard := state.NewStatusShard(owner, state.ShardOf(key))
+			entry, status, err := state.Status{Namespace: key.Namespace, Name: key.Name, CSVs: []state.CSVStatus{{Name: u.Record.CSVs[0].Name}}}.Entry()
+			require.NoError(t, err)
+			shard.Data[entry] = status
+			w.Ensure(shard)
+			require.NoError(t, store.SendRequest(t.Context(), w.Client, owner, state.Request{ID: "1", Namespace: key.Namespace, Name: key.Name}))
+
+			w.Proxy.Refuse(http.StatusInternalServerError, func(r harness.Request) bool { return r.Writes() && strings.Contains(r.Path, refused) })
+			require.Error(t, u.Run(t.Context()))
+			require.Len(t, records(w, owner), 1, "the next run finds the component by its record")
+			w.Proxy.Refuse(0, kubetest.Any)
+			require.NoError(t, u.Run(t.Context()))
+
+			var stored corev1.ConfigMapList
+			require.NoError(t, w.Cluster.List(t.Context(), &stored, client.InNamespace(w.Namespace), client.HasLabels{state.Label}))
+			for _, cm := range stored.Items {
+				assert.Empty(t, cm.BinaryData, cm.Name)
+				if cm.Name != state.ControllerName(owner.Instance) {
+					assert.Len(t, cm.Data, 1, "%s has more than its format", cm.Name)
+				}
+			}
 		})
 	}
 }
