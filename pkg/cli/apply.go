@@ -57,7 +57,7 @@ Without --namespace it installs into the context's namespace, if that names one.
 	o.bind(cmd, g)
 	cmd.Flags().Lookup("manifests").Usage = "file or folder with CSVs and Bundle documents, 'embedded', or '-' for standard input; repeatable"
 	cmd.Flags().Lookup("instance").Usage = "name under which psm records what it installs (default '" + desired.ApplyInstance + "')"
-	periodFlag(cmd, &o.timeout, "timeout", 0, "give up after this long (default --rollout-deadline plus 5m)")
+	periodFlag(cmd, &o.timeout, "timeout", 0, "give up after this long (default --rollout-deadline plus --healthy-for plus 5m)")
 	return cmd
 }
 
@@ -68,8 +68,9 @@ func (o *applyOptions) run(cmd *cobra.Command, _ []string) error {
 	if !o.namespaceGiven() {
 		o.namespace = cmp.Or(o.contextNamespace(), o.namespace)
 	}
-	o.instance, o.timeout = cmp.Or(o.instance, desired.ApplyInstance), cmp.Or(o.timeout, o.deadline+afterDeadline)
-	ctx, cancel := context.WithTimeout(cmd.Context(), o.timeout)
+	o.instance = cmp.Or(o.instance, desired.ApplyInstance)
+	started := time.Now()
+	ctx, cancel := context.WithTimeout(cmd.Context(), cmp.Or(o.timeout, o.deadline+afterDeadline))
 	defer cancel()
 	c, err := o.connect()
 	if err != nil {
@@ -86,8 +87,21 @@ func (o *applyOptions) run(cmd *cobra.Command, _ []string) error {
 	if err := o.refuseEnforced(ctx, c, picked); err != nil {
 		return picked.err(err)
 	}
-	config.Manifests = desired.NewLatest(picked.set)
-	return picked.err(o.apply(ctx, cmd, c, config, picked.newest()))
+	config.Manifests, o.timeout = desired.NewLatest(picked.set), cmp.Or(o.timeout, o.defaultTimeout(picked.set))
+	applying, stop := context.WithDeadline(cmd.Context(), started.Add(o.timeout))
+	defer stop()
+	return picked.err(o.apply(applying, cmd, c, config, picked.newest()))
+}
+
+// defaultTimeout lets a revision that rolls out just before the deadline become good. A Bundle document may ask for longer than --healthy-for.
+func (o *applyOptions) defaultTimeout(set *desired.Set) time.Duration {
+	healthyFor, components := o.healthyFor, desired.Gather(set, nil)
+	for _, key := range components.Keys() {
+		if spec := components.Offer(desired.Known{Key: key}).Spec; spec != nil {
+			healthyFor = max(healthyFor, spec.Policy.HealthyFor)
+		}
+	}
+	return o.deadline + healthyFor + afterDeadline
 }
 
 func (o *applyOptions) config(c *kube.Client) (wiring.Config, error) {
@@ -128,7 +142,8 @@ func (o *applyOptions) apply(ctx context.Context, cmd *cobra.Command, c *kube.Cl
 	defer finish()
 	runtimelog.SetLogger(logr.Discard())
 	t := newTracker(config.Owner, revisions, newProgress(cmd), finish)
-	config.Reported = t.reported
+	var unstored error
+	config.Reported, config.Stopped = t.reported, func(err error) { unstored = err }
 	created, err := apply.EnsureNamespace(ctx, c, o.namespace)
 	if err != nil {
 		return err
@@ -136,7 +151,12 @@ func (o *applyOptions) apply(ctx context.Context, cmd *cobra.Command, c *kube.Cl
 	if created {
 		t.display.Step("Created a namespace: " + o.namespace)
 	}
-	e, err := newElection(ctx, c, config.Owner, applyTimings)
+	self, err := election.NewIdentity()
+	if err != nil {
+		return err
+	}
+	defer self.Close()
+	e, err := newElection(ctx, c, config.Owner, self, applyTimings)
 	if err != nil {
 		return err
 	}
@@ -146,12 +166,15 @@ func (o *applyOptions) apply(ctx context.Context, cmd *cobra.Command, c *kube.Cl
 	}
 	stopShowing := t.showPending()
 	err = e.Run(ctx, func(ctx context.Context) error {
-		t.update()
+		t.startTerm()
 		return wiring.Run(logr.NewContext(ctx, logr.New(&stepSink{display: t.display})), c, config)
 	})
 	stopShowing()
 	if err := cmp.Or(err, outcomeOf(cmd.Context(), t.result(), o.timeout)); err != nil {
 		return err
+	}
+	if unstored != nil {
+		return fmt.Errorf("the manifests have rolled out, but psm cannot store that; remove the cause, and run psm apply again: %w", unstored)
 	}
 	for _, revision := range revisions {
 		say(cmd.OutOrStdout(), "%s is rolled out at revision %s", revision.Key(), desired.ShortDigest(revision.Digest()))

@@ -50,6 +50,14 @@ func (t *tracker) reported(status state.Status) {
 	t.update()
 }
 
+// startTerm drops the statuses of an earlier term, because another run has held the Lease since.
+func (t *tracker) startTerm() {
+	t.mu.Lock()
+	clear(t.statuses)
+	t.mu.Unlock()
+	t.update()
+}
+
 func (t *tracker) update() {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -3,14 +3,12 @@ package cli
 import (
 	"context"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/go-logr/logr"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/uuid"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/utils/ptr"
@@ -24,11 +22,7 @@ import (
 )
 
 // newElection prepares this process to compete for an instance's Lease, which it watches until ctx ends.
-func newElection(ctx context.Context, c *kube.Client, owner desired.Owner, timings election.Timings) (*election.Election, error) {
-	host, err := os.Hostname()
-	if err != nil {
-		return nil, fmt.Errorf("name this replica: %w", err)
-	}
+func newElection(ctx context.Context, c *kube.Client, owner desired.Owner, self *election.Identity, timings election.Timings) (*election.Election, error) {
 	leases, err := c.Leases()
 	if err != nil {
 		return nil, fmt.Errorf("create the Lease client: %w", err)
@@ -44,9 +38,9 @@ func newElection(ctx context.Context, c *kube.Client, owner desired.Owner, timin
 	return &election.Election{
 		Lock: &resourcelock.LeaseLock{
 			LeaseMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Client: leases,
-			LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
+			LockConfig: resourcelock.ResourceLockConfig{Identity: self.Name},
 		},
-		Timings: timings, Changed: changes.Changed(),
+		Timings: timings, Changed: changes.Changed(), Exited: self.Exited,
 		Holder: func() (string, bool) {
 			return ptr.Deref(holders.Get(key), ""), holders.State(key.Namespace).Phase == watch.Current
 		},

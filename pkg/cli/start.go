@@ -40,9 +40,9 @@ type startOptions struct {
 // enforceOptions are the flags that start and apply share.
 type enforceOptions struct {
 	manifestFlags
-	catalogs catalogOptions
-	rollback bool
-	deadline time.Duration
+	catalogs             catalogOptions
+	rollback             bool
+	deadline, healthyFor time.Duration
 }
 
 func (o *enforceOptions) bind(cmd *cobra.Command, g *globals) {
@@ -50,13 +50,15 @@ func (o *enforceOptions) bind(cmd *cobra.Command, g *globals) {
 	o.catalogs.bind(cmd)
 	cmd.Flags().BoolVar(&o.rollback, "rollback", false, "go back to the last good revision when a new one is not good within --rollout-deadline")
 	periodFlag(cmd, &o.deadline, "rollout-deadline", rollout.DefaultDeadline, "how long a new revision has to become good")
+	periodFlag(cmd, &o.healthyFor, "healthy-for", rollout.DefaultHealthyFor, "how long a new revision must stay rolled out and healthy to be good")
 }
 
 // sharedConfig returns a Config with the values of the shared flags. The caller sets the Resolver's Cluster.
 func (o *enforceOptions) sharedConfig() (wiring.Config, error) {
 	resolver, err := o.catalogs.resolver(o.globalNamespace)
 	return wiring.Config{
-		Owner: o.owner(), Settings: o.settings(), Rollback: o.rollback, Withdraw: true, RolloutDeadline: o.deadline, Resolver: resolver,
+		Owner: o.owner(), Settings: o.settings(), Rollback: o.rollback, Withdraw: true, RolloutDeadline: o.deadline, HealthyFor: o.healthyFor,
+		Resolver: resolver,
 	}, err
 }
 
@@ -172,7 +174,12 @@ func (o *startOptions) enforce(ctx context.Context, c *kube.Client, config wirin
 	if o.withoutElection {
 		return term(ctx)
 	}
-	e, err := newElection(ctx, c, config.Owner, election.TimingsFor(topologyAtStart(ctx, c, o.fixedTopology())))
+	self, err := election.NewIdentity()
+	if err != nil {
+		return err
+	}
+	defer self.Close()
+	e, err := newElection(ctx, c, config.Owner, self, election.TimingsFor(topologyAtStart(ctx, c, o.fixedTopology())))
 	if err != nil {
 		return err
 	}

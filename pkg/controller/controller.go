@@ -47,7 +47,7 @@ func add(mgr manager.Manager, o Options) error {
 		Settings: state.Settings{
 			Topology: string(o.Topology), Ignore: o.Ignore, GlobalNamespace: o.GlobalNamespace, Prune: o.Prune, Adopt: o.Adopt, AllowDowntime: o.AllowDowntime,
 		},
-		Observe: o.Observe, Rollback: o.Rollback, Withdraw: o.DeleteFailedSuccessor,
+		Observe: o.Observe, Rollback: o.Rollback, Withdraw: o.DeleteFailedSuccessor, HealthyFor: o.HealthyFor,
 		RolloutDeadline: o.RolloutDeadline, PruneGrace: cmp.Or(o.PruneGrace, prune.DefaultGrace), DegradedAfter: health.DefaultGrace,
 		Resolver: &dependency.Resolver{Cluster: dependency.NewCluster(c), GlobalNamespace: o.GlobalNamespace, Timeout: dependency.DefaultTimeout},
 		// The label lets one process run several instances.

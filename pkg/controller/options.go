@@ -38,6 +38,8 @@ type Options struct {
 	// Rollback returns to the last good revision when a new revision is not good within RolloutDeadline (ten minutes by default).
 	Rollback        bool
 	RolloutDeadline time.Duration
+	// HealthyFor is how long a new revision must stay rolled out and healthy to be good (30 seconds by default).
+	HealthyFor time.Duration
 	// DeleteFailedSuccessor lets the reconciler delete a CSV that it created and that never succeeded.
 	// Without it, a fix or a rollback under another CSV name waits until someone deletes that CSV.
 	DeleteFailedSuccessor bool
@@ -65,6 +67,8 @@ func (o Options) validate() error {
 		return fmt.Errorf("the topology %q is neither %s nor %s", o.Topology, component.HighlyAvailable, component.SingleReplica)
 	case o.PruneGrace < 0 || o.RolloutDeadline < 0:
 		return errors.New("PruneGrace and RolloutDeadline must not be negative")
+	case o.HealthyFor < 0:
+		return errors.New("HealthyFor must not be negative")
 	}
 	return o.owner().Validate()
 }

@@ -43,6 +43,8 @@ type Election struct {
 	Holder func() (string, bool)
 	// Changed signals that Holder may have changed.
 	Changed <-chan struct{}
+	// Exited reports whether a holder has certainly exited. The Lease of such a holder counts as free.
+	Exited func(holder string) bool
 
 	failedCampaigns int
 }
@@ -62,7 +64,7 @@ func (e *Election) campaign(ctx context.Context, lead func(context.Context) erro
 	// The elector outlives ctx, to hold the Lease until lead has returned.
 	electing, stopElecting := context.WithCancel(context.WithoutCancel(ctx))
 	won, ended := make(chan struct{}), make(chan struct{})
-	lock := &trackedLock{Interface: e.Lock, timeout: e.Timings.Retry}
+	lock := &trackedLock{Interface: e.Lock, timeout: e.Timings.Retry, exited: e.Exited}
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock: lock, LeaseDuration: e.Timings.Lease, RenewDeadline: e.Timings.Renew, RetryPeriod: e.Timings.Retry,
 		Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) { close(won) }, OnStoppedLeading: func() {}},
@@ -93,7 +95,7 @@ func (e *Election) await(ctx context.Context, won <-chan struct{}, lock *tracked
 	for {
 		var again <-chan time.Time
 		switch holder, known := e.Holder(); {
-		case known && (holder == "" || holder == e.Lock.Identity()):
+		case known && (holder == "" || holder == e.Lock.Identity() || e.Exited(holder)):
 			again = time.After(min(moment<<min(e.failedCampaigns, 10), e.Timings.Retry))
 		case known && holder != leader:
 			leader = holder
@@ -168,6 +170,7 @@ func (e *Election) release(ctx context.Context) {
 type trackedLock struct {
 	resourcelock.Interface
 	timeout time.Duration
+	exited  func(holder string) bool
 	busy    atomic.Bool
 }
 
@@ -179,11 +182,16 @@ func (l *trackedLock) request(ctx context.Context, send func(context.Context) er
 	return send(ctx)
 }
 
+// Get shows the Lease of an exited holder as free. The update that follows is conditional, so only one replica wins the Lease.
 func (l *trackedLock) Get(ctx context.Context) (record *resourcelock.LeaderElectionRecord, raw []byte, err error) {
 	err = l.request(ctx, func(ctx context.Context) error {
 		record, raw, err = l.Interface.Get(ctx)
 		return err
 	})
+	if err == nil && l.exited(record.HolderIdentity) {
+		logr.FromContextOrDiscard(ctx).Info("The Lease's holder has exited; taking the Lease over", "lease", l.Describe(), "holder", record.HolderIdentity)
+		record.HolderIdentity = ""
+	}
 	return record, raw, err
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/utils/ptr"
 
@@ -48,7 +49,7 @@ func start(w *kubetest.World, name string, timings election.Timings, finish func
 	holders.Use(w.Namespace)
 	e := &election.Election{
 		Lock:    &resourcelock.LeaseLock{LeaseMeta: w.Meta("lock"), Client: leases, LockConfig: resourcelock.ResourceLockConfig{Identity: name}},
-		Timings: timings, Changed: changed,
+		Timings: timings, Changed: changed, Exited: func(holder string) bool { return holder == "exited" },
 		Holder: func() (string, bool) {
 			return ptr.Deref(holders.Get(w.Key("lock")), ""), holders.State(w.Namespace).Usable()
 		},
@@ -131,4 +132,13 @@ func TestFailedLeaderReleasesTheLease(t *testing.T) {
 	r := start(w, "first", slow, func(context.Context) error { return assert.AnError })
 	harness.Until(t, func() bool { return lease(w).UID != "" && holder(w) == "" }, "the Lease is not released")
 	assert.ErrorIs(t, r.stop(), assert.AnError)
+}
+
+func TestTheLeaseOfAnExitedHolderIsFree(t *testing.T) {
+	w := kubetest.New(t)
+	w.Create(&coordinationv1.Lease{ObjectMeta: w.Meta("lock"), Spec: coordinationv1.LeaseSpec{
+		HolderIdentity: new("exited"), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro()),
+	}})
+	harness.Until(t, start(w, "next", slow, untilEnded).leading.Load, "the replica waits for the Lease to expire")
+	assert.Equal(t, "next", holder(w))
 }

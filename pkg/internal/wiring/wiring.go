@@ -164,7 +164,7 @@ func (c Config) reconcilerOptions() (snapshot.Options, error) {
 		Prune: prune.Policy{Prune: c.Settings.Prune, Observe: c.Observe, Grace: c.PruneGrace}, DegradedAfter: c.DegradedAfter,
 		Rollout: rollout.Policy{
 			Rollback: c.Rollback, Deadline: cmp.Or(c.RolloutDeadline, rollout.DefaultDeadline), Withdraw: c.Withdraw, AllowDowntime: c.Settings.AllowDowntime,
-			AllowDataLoss: c.Settings.AllowDataLoss, Adopt: c.Settings.Adopt, HealthyFor: rollout.DefaultHealthyFor, EndsEarly: c.Only,
+			AllowDataLoss: c.Settings.AllowDataLoss, Adopt: c.Settings.Adopt, HealthyFor: cmp.Or(c.HealthyFor, rollout.DefaultHealthyFor), EndsEarly: c.Only,
 		},
 	}, err
 }
@@ -187,8 +187,12 @@ func (i *instance) run(ctx context.Context) error {
 		}
 		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 		defer cancel()
-		if err := errors.Join(i.store.Records.Flush(last), i.publisher.Finish(last)); err != nil {
+		err := errors.Join(i.store.Records.Flush(last), i.publisher.Finish(last))
+		if err != nil {
 			i.log.Info("Cannot store the last status", "cause", err.Error())
+		}
+		if i.config.Stopped != nil {
+			i.config.Stopped(err)
 		}
 		i.reconciler.Events.Flush(last)
 	}
@@ -256,6 +260,8 @@ type Config struct {
 	// Withdraw lets psm delete a successor that it created and that never succeeded.
 	Withdraw                                   bool
 	RolloutDeadline, PruneGrace, DegradedAfter time.Duration
+	// HealthyFor is how long a revision must stay rolled out and healthy to be good. Zero means the default.
+	HealthyFor time.Duration
 
 	Resolver *dependency.Resolver
 	// Approval is the install plan approval of the Subscriptions that psm creates. If it is empty, psm creates none.
@@ -265,4 +271,6 @@ type Config struct {
 	Metrics                         prometheus.Registerer
 	// Reported, unless nil, gets a component's status whenever this process has assessed the component. It must not block.
 	Reported func(status state.Status)
+	// Stopped, unless nil, gets the result of storing the last records and statuses, before Run returns.
+	Stopped func(err error)
 }
