@@ -74,6 +74,7 @@ func (w *waiter) over() bool {
 }
 
 func (w *waiter) assess(ctx context.Context, r *report.Report) error {
+	previous := w.progress
 	w.last = r
 	if w.hasSources() {
 		if err := w.loadRevisions(ctx, r); err != nil {
@@ -82,8 +83,13 @@ func (w *waiter) assess(ctx context.Context, r *report.Report) error {
 		w.progress = r.AwaitRevisions(w.revisions)
 	} else if err := narrow(r, w.name); err != nil {
 		w.progress = report.Progress{Pending: []string{err.Error()}}
+	} else if w.name != "" {
+		w.progress = r.AwaitEntries()
 	} else {
 		w.progress = r.Await()
+	}
+	if w.progress = r.Confirm(ctx, w.client, w.progress); ctx.Err() != nil && len(previous.Pending) > 0 {
+		w.progress = previous // the timeout has cut the reads short, and the earlier cause says more
 	}
 	w.display.Show(w.progress.Pending)
 	if w.watch {

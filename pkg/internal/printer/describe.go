@@ -36,6 +36,9 @@ func Description(d report.Description, now time.Time, width int) string {
 			p.line("    ", "To do: %s", advice)
 		}
 	}
+	if d.Unsettled != "" {
+		p.line("  ", "%s", unsettledLine(d.Entry))
+	}
 	p.objects(d.Record.Inventory)
 	p.pods(d, now)
 	if len(d.Repairs) > 0 {

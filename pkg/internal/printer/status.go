@@ -92,6 +92,9 @@ func detailsOf(e report.Entry) []string {
 			details = append(details, conditionLine(c))
 		}
 	}
+	if e.Unsettled != "" {
+		details = append(details, unsettledLine(e))
+	}
 	for _, repair := range e.Repairs {
 		details = append(details, repairLine(repair))
 	}
@@ -101,6 +104,8 @@ func detailsOf(e report.Entry) []string {
 func conditionLine(c metav1.Condition) string {
 	return text.Join(": ", fmt.Sprintf("%s=%s (%s)", c.Type, c.Status, c.Reason), c.Message)
 }
+
+func unsettledLine(e report.Entry) string { return "Not settled yet: " + e.Unsettled }
 
 func repairLine(repair state.Repair) string {
 	what := fmt.Sprintf("%s at %s, changed by %s", text.Join(" ", "Repaired", repair.Object), timestamp(repair.Time.Time), repair.Writer)

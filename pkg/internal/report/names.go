@@ -27,9 +27,13 @@ func (r *Report) InstanceName(owner desired.Owner) string {
 // Named returns the entries of the CSV with that name, or else the entries of the component with that name.
 func (r *Report) Named(name string) ([]Entry, error) {
 	if len(r.Entries) == 0 {
-		return nil, fmt.Errorf("no component is named %q: %s", name, r.Nothing())
+		return nil, r.noSuchComponent(name)
 	}
 	return Select(r.Entries, name, Entry.Key, Entry.ComponentKey)
+}
+
+func (r *Report) noSuchComponent(name string) error {
+	return fmt.Errorf("no such component %q: %s", name, r.Nothing())
 }
 
 // Select returns the items whose CSV has the name, or else the items whose component has the name.
@@ -81,7 +85,7 @@ func (r *Report) RecordOf(e Entry) state.Record {
 func (r *Report) Records(name string) ([]Stored, error) {
 	all := r.records()
 	if len(all) == 0 && len(r.Entries) == 0 {
-		return nil, fmt.Errorf("no component is named %q: %s", name, r.Nothing())
+		return nil, r.noSuchComponent(name)
 	}
 	var known, matches []desired.Key
 	for _, stored := range all {

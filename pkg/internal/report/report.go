@@ -25,6 +25,8 @@ type Report struct {
 	Entries []Entry
 	// Problems has the parts of the state that cannot be decoded.
 	Problems []error
+	// elsewhere has the running instances that were left out, because they have no component in Namespace.
+	elsewhere []desired.Owner
 }
 
 // Entry is one instance's status of one lone CSV, or of a bundle.
@@ -35,6 +37,8 @@ type Entry struct {
 	Stale, Starting bool
 	// OneShot marks a status from `psm apply`, which is expected to become stale.
 	OneShot bool
+	// Doubt says why the status may be out of date although the instance holds its Lease.
+	Doubt string
 }
 
 // Enforced reports whether a running instance enforces the CSV.
@@ -60,6 +64,7 @@ func (r *Report) add(instances []store.Instance) {
 		for _, row := range i.Rows() {
 			r.Entries = append(r.Entries, Entry{
 				Row: row, Owner: i.Owner(), Stale: !i.Covers(row.ComponentKey()), Starting: i.Running && !i.Current, OneShot: i.OneShot(),
+				Doubt: r.doubtAbout(i),
 			})
 		}
 	}
@@ -97,8 +102,17 @@ func (r *Report) dropTakenOver() {
 	})
 }
 
-// Nothing returns the message that no controller was found, with the namespaces that were searched.
+// Nothing says why there are no entries: psm has no components, or no psm was found in the namespaces that were searched.
 func (r *Report) Nothing() string {
+	if at := slices.IndexFunc(r.Instances, func(i store.Instance) bool { return i.Running }); at >= 0 {
+		return fmt.Sprintf("psm instance %s is running, and has reported no components", r.InstanceName(r.Instances[at].Owner()))
+	}
+	if len(r.elsewhere) > 0 {
+		return fmt.Sprintf("psm instance %s is running, and has no components in namespace %s; try 'psm status -A'", r.elsewhere[0], r.Namespace)
+	}
+	if len(r.Instances) > 0 {
+		return fmt.Sprintf("psm instance %s has stopped, and has left no components", r.InstanceName(r.Instances[0].Owner()))
+	}
 	switch len(r.Searched) {
 	case 0:
 		return "no psm has reported in any namespace that you can read"
@@ -123,10 +137,20 @@ func (r *Report) Notices() []string {
 		}
 	}
 	for _, i := range r.Instances {
-		if i.Running && i.Overdue > 0 {
-			notices = append(notices, fmt.Sprintf("psm instance %s last renewed its Lease %s ago; if it has crashed, its report is stale, "+
-				"and nothing is enforced until the Lease expires", r.InstanceName(i.Owner()), i.Overdue.Round(time.Second)))
+		if doubt := r.doubtAbout(i); doubt != "" {
+			notices = append(notices, doubt)
 		}
 	}
 	return notices
+}
+
+func (r *Report) doubtAbout(i store.Instance) string {
+	switch {
+	case i.Running && i.Overdue > 0:
+		return fmt.Sprintf("psm instance %s last renewed its Lease %s ago; if it has crashed, its report is stale, "+
+			"and nothing is enforced until a replica takes the Lease over", r.InstanceName(i.Owner()), i.Overdue.Round(time.Second))
+	case i.Running && i.Unstored != "":
+		return fmt.Sprintf("psm instance %s cannot store its status, so its report is stale: %s", r.InstanceName(i.Owner()), i.Unstored)
+	}
+	return ""
 }

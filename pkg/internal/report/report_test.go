@@ -110,6 +110,10 @@ func TestAwait(t *testing.T) {
 		"a stopped instance's history": {reportOf(running("a", status(v1)), stopped(running("b", status(v1)))), ""},
 		"a stopped instance's own":     {reportOf(running("a", status(v1)), stopped(running("b", status(other)))), "gadget.v1: its status is stale"},
 		"beside what apply left":       {reportOf(running("a", status(v1)), stopped(running(desired.ApplyInstance, status(other)))), ""},
+		"an overdue Lease":             {reportOf(overdue(running("a", status(v1)))), "last renewed its Lease 2m0s ago"},
+		"a status that is not stored":  {reportOf(unstored(running("a", status(v1)))), "cannot store its status, so its report is stale: forbidden"},
+		"a source that was never read": {reportOf(withBrokenSource(running("a", status(v1)))), "cannot use a source: gadget.yaml"},
+		"beside a starting instance":   {reportOf(running("a", status(v1)), starting(running("b"))), "psm instance b is starting"},
 		"only what apply left":         {reportOf(stopped(running(desired.ApplyInstance, status(other)))), "stale"},
 	} {
 		t.Run(name, func(t *testing.T) { assertLines(t, c.pending, c.report.Await().Pending) })
@@ -119,6 +123,22 @@ func TestAwait(t *testing.T) {
 func overdue(i store.Instance) store.Instance {
 	i.Overdue = 2 * time.Minute
 	return i
+}
+
+func unstored(i store.Instance) store.Instance {
+	i.Unstored = "forbidden"
+	return i
+}
+
+func withBrokenSource(i store.Instance) store.Instance {
+	i.Problems = []string{"gadget.yaml: line 1 is broken"}
+	return i
+}
+
+func TestAnotherSourceHoldsUpNoWaitThatNamesItsComponent(t *testing.T) {
+	r := reportOf(withBrokenSource(running("a", status(v1))))
+	assert.Empty(t, r.AwaitEntries().Pending)
+	assert.Empty(t, r.AwaitRevisions([]*desired.Revision{v1}).Pending)
 }
 
 func TestNotices(t *testing.T) {
@@ -171,6 +191,8 @@ func TestNames(t *testing.T) {
 		"ambiguous":        {twice, "widget", "", "use one of olm/widget, team/widget"},
 		"unknown":          {upgrading, "typo", "", "known: olm/widget"},
 		"no psm":           {reportOf(), "widget", "", "no psm is running"},
+		"no components":    {reportOf(running("a")), "widget", "", `no such component "widget": psm instance a is running`},
+		"all deleted":      {reportOf(stopped(running("apply"))), "widget", "", `no such component "widget": psm instance apply has stopped`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			e, err := c.report.One(c.name)

@@ -106,6 +106,11 @@ func (s Search) readNamed(ctx context.Context, c *kube.Client) (*Report, error) 
 		if err != nil && !apierrors.IsForbidden(err) {
 			return nil, err
 		}
+		for _, i := range instances {
+			if i.Running {
+				r.elsewhere = append(r.elsewhere, i.Owner())
+			}
+		}
 		if instances = restrict(instances, s.Namespace); len(instances) > 0 {
 			r.Problems = append(r.Problems, problems...)
 			r.add(instances)

@@ -9,16 +9,37 @@ import (
 	"github.com/psm-project/psm/pkg/internal/health"
 )
 
-// Progress is the state of a wait. The zero value means that the wait has succeeded.
+// Progress is the state of a wait. The wait has succeeded when nothing is pending or has failed.
 type Progress struct {
 	// Pending says what each component still lacks.
 	Pending []string
 	// Failed gives the reason for each component that will not roll out, however long the wait.
 	Failed []string
+	// rolledOut has the CSVs whose status passes the wait. Confirm checks them.
+	rolledOut []Entry
 }
 
 // Await checks that every enforced entry has rolled out, whatever its revision. Entries of stopped instances count as pending.
+// So does a source that a controller cannot read, because the source's components may have no entry.
 func (r *Report) Await() Progress {
+	p := r.AwaitEntries()
+	for _, i := range r.Instances {
+		if !i.Running || i.OneShot() {
+			continue
+		}
+		name := r.InstanceName(i.Owner())
+		for _, problem := range i.Problems {
+			p.Pending = append(p.Pending, fmt.Sprintf("psm instance %s cannot use a source: %s", name, problem))
+		}
+		if !i.Current && len(p.Pending) == 0 {
+			p.Pending = append(p.Pending, fmt.Sprintf("psm instance %s is starting, and has not read all its sources yet", name))
+		}
+	}
+	return p
+}
+
+// AwaitEntries is Await for the entries alone. It is for a wait that names a component, which other sources must not hold up.
+func (r *Report) AwaitEntries() Progress {
 	entries := slices.DeleteFunc(slices.Clone(r.Entries), func(e Entry) bool { return !health.Enforces(e.Row) })
 	// Entries from a finished `psm apply` stay stale forever, so ignore them if there are other entries.
 	isLeftover := func(e Entry) bool { return e.OneShot && e.Stale }
@@ -35,6 +56,8 @@ func (r *Report) Await() Progress {
 	for _, e := range entries {
 		if lacks := r.lacks(e); lacks != "" {
 			p.Pending = append(p.Pending, r.Name(e.Key())+": "+lacks)
+		} else {
+			p.rolledOut = append(p.rolledOut, e)
 		}
 	}
 	return p
@@ -44,12 +67,14 @@ func (r *Report) Await() Progress {
 func (r *Report) AwaitRevisions(revisions []*desired.Revision) Progress {
 	p := Progress{Pending: r.unreadable()}
 	for _, revision := range revisions {
-		lacks, failed := r.awaitRevision(revision)
+		entry, lacks, failed := r.awaitRevision(revision)
 		switch line := r.Name(revision.Key()) + ": " + lacks; {
 		case failed:
 			p.Failed = append(p.Failed, line)
 		case lacks != "":
 			p.Pending = append(p.Pending, line)
+		default:
+			p.rolledOut = append(p.rolledOut, entry)
 		}
 	}
 	return p
@@ -66,19 +91,21 @@ func (r *Report) lacks(e Entry) string {
 	switch {
 	case e.Stale:
 		return fmt.Sprintf("its status is stale, as psm instance %s is not running", r.InstanceName(e.Owner))
+	case e.Doubt != "":
+		return e.Doubt
 	case e.Starting:
 		return fmt.Sprintf("psm instance %s is starting, and has not judged it yet", r.InstanceName(e.Owner))
 	}
 	return health.Awaited(e.Row)
 }
 
-func (r *Report) awaitRevision(revision *desired.Revision) (lacks string, failed bool) {
+func (r *Report) awaitRevision(revision *desired.Revision) (_ Entry, lacks string, failed bool) {
 	digest := revision.Digest()
 	entries := slices.DeleteFunc(slices.Clone(r.Entries), func(e Entry) bool {
 		return e.Namespace != revision.CSV.Namespace || (e.Revision != digest && e.Offered != digest)
 	})
 	if len(entries) == 0 {
-		return r.undelivered(revision), false
+		return Entry{}, r.undelivered(revision), false
 	}
 	// Several instances may have the same revision in their manifests. Prefer the instance that enforces the revision.
 	rank := func(e Entry) int {
@@ -87,13 +114,13 @@ func (r *Report) awaitRevision(revision *desired.Revision) (lacks string, failed
 	best := slices.MaxFunc(entries, func(a, b Entry) int { return rank(a) - rank(b) })
 	for _, e := range entries {
 		if e.Owner == best.Owner && e.refuses(revision) {
-			return health.Awaited(e.Row), true
+			return e, health.Awaited(e.Row), true
 		}
 	}
 	if lacks := r.lacks(best); lacks != "" || best.Revision == digest {
-		return lacks, false
+		return best, lacks, false
 	}
-	return fmt.Sprintf("psm has read revision %s, and has not put it in force yet", desired.ShortDigest(digest)), false
+	return best, fmt.Sprintf("psm has read revision %s, and has not put it in force yet", desired.ShortDigest(digest)), false
 }
 
 // refuses reports whether the instance has read a revision, and has declined to put it in force.

@@ -30,6 +30,8 @@ type Instance struct {
 	Current bool
 	// Overdue is the time since the Lease was last renewed. It is zero until a renewal has been missed.
 	Overdue time.Duration
+	// Unstored is the error that keeps the Lease's holder from storing its status, or is empty.
+	Unstored string
 }
 
 // Covers reports whether the instance is running and responsible for a component.
@@ -110,6 +112,7 @@ func withLiveness(ctx context.Context, c *kube.Client, stored *state.Instance) (
 	holder, duration := ptr.Deref(lease.Spec.HolderIdentity, ""), time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second
 	running := holder != "" && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) < duration
 	instance := Instance{Instance: stored, Running: running, Current: running && !stored.Starting && (stored.Holder == "" || stored.Holder == holder)}
+	instance.Unstored = state.UnstoredOf(lease, holder)
 	// Every leader renews more than four times in a Lease's duration.
 	if running && time.Since(lease.Spec.RenewTime.Time) > duration/3 {
 		instance.Overdue = time.Since(lease.Spec.RenewTime.Time)

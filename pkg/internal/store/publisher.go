@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/psm-project/psm/pkg/internal/kube"
@@ -52,6 +56,8 @@ type Publisher struct {
 	mu       sync.Mutex
 	pacer    Pacer
 	finished bool
+	// noted is set while the Lease says that the status cannot be stored. unsure is set after a failed write of that note.
+	noted, unsure bool
 }
 
 // Reconcile publishes when no other write is in progress, at most twice a second.
@@ -71,10 +77,30 @@ func (p *Publisher) Reconcile(ctx context.Context, _ struct{}) (reconcile.Result
 	switch err := p.publish(ctx, controller); {
 	case kube.IsStale(err) || errors.Is(err, errConverting):
 		return reconcile.Result{RequeueAfter: publishInterval}, nil
-	case err != nil || controller.Lease != "":
+	case controller.Lease != "":
+		return reconcile.Result{}, errors.Join(err, p.noteOnLease(ctx, controller, err))
+	case err != nil:
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{RequeueAfter: state.RenewPeriod / 2}, nil
+}
+
+// noteOnLease tells readers whether the status is stored, since a Lease that is renewed would otherwise vouch for an old status.
+func (p *Publisher) noteOnLease(ctx context.Context, controller state.Controller, cause error) error {
+	if p.noted == (cause != nil) && !p.unsure {
+		return nil
+	}
+	c, lease := p.Store.configMaps.client, &coordinationv1.Lease{}
+	key := client.ObjectKey{Namespace: controller.Namespace, Name: controller.Lease}
+	found, err := c.Find(ctx, key, lease)
+	if found && ptr.Deref(lease.Spec.HolderIdentity, "") == controller.Holder {
+		state.SetUnstored(&lease.ObjectMeta, controller.Holder, cause)
+		err = c.Update(ctx, lease)
+	}
+	if p.noted, p.unsure = cause != nil, err != nil; err != nil {
+		return fmt.Errorf("note on Lease %s whether the status is stored: %w", key, err)
+	}
+	return nil
 }
 
 // Finish publishes for the last time when the instance stops. An instance without
