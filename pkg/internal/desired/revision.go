@@ -245,3 +245,18 @@ type Manifest struct {
 func ManifestOf(csv *v1alpha1.ClusterServiceVersion) Manifest {
 	return Manifest{csv.TypeMeta, csv.ObjectMeta, csv.Spec}
 }
+
+// WithInstallModesOf returns a revision whose CSV also supports the install modes of another revision.
+func (r *Revision) WithInstallModesOf(other *Revision) *Revision {
+	csv := r.CSV.DeepCopy()
+	for _, mode := range other.CSV.Spec.InstallModes {
+		if mode.Supported {
+			rest := slices.DeleteFunc(csv.Spec.InstallModes, func(own v1alpha1.InstallMode) bool { return own.Type == mode.Type })
+			csv.Spec.InstallModes = slices.Concat(rest, []v1alpha1.InstallMode{mode})
+		}
+	}
+	return &Revision{
+		Source: r.Source, CSV: csv, FollowsTopology: r.FollowsTopology, TLSFlagsFor: r.TLSFlagsFor, Prerequisites: r.Prerequisites,
+		Permanent: r.Permanent, Package: r.Package, Dependencies: r.Dependencies, Bundle: r.Bundle,
+	}
+}

@@ -379,21 +379,12 @@ func TestPreview(t *testing.T) {
 		assert.Empty(w, p.Differences)
 		assert.Empty(w, p.Removals)
 	})
-	revokesOnlyRolesOfV2 := previews(func(w *world, p *preview.Preview) {
-		assert.Empty(w, p.Differences)
-		assert.Len(w, p.Removals, 4)
-		for _, removal := range p.Removals {
-			assert.Contains(w, removal.Kind, "Role")
-			assert.Contains(w, removal.Name, w.csv(v2))
-			assert.Empty(w, removal.Kept)
-		}
-	})
 	run(t, map[string]scenario{
 		"of a fix names the failed successor":    {steps: steps{stuckCSV, lone(v3), withdrawsV2, lacksCSV(v2), hasCSV(v3)}},
 		"of a revert names the failed successor": {steps: steps{stuckCSV, lone(v1), withdrawsV2, lacksCSV(v2), hasCSV(v1)}},
 		"of the revision in force is empty":      {steps: steps{bundle(v1), good(v1), changesNothing}},
 		"has no drift after a rollback and a revert": {options{withRollback}, steps{
-			stuckBundle, after(rollout.DefaultDeadline), lacksCSV(v2), hasSettings(v1), bundle(v1), revokesOnlyRolesOfV2,
+			stuckBundle, after(rollout.DefaultDeadline), lacksCSV(v2), hasSettings(v1), bundle(v1), changesNothing,
 		}},
 	})
 }
