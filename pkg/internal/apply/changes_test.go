@@ -138,7 +138,7 @@ func TestRenumberedPort(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			o := newWorld(t).object("Service")
-			service := &corev1.Service{ObjectMeta: o.Meta(o.Object.Name), Spec: corev1.ServiceSpec{Ports: test.existing}}
+			service := &corev1.Service{ObjectMeta: o.Meta(o.Name), Spec: corev1.ServiceSpec{Ports: test.existing}}
 			if test.existing != nil {
 				o.Create(service)
 			}

@@ -52,12 +52,12 @@ func drawSchema(t *rapid.T, depth int) props {
 
 // drawValue returns a JSON value that fits a schema, with a value in every place that the schema keeps.
 func drawValue(t *rapid.T, s props) any {
-	switch {
-	case s.Type == "string":
+	switch s.Type {
+	case "string":
 		return "value"
-	case s.Type == "":
+	case "":
 		return drawValue(t, drawSchema(t, rapid.IntRange(0, 1).Draw(t, "depth")))
-	case s.Type == "array":
+	case "array":
 		return []any{drawValue(t, *s.Items.Schema)}
 	}
 	value := map[string]any{}

@@ -74,7 +74,8 @@ func (p *Preview) addObject(s *snapshot.Snapshot, revision *desired.Revision, w 
 	if w.Report == nil {
 		manifest, err := revision.Object(w.Ref).Manifest()
 		shown := drift.Shown(manifest)
-		p.Differences = append(p.Differences, Difference{Ref: w.Ref, Missing: true, Report: drift.Report{After: shown}, Patch: []drift.Operation{{Op: "add", Value: shown}}})
+		patch := []drift.Operation{{Op: "add", Value: shown}}
+		p.Differences = append(p.Differences, Difference{Ref: w.Ref, Missing: true, Report: drift.Report{After: shown}, Patch: patch})
 		return err
 	}
 	if len(w.Report.Changes) == 0 {

@@ -142,7 +142,9 @@ func (r *Reconciler) result(key desired.Key, obstacle *rollout.Obstacle, recheck
 }
 
 // New connects the stages. The caller adds Components, and to execute plans also Events, Listener, Queue and the Enforcer's Events and Deletions.
-func New(c *kube.Client, cluster *observe.Cluster, stored *store.Store, writes *kube.Activity, options snapshot.Options, now clock.PassiveClock) (*Reconciler, error) {
+func New(
+	c *kube.Client, cluster *observe.Cluster, stored *store.Store, writes *kube.Activity, options snapshot.Options, now clock.PassiveClock,
+) (*Reconciler, error) {
 	cached, err := c.Cached(cluster.CSVs.Reader())
 	if err != nil {
 		return nil, err

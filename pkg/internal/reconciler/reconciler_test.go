@@ -265,8 +265,9 @@ func TestARefusedRevision(t *testing.T) {
 	held := reports("InSync=False/RolloutHeld", "-settings exists with other content")
 	refused := all(func(w *world) { w.Object(kube.ConfigMapKind, w.Namespace+"-settings", "data: {version: theirs}") }, bundle(v1), held)
 	var growing steps
-	for _, seconds := range []time.Duration{1, 2, 4, 8, 16, 20, 20} {
-		growing = append(growing, rechecksIn(seconds*time.Second), sendsNo(dryRun, after((seconds-1)*time.Second)), after(time.Second))
+	for _, seconds := range []int{1, 2, 4, 8, 16, 20, 20} {
+		delay := time.Duration(seconds) * time.Second
+		growing = append(growing, rechecksIn(delay), sendsNo(dryRun, after(delay-time.Second)), after(time.Second))
 	}
 	run(t, map[string]scenario{
 		"is rechecked with a growing delay": {steps: steps{sendsNo(writesObject, refused, all(growing...)), history("")}},

@@ -24,7 +24,8 @@ func (r *Reconciler) takeOver(ctx context.Context, s *snapshot.Snapshot, m *memo
 		return &blocked
 	}
 	if err != nil {
-		logr.FromContextOrDiscard(ctx).Error(err, "Going on without the history of the last instance", "component", s.Offer.Key.String(), "instance", s.Takeover.String())
+		logr.FromContextOrDiscard(ctx).Error(err, "Going on without the history of the last instance",
+			"component", s.Offer.Key.String(), "instance", s.Takeover.String())
 	}
 	m.snapshot.Consulted(*s.Takeover, continued)
 	return nil

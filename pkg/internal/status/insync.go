@@ -122,7 +122,8 @@ func inSync(s *snapshot.Snapshot, d rollout.Decision, c plan.Comparison, p plan.
 		if repairs := s.LastStatusOf(p.Revision.CSV.Name).Repairs; len(repairs) > 0 {
 			paths = repairs[0].Paths
 		}
-		return health.No(health.Fighting, fmt.Sprintf("%s keeps changing %s, and psm is backing off; last repaired: %s", c.Rival, c.Contested, strings.Join(paths, ", ")))
+		return health.No(health.Fighting, fmt.Sprintf("%s keeps changing %s, and psm is backing off; last repaired: %s",
+			c.Rival, c.Contested, strings.Join(paths, ", ")))
 	case len(p.Drift) > 0:
 		return health.No(health.Drifted, strings.Join(p.Drift, "; "))
 	case offer.Status != "" && source.Reason == health.ManifestInvalid:
