@@ -22,7 +22,7 @@ import (
 
 // Add makes the manager enforce the manifests while it is the leader. The controllers use the
 // manager's credentials, logger and metrics registry. They run their own watches, so they need
-// nothing in the manager's scheme or cache. They delete nothing unless an option says so.
+// nothing in the manager's scheme or cache. They delete no CSV unless an option says so.
 func Add(mgr manager.Manager, options Options) error {
 	if err := add(mgr, options); err != nil {
 		return fmt.Errorf("psm: %w", err)
