@@ -66,7 +66,7 @@ func TestFormat1OpensWhole(t *testing.T) {
 		Conditions: []metav1.Condition{{Type: "InSync", Status: "True", Reason: "AsExpected", LastTransitionTime: at}},
 		Repairs:    []Repair{{Time: at, Writer: "kubectl-edit", Paths: []string{"spec.version"}}},
 	}}}}, instances[0].Statuses)
-	assert.Equal(t, []Record{{Namespace: "olm", Name: key.Name, CSVs: []CSV{
+	assert.Equal(t, []Record{{Namespace: "olm", Name: key.Name, Source: "embedded", CSVs: []CSV{
 		{Name: key.Name, ReplacedBy: "next", Permanent: true, Enforced: Enforced{UID: "u1", Applied: "d1"}},
 	}}}, instances[0].Records)
 }
