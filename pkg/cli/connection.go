@@ -26,6 +26,8 @@ const (
 	// defaultNamespace is OLM's on OpenShift, and upstreamNamespace everywhere else.
 	defaultNamespace  = "openshift-operator-lifecycle-manager"
 	upstreamNamespace = "olm"
+	// operatorsNamespace is where manifests/operators installs psm.
+	operatorsNamespace = "psm-system"
 )
 
 // globals are the flags of every command.
@@ -105,7 +107,7 @@ func (g *globals) contextNamespace() string {
 // search says where to look for the controller of the named component, or for any controller if there is no name.
 func (g *globals) search(names ...string) report.Search {
 	s := report.Search{Usual: []string{defaultNamespace}}
-	for _, namespace := range []string{cmp.Or(g.contextNamespace(), metav1.NamespaceDefault), upstreamNamespace} {
+	for _, namespace := range []string{cmp.Or(g.contextNamespace(), metav1.NamespaceDefault), upstreamNamespace, operatorsNamespace} {
 		if !slices.Contains(s.Usual, namespace) {
 			s.Usual = append(s.Usual, namespace)
 		}

@@ -43,6 +43,8 @@ type manifestFlags struct {
 	instance, topology                   string
 	name, image, interval                string
 	globalNamespace, nodeSelectorText    string
+	// managedOperators is a flag of start alone.
+	managedOperators bool
 	// home is the controller's namespace, if one was found.
 	home string
 	// stdin keeps the standard input for a command that loads the manifests twice.
@@ -82,7 +84,7 @@ func (s *manifestFlags) bind(cmd *cobra.Command, g *globals) {
 }
 
 func (s *manifestFlags) embedded() bool {
-	return !s.hasSources() || slices.Contains(s.manifests, desired.EmbeddedSource)
+	return (!s.hasSources() && !s.managedOperators) || slices.Contains(s.manifests, desired.EmbeddedSource)
 }
 
 func (s *manifestFlags) hasSources() bool { return len(s.manifests)+len(s.bundles) > 0 }

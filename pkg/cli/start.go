@@ -19,6 +19,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/election"
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/managed"
 	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/source"
 	"github.com/psm-project/psm/pkg/internal/wiring"
@@ -29,12 +30,12 @@ type startOptions struct {
 	serving servingOptions
 	logging loggingOptions
 
-	observe, prune            bool
-	pruneGrace, degradedAfter time.Duration
-	withoutElection           bool
-	installDependencies       bool
-	approval                  string
-	clusterOperator           string
+	observe, prune              bool
+	pruneGrace, degradedAfter   time.Duration
+	withoutElection             bool
+	installDependencies         bool
+	approval                    string
+	clusterOperator, pullSecret string
 }
 
 // enforceOptions are the flags that start and apply share.
@@ -85,6 +86,8 @@ func (o *startOptions) bind(cmd *cobra.Command, g *globals) {
 	o.logging.bind(cmd)
 	flags := cmd.Flags()
 	flags.Lookup("manifests").Usage = "file or folder with CSVs and Bundle documents, or 'embedded' for the package server; repeatable (default embedded)"
+	flags.BoolVar(&o.managedOperators, "managed-operators", false, "install the cluster's ManagedOperators, and write their status")
+	flags.StringVar(&o.pullSecret, "pull-secret", "", "Secret in psm's namespace with a login or a ca.crt, for images whose spec names no pullSecret")
 	flags.BoolVar(&o.withoutElection, "disable-leader-election", false, "run without a Lease")
 	flags.BoolVar(&o.observe, "observe", false, "report drift, and write or delete nothing but psm's own status and Events")
 	flags.BoolVar(&o.prune, "prune", false, "delete CSVs whose manifest is gone, and the cluster-scoped objects that CSVs leave behind")
@@ -116,7 +119,10 @@ func (o *startOptions) run(cmd *cobra.Command, _ []string) error {
 	registry := prometheus.NewRegistry()
 	c, err := o.connect()
 	if err == nil {
-		loader.PullSecret = pullSecrets(c)
+		loader.PullSecret, loader.DefaultPullSecret = pullSecrets(c), desired.Key{Namespace: o.namespace, Name: o.pullSecret}
+		if o.managedOperators {
+			config.Objects = managed.Follow(ctx, c, loader.SetObjects)
+		}
 		err = o.serving.start(ctx, c, registry)
 	}
 	loaded, finished := unlessCancelled(ctx, loader.Load)
@@ -150,7 +156,7 @@ func (o *startOptions) ensureOwnNamespace(ctx context.Context, c *kube.Client) {
 
 // checkManifests accepts an empty set of manifests only if manifests may still arrive without a change to the sources.
 func (o *startOptions) checkManifests(set *desired.Set) error {
-	if err := requireUsable(set); err != nil && !set.AnyPending() && !set.Unreachable() {
+	if err := requireUsable(set); err != nil && !set.AnyPending() && !set.Unreachable() && !o.managedOperators {
 		return err
 	}
 	if o.clusterOperator == "" {

@@ -211,7 +211,7 @@ func (o Options) validate() *optionError {
 		}
 	}
 	for i, patch := range o.Patches {
-		if _, err := patch.compile(); err != nil {
+		if _, err := compile(patch); err != nil {
 			return &optionError{fmt.Sprintf("spec.patches[%d]", i), err.Error()}
 		}
 	}

@@ -2,12 +2,13 @@ package bundle
 
 import (
 	"cmp"
+	"fmt"
 	"strings"
 	"time"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	api "github.com/psm-project/psm/pkg/api/v1alpha1"
 	"github.com/psm-project/psm/pkg/internal/decode"
 	"github.com/psm-project/psm/pkg/internal/desired"
 )
@@ -38,31 +39,26 @@ type documentFields struct {
 		Labels      map[string]string `json:"labels"`
 		Annotations map[string]string `json:"annotations"`
 	} `json:"metadata"`
-	Spec struct {
-		Source           string                       `json:"source"`
-		TargetNamespaces []string                     `json:"targetNamespaces"`
-		Config           *v1alpha1.SubscriptionConfig `json:"config"`
-		Patches          []Patch                      `json:"patches"`
-		PullSecret       string                       `json:"pullSecret"`
-		Adopt            *bool                        `json:"adopt"`
-		Rollout          struct {
-			Rollback      *bool   `json:"rollback"`
-			AllowDowntime *bool   `json:"allowDowntime"`
-			AllowDataLoss string  `json:"allowDataLoss"`
-			HealthyFor    *string `json:"healthyFor"`
-		} `json:"rollout"`
-	} `json:"spec"`
+	Spec api.BundleSpec `json:"spec"`
 }
 
-// IsDocument reports whether an object is meant as a Bundle document, even with a mistyped apiVersion or kind.
+// IsDocument reports whether an object is meant as a Bundle document or a ManagedOperator, even with a mistyped apiVersion or kind.
 func IsDocument(o decode.Object) bool {
 	group, _, hasGroup := strings.Cut(strings.ToLower(o.APIVersion), "/")
-	return group == "psm" || (!hasGroup && strings.EqualFold(o.Kind, DocumentKind))
+	return group == "psm" || (!hasGroup && strings.EqualFold(o.Kind, DocumentKind)) || isManagedOperator(o)
 }
 
-// ParseDocument reads a Bundle document. On an error, the result has only the Source, if that could be read.
+func isManagedOperator(o decode.Object) bool {
+	return strings.HasPrefix(strings.ToLower(o.APIVersion), "psm-project") || strings.EqualFold(o.Kind, api.ManagedOperatorKind)
+}
+
+// ParseDocument reads a Bundle document or a ManagedOperator. On an error, the result has only the Source, if that could be read.
 func ParseDocument(o decode.Object, defaultNamespace string) (Document, error) {
-	document, err := parseDocument(o, defaultNamespace)
+	parse := parseDocument
+	if isManagedOperator(o) {
+		parse = parseManagedOperator
+	}
+	document, err := parse(o, defaultNamespace)
 	if err != nil {
 		var partial struct {
 			Spec struct {
@@ -89,10 +85,16 @@ func parseDocument(o decode.Object, defaultNamespace string) (Document, error) {
 	if err := o.IntoStrict(&fields); err != nil {
 		return Document{}, err
 	}
-	spec := fields.Spec
+	d, problem := documentOf(fields.Metadata.Name, cmp.Or(fields.Metadata.Namespace, defaultNamespace), fields.Spec)
+	if problem != nil {
+		return Document{}, o.Errorf(problem.field, "%s", problem.message)
+	}
+	return d, nil
+}
+
+func documentOf(name, namespace string, spec api.BundleSpec) (Document, *optionError) {
 	d := Document{Source: spec.Source, PullSecret: spec.PullSecret, Options: Options{
-		Name: fields.Metadata.Name, Namespace: cmp.Or(fields.Metadata.Namespace, defaultNamespace),
-		TargetNamespaces: spec.TargetNamespaces, Config: spec.Config, Patches: spec.Patches,
+		Name: name, Namespace: namespace, TargetNamespaces: spec.TargetNamespaces, Config: spec.Config, Patches: spec.Patches,
 	}}
 	d.Policy = desired.Policy{
 		Adopt: spec.Adopt, Rollback: spec.Rollout.Rollback, AllowDowntime: spec.Rollout.AllowDowntime, AllowDataLoss: spec.Rollout.AllowDataLoss,
@@ -100,13 +102,10 @@ func parseDocument(o decode.Object, defaultNamespace string) (Document, error) {
 	if written := spec.Rollout.HealthyFor; written != nil {
 		var err error
 		if d.Policy.HealthyFor, err = time.ParseDuration(*written); err != nil || d.Policy.HealthyFor <= 0 {
-			return Document{}, o.Errorf("spec.rollout.healthyFor", "is %.40q; write a duration above zero, with its unit, such as 90s or 5m", *written)
+			return d, &optionError{"spec.rollout.healthyFor", fmt.Sprintf("is %.40q; write a duration above zero, with its unit, such as 90s or 5m", *written)}
 		}
 	}
-	if problem := cmp.Or(d.validateOwn(), d.validate()); problem != nil {
-		return Document{}, o.Errorf(problem.field, "%s", problem.message)
-	}
-	return d, nil
+	return d, cmp.Or(d.validateOwn(), d.validate())
 }
 
 func (d Document) validateOwn() *optionError {

@@ -13,25 +13,17 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 
+	api "github.com/psm-project/psm/pkg/api/v1alpha1"
 	"github.com/psm-project/psm/pkg/internal/decode"
 )
 
-// Patch changes the shipped manifests that its target selects.
-type Patch struct {
-	Target Target `json:"target"`
-	// Patch is a list for a JSON patch, a mapping for a JSON merge patch, or a string with either as YAML.
-	Patch json.RawMessage `json:"patch"`
-}
+// Patch and Target are the API's.
+type (
+	Patch  = api.Patch
+	Target = api.PatchTarget
+)
 
-// Target selects manifests. Kind is required, and any other field that is empty matches all.
-type Target struct {
-	Group   string `json:"group,omitempty"`
-	Version string `json:"version,omitempty"`
-	Kind    string `json:"kind"`
-	Name    string `json:"name,omitempty"`
-}
-
-func (t Target) selects(kind schema.GroupVersionKind, name string) bool {
+func selects(t Target, kind schema.GroupVersionKind, name string) bool {
 	matches := func(wanted, actual string) bool { return wanted == "" || wanted == actual }
 	return t.Kind == kind.Kind && matches(t.Group, kind.Group) && matches(t.Version, kind.Version) && matches(t.Name, name)
 }
@@ -42,7 +34,7 @@ const maxBytesPatched = 128 << 20
 type edit func(manifest []byte) ([]byte, error)
 
 // compile leaves the parsers' messages out of its errors, because they may quote a Secret's value.
-func (p Patch) compile() ([]edit, error) {
+func compile(p Patch) ([]edit, error) {
 	if p.Target.Kind == "" {
 		return nil, errors.New("has no target.kind; name the kind to patch")
 	}
@@ -125,16 +117,16 @@ func (r *reader) applyPatches() error {
 }
 
 func (r *reader) applyPatch(patch Patch) error {
-	steps, err := patch.compile()
+	steps, err := compile(patch)
 	if err != nil {
 		return err
 	}
-	if patch.Target.selects(r.csv.CSV.GroupVersionKind(), r.csv.CSV.Name) {
+	if selects(patch.Target, r.csv.CSV.GroupVersionKind(), r.csv.CSV.Name) {
 		return r.editCSV(steps...)
 	}
 	matched := false
 	for i, m := range r.shipped {
-		if patch.Target.selects(m.GroupVersionKind(), m.GetName()) {
+		if selects(patch.Target, m.GroupVersionKind(), m.GetName()) {
 			matched = true
 			if r.shipped[i], err = r.editManifest(m, steps); err != nil {
 				return err

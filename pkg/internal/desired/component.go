@@ -43,6 +43,8 @@ type Known struct {
 	RevisionSource string
 	Bundle         bool
 	Image          string
+	// Lifetime is nil unless a ManagedOperator in the cluster last declared the component.
+	Lifetime *Lifetime
 }
 
 // Components is a Set with its manifests gathered into components. It is read-only.
@@ -53,13 +55,18 @@ type Components struct {
 	movedTo      map[Key]Key
 	known        map[Key]Known
 	knownSources map[string]bool
+	rivalries    map[string]Rivalry
 	// wantedBy has the components that want each object, by Ref without a version. It is built on first use.
 	wantedBy func() map[Ref][]Key
 }
 
 // Gather groups manifests into components. A known component keeps its key even if its CSV is renamed.
 func Gather(set *Set, known []Known) *Components {
-	c := &Components{Set: set, byKey: map[Key]*Component{}, ofCSV: map[Key]Key{}, movedTo: map[Key]Key{}, known: map[Key]Known{}, knownSources: map[string]bool{}}
+	set, rivalries := set.withoutRivals(known)
+	c := &Components{
+		Set: set, rivalries: rivalries, byKey: map[Key]*Component{}, ofCSV: map[Key]Key{}, movedTo: map[Key]Key{},
+		known: map[Key]Known{}, knownSources: map[string]bool{},
+	}
 	c.wantedBy = sync.OnceValue(c.indexObjects)
 	recorded := map[Key]string{}
 	for _, k := range known {

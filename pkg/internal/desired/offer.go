@@ -2,6 +2,7 @@ package desired
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -29,6 +30,10 @@ type Offer struct {
 	RevertBlocked string
 	// RemovalBlocked says why the absence of the component's manifest, or of an object, may be an accident.
 	RemovalBlocked string
+	// Fetching is set while Revision is from an earlier spec, because the first pull for Spec has not ended. Unreachable is as in Fetch.
+	Fetching, Unreachable bool
+	// Kept is set if the component's ManagedOperator was deleted with the policy Keep.
+	Kept bool
 }
 
 // Wanted reports whether the manifests have the component, or may have it once they can be read.
@@ -55,14 +60,33 @@ func (c *Components) Offer(known Known) Offer {
 	}
 	own := c.fetchOf(o)
 	if own != nil {
-		o.Spec, o.Origin, o.IsBundle = &own.Spec, own.Origin, true
+		o.Spec, o.Origin, o.IsBundle, o.Fetching, o.Unreachable = &own.Spec, own.Origin, true, own.Pending, own.Unreachable
 	}
 	if o.Revision != nil {
 		o.Origin, o.IsBundle = o.Revision.Source, o.Revision.Bundle != nil
 	}
+	if rivalry := c.rivalries[o.Origin]; rivalry.Lost && o.Revision == nil && len(known.CSVs) == 0 && own != nil && own.Fault == rivalry.Message {
+		o.Clash = rivalry.Message
+	} else if !rivalry.Lost {
+		o.Overlap = cmp.Or(rivalry.Message, o.Overlap)
+	}
+	if (own != nil && own.Object != nil) || (own == nil && o.Revision == nil && known.Lifetime != nil) {
+		c.completeObjectOffer(&o, own, known)
+		return o
+	}
 	o.Fault, o.Pending = c.sourceState(o, own)
 	o.RevertBlocked, o.RemovalBlocked = c.revertBlocked(o, known), c.removalBlocked(o, known)
+	if !o.Wanted() {
+		o.RemovalBlocked = cmp.Or(o.RemovalBlocked, c.sources.Objects.incomplete()) // the operator may have moved from its file to an object
+	}
 	return o
+}
+
+// Equal reports whether a pass would do the same with either offer.
+func (o Offer) Equal(other Offer) bool {
+	sameRevisions := o.Revision == other.Revision && slices.Equal(o.Older, other.Older)
+	o.Revision, o.Older, other.Revision, other.Older = nil, nil, nil, nil
+	return sameRevisions && reflect.DeepEqual(o, other)
 }
 
 // fetchOf returns the fetch that gave the offer's revision, or else a fetch of the component that has given none.

@@ -15,6 +15,8 @@ const cannotBeRead, stillBeingRead = " cannot be read", " is still being read"
 
 // Set is everything that an instance enforces at one moment. It is read-only.
 type Set struct {
+	// given has every revision, also those that clash.
+	given       []*Revision
 	revisions   map[Key]*Revision
 	byNamespace map[string][]*Revision
 	clashes     map[Key]string
@@ -38,15 +40,16 @@ type Sources struct {
 	WithoutCSV map[string]bool
 	// Pending has the pipes that have not ended.
 	Pending map[string]bool
-	// Fetches has one entry for each Bundle document and each --bundle flag.
+	// Fetches has one entry for each Bundle document, ManagedOperator and --bundle flag.
 	Fetches []*Fetch
+	Objects ObjectList
 }
 
 // NewSet indexes revisions. Revisions that name the same CSV or the same bundle clash.
 func NewSet(revisions []*Revision, sources Sources) *Set {
 	s := &Set{
 		revisions: make(map[Key]*Revision, len(revisions)), byNamespace: map[string][]*Revision{},
-		clashes: map[Key]string{}, successors: map[Key]string{}, fetched: map[*Revision]*Fetch{}, sources: sources,
+		clashes: map[Key]string{}, successors: map[Key]string{}, fetched: map[*Revision]*Fetch{}, sources: sources, given: revisions,
 	}
 	byCSV, byBundle := make(map[Key][]*Revision, len(revisions)), map[Key][]*Revision{}
 	for _, r := range slices.SortedFunc(slices.Values(revisions), func(a, b *Revision) int {
@@ -154,6 +157,9 @@ func (s *Set) Problems() []string {
 			faults = append(faults, f.Fault)
 		}
 	}
+	if fault := s.sources.Objects.Fault; fault != "" {
+		faults = append(faults, fault)
+	}
 	slices.Sort(faults)
 	return append(faults, slices.Compact(slices.Sorted(maps.Values(s.clashes)))...)
 }
@@ -187,7 +193,7 @@ func (s *Set) whyIncomplete(matches func(*Fetch) bool) string {
 
 // AnyPending reports whether a pipe, or the first pull of an image, has not ended.
 func (s *Set) AnyPending() bool {
-	return len(s.sources.Pending) > 0 || slices.ContainsFunc(s.incomplete, func(f *Fetch) bool { return f.Pending })
+	return len(s.sources.Pending) > 0 || s.sources.Objects.Pending || slices.ContainsFunc(s.incomplete, func(f *Fetch) bool { return f.Pending })
 }
 
 // Unreachable reports whether an image could not be pulled, which can pass without anyone changing a source.

@@ -20,6 +20,8 @@ type Spec struct {
 	// Source is the bundle's folder, or oci://REFERENCE.
 	Source string
 	Policy Policy
+	// Object is nil unless the spec is that of a ManagedOperator in the cluster.
+	Object *ObjectSpec
 }
 
 // Policy is what a Bundle document allows. A nil field leaves the decision to the instance's flags.
@@ -46,7 +48,7 @@ type Fetch struct {
 // incomplete says in a few words why the bundle has no current revision, or is empty.
 func (f *Fetch) incomplete() string {
 	subject := f.Origin
-	if f.Key.Name != "" {
+	if f.Key.Name != "" && f.Object == nil {
 		subject = "Bundle " + f.Key.Name + " in " + f.Origin
 	}
 	switch {

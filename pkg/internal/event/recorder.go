@@ -1,8 +1,9 @@
-// Package event records psm's Events, each about a CSV.
+// Package event records psm's Events, each about a CSV or a ManagedOperator.
 package event
 
 import (
 	"context"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -37,6 +38,8 @@ const (
 	Collected     = "Collected"
 	SchemaWarning = "SchemaWarning"
 	Subscribed    = "Subscribed"
+	Ready         = "Ready"
+	NotReady      = "NotReady"
 )
 
 const (
@@ -49,6 +52,9 @@ const (
 // Recorder is client-go's EventRecorder with a sink that only creates Events.
 // client-go's own sink merges similar Events, which loses the writers' names and needs the right to patch.
 type Recorder struct {
+	// DeclaredBy, unless nil, returns the object that gets a copy of the Events about a CSV, or nil.
+	DeclaredBy func(csv types.NamespacedName) *corev1.ObjectReference
+
 	recorder record.EventRecorder
 	client   client.Client
 	writes   *kube.Activity
@@ -80,15 +86,25 @@ func (r *Recorder) Warning(csv types.NamespacedName, uid types.UID, reason, mess
 }
 
 func (r *Recorder) record(csv types.NamespacedName, uid types.UID, eventType, reason, message string) {
+	r.About(&corev1.ObjectReference{
+		APIVersion: kube.CSVKind.GroupVersion().String(), Kind: kube.CSVKind.Kind, Namespace: csv.Namespace, Name: csv.Name, UID: uid,
+	}, eventType, reason, message)
+	// The object has Events of its own for the changes of its conditions.
+	if r.DeclaredBy != nil && !strings.HasSuffix(reason, "Changed") {
+		if object := r.DeclaredBy(csv); object != nil {
+			r.About(object, eventType, reason, "CSV "+csv.Name+": "+message)
+		}
+	}
+}
+
+// About records an Event about any object. It never blocks.
+func (r *Recorder) About(object *corev1.ObjectReference, eventType, reason, message string) {
 	if r.waiting.Add(1) > capacity {
 		r.waiting.Add(-1)
 		r.dropped.Inc()
 		return
 	}
-	about := &corev1.ObjectReference{
-		APIVersion: kube.CSVKind.GroupVersion().String(), Kind: kube.CSVKind.Kind, Namespace: csv.Namespace, Name: csv.Name, UID: uid,
-	}
-	r.recorder.Event(about, eventType, reason, text.Line(message, maxMessage))
+	r.recorder.Event(object, eventType, reason, text.Line(message, maxMessage))
 }
 
 // Flush waits until the Events so far are stored, or ctx ends.

@@ -21,6 +21,7 @@ import (
 	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	api "github.com/psm-project/psm/pkg/api/v1alpha1"
 	"github.com/psm-project/psm/pkg/internal/desired"
 )
 
@@ -39,6 +40,7 @@ var (
 	DeploymentKind         = appsv1.SchemeGroupVersion.WithKind("Deployment")
 	ClusterRoleKind        = rbacv1.SchemeGroupVersion.WithKind("ClusterRole")
 	ClusterRoleBindingKind = rbacv1.SchemeGroupVersion.WithKind("ClusterRoleBinding")
+	ManagedOperatorKind    = api.GroupVersion.WithKind(api.ManagedOperatorKind)
 	CRDKind                = apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition")
 	APIServiceKind         = schema.GroupVersionKind{Group: "apiregistration.k8s.io", Version: "v1", Kind: "APIService"}
 	MutatingWebhookKind    = schema.GroupVersionKind{Group: "admissionregistration.k8s.io", Version: "v1", Kind: "MutatingWebhookConfiguration"}
@@ -72,7 +74,7 @@ func newMapper() meta.RESTMapper {
 		mapper.Add(kind, meta.RESTScopeNamespace)
 	}
 	for _, kind := range []schema.GroupVersionKind{
-		ClusterRoleKind, ClusterRoleBindingKind, CRDKind, APIServiceKind, MutatingWebhookKind, ValidatingWebhookKind,
+		ClusterRoleKind, ClusterRoleBindingKind, CRDKind, ManagedOperatorKind, APIServiceKind, MutatingWebhookKind, ValidatingWebhookKind,
 		configv1.GroupVersion.WithKind("Infrastructure"), configv1.GroupVersion.WithKind("APIServer"), configv1.GroupVersion.WithKind("ClusterOperator"),
 		authenticationv1.SchemeGroupVersion.WithKind("TokenReview"), authenticationv1.SchemeGroupVersion.WithKind("SelfSubjectReview"),
 		authorizationv1.SchemeGroupVersion.WithKind("SubjectAccessReview"),

@@ -57,6 +57,10 @@ type Removal struct {
 // retireComponent is for a component without a manifest. Its CSVs go first, then their objects, and then its record.
 func (p *Plan) retireComponent(s *snapshot.Snapshot, c Comparison) {
 	p.Retires, p.Timers.Deletions, p.Record = true, nil, p.Record.Clone()
+	if s.LetGo && !s.Options.Prune.Observe {
+		p.Record.CSVs, p.Record.Inventory = nil, nil
+		return
+	}
 	p.Record.CSVs = slices.DeleteFunc(p.Record.CSVs, func(entry state.CSV) bool {
 		if live := s.Live(entry.Name); isOurs(s, live) {
 			p.addDeletion(s, live, slices.ContainsFunc(s.AwaitedManifests, live.Version.Related))
@@ -121,11 +125,14 @@ func isOurs(s *snapshot.Snapshot, csv *observe.CSV) bool {
 func (p *Plan) addDeletion(s *snapshot.Snapshot, csv *observe.CSV, onlyVersion bool) {
 	source := cmp.Or(s.Facts.Record.LastOf(csv.Name), &state.Revision{Source: s.Offer.Origin}).Source
 	candidate := prune.DeletionCandidate{
-		SourcesIncomplete: cmp.Or(s.Offer.RemovalBlocked, s.Components.SourcesIncomplete(source)),
+		SourcesIncomplete: s.Offer.RemovalBlocked,
 		Terminating:       csv.Status.Terminating, OnlyVersion: onlyVersion,
 		Permanent: source == desired.EmbeddedSource || s.Facts.Record.CSV(csv.Name).Permanent,
 		BeingReplaced: csv.Status.Phase == v1alpha1.CSVPhaseDeleting ||
 			slices.ContainsFunc(s.CSVs, func(other *observe.CSV) bool { return other != csv && other.Version.Replaces == csv.Name }),
+	}
+	if s.Facts.Record.Lifetime == nil {
+		candidate.SourcesIncomplete = cmp.Or(s.Offer.RemovalBlocked, s.Components.SourcesIncomplete(source))
 	}
 	if s.Offer.MovedTo != "" {
 		candidate.SourcesIncomplete = fmt.Sprintf("%s now names the namespace %s, and psm moves no operator; if that is meant, delete the CSV yourself",
@@ -143,7 +150,7 @@ func (p *Plan) addRemovals(s *snapshot.Snapshot, c Comparison, candidate prune.D
 	for _, item := range p.Record.Inventory {
 		revokes := rights != nil && item.Group == rbacv1.GroupName
 		// What is left of a role may be OLM's cluster-wide copy. An OperatorGroup may have been made for another bundle, and so lack this one's mark.
-		mayBeLeft := (revokes && IsLiftedByOLM(item)) || (s.Options.Prune.Prune && item.Phase == desired.PhaseOperatorGroup)
+		mayBeLeft := (revokes && IsLiftedByOLM(item)) || (s.Prune.Prune && item.Phase == desired.PhaseOperatorGroup)
 		switch {
 		case c.Revision.Object(item.Ref) != nil:
 			continue
@@ -172,7 +179,7 @@ func isInUse(s *snapshot.Snapshot, crd string) bool {
 func (p *Plan) schedule(s *snapshot.Snapshot, name string, candidate prune.DeletionCandidate) Schedule {
 	now := s.Facts.Now
 	candidate.Namespace, candidate.Paused, candidate.Since = s.Offer.Key.Namespace, s.Pause != nil, cmp.Or(s.Timers.Deletions[name], now)
-	schedule := Schedule{Retirement: candidate.Decide(s.Options.Prune, now)}
+	schedule := Schedule{Retirement: candidate.Decide(s.Prune, now)}
 	if schedule.KeepReason != "" {
 		return schedule
 	}

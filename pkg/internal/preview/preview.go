@@ -187,7 +187,7 @@ func (p *Previewer) Retirements(ctx context.Context) (previews []*Preview, _ err
 	var failures []error
 	for _, record := range records {
 		offer := p.Components().Offer(record.Known())
-		if offer.Wanted() || offer.Origin == desired.EmbeddedSource {
+		if offer.Wanted() || offer.Origin == desired.EmbeddedSource || record.Lifetime != nil {
 			continue
 		}
 		s, _, steps := p.reconciler.Preview(ctx, offer)

@@ -47,7 +47,7 @@ func (r *Reconciler) saveRecord(ctx context.Context, s *snapshot.Snapshot, d rol
 // forget removes what is stored and remembered of a component.
 func (r *Reconciler) forget(ctx context.Context, s *snapshot.Snapshot) {
 	key, discard := s.Offer.Key, r.Store.Revisions.Empty
-	if s.Options.Prune.Prune {
+	if s.Prune.Prune {
 		discard = r.Store.Revisions.Delete
 	}
 	if !s.Options.Prune.Observe {

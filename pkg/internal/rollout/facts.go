@@ -29,6 +29,8 @@ type Facts struct {
 	Storage Storage
 	// Offer is the newest manifest, or nil if there is none.
 	Offer *Offer
+	// Lifetime is what the record is to say of the component's ManagedOperator, or nil.
+	Lifetime *desired.Lifetime
 	// CSVs has the live CSVs that may be versions of the component. It has one of OLM's copies only if a revision has that name.
 	CSVs    []CSV
 	Request *state.Request

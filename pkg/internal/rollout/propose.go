@@ -156,6 +156,7 @@ func (f Facts) track(record *state.Record) {
 		return
 	}
 	f.link(record)
+	record.Lifetime = f.Lifetime
 	if f.Offer != nil {
 		if record.Source = text.Line(f.Offer.Entry.Source, state.MaxMessage); record.Source == target.Source {
 			record.Source = ""
@@ -205,7 +206,7 @@ func (f Facts) advance(current state.Record) Candidate {
 		}
 	}
 	addRevision(&record, f.Offer.Entry, f.Now)
-	record.Source = ""
+	record.Source, record.Lifetime = "", f.Lifetime
 	f.Offer.AddObjectsTo(&record)
 	c := f.candidateOf(record)
 	c.Downgrade = f.goesBack(current, f.lineage(c.Record).predecessor())

@@ -40,7 +40,7 @@ type Memory struct {
 // Read takes a snapshot, and has the component woken when that would change.
 func (r *Reader) Read(ctx context.Context, components *desired.Components, offer desired.Offer, timers rollout.Timers, now time.Time, m *Memory) *Snapshot {
 	entry := r.Store.Records.Get(offer.Key)
-	s := &Snapshot{Options: &r.Options, Offer: offer, Components: components, Timers: timers, LastStatus: r.Store.Statuses.Of(offer.Key)}
+	s := &Snapshot{Options: &r.Options, Offer: offer, Components: components, Prune: r.Options.Prune, Timers: timers, LastStatus: r.Store.Statuses.Of(offer.Key)}
 	s.Facts = rollout.Facts{
 		Now: now, Record: entry.Latest, Storage: rollout.Storage{Record: entry.Stored, Err: entry.Err, ReadOnly: r.Store.ReadOnly() != nil},
 		Removed: !offer.Wanted(), WritesSuspended: r.Options.Prune.Observe && !r.Options.DryRun,
@@ -51,7 +51,10 @@ func (r *Reader) Read(ctx context.Context, components *desired.Components, offer
 	if !offer.Wanted() && len(entry.Latest.CSVs)+len(entry.Latest.Inventory) == 0 {
 		return s
 	}
-	s.Facts.Obstacle = r.readCluster(ctx, s, m)
+	if !offer.Wanted() && entry.Latest.Lifetime != nil {
+		s.Facts.Obstacle = r.readDeletion(ctx, s)
+	}
+	s.Facts.Obstacle = cmp.Or(s.Facts.Obstacle, r.readCluster(ctx, s, m))
 	r.addPolicy(s)
 	if !r.Options.DryRun && offer.Wanted() {
 		r.assess(s, &m.health)
@@ -66,6 +69,12 @@ func (r *Reader) Read(ctx context.Context, components *desired.Components, offer
 
 func (r *Reader) addPolicy(s *Snapshot) {
 	s.Facts.Policy = r.Options.Rollout
+	switch spec := s.Offer.Spec; {
+	case spec != nil && spec.Object != nil:
+		s.Facts.Lifetime = &spec.Object.Lifetime
+	case spec == nil && s.Offer.Revision == nil:
+		s.Facts.Lifetime = s.Facts.Record.Lifetime // nothing can be read, so nothing has changed
+	}
 	if spec := s.Offer.Spec; spec != nil {
 		s.Facts.Policy = s.Facts.Policy.With(spec.Policy)
 	}
@@ -246,7 +255,7 @@ func Succeeded(csv *observe.CSV) bool {
 func (r *Reader) addCSVFacts(s *Snapshot, m *Memory) *rollout.Obstacle {
 	// OLM labels a CSV some time after a Subscription has taken it, which is too late for a CSV that psm may delete.
 	mayBeSubscribed := func(csv *observe.CSV) bool {
-		return csv.Subscribed() || (s.Options.Prune.Prune && s.IsLabelled(csv) && s.Offer.Manifest(csv.Name) == nil)
+		return csv.Subscribed() || (s.Prune.Prune && s.IsLabelled(csv) && s.Offer.Manifest(csv.Name) == nil)
 	}
 	if key := s.Offer.Key; !slices.ContainsFunc(s.CSVs, mayBeSubscribed) {
 		r.Cluster.Subscriptions.Forget(key)

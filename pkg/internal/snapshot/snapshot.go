@@ -26,6 +26,8 @@ type Options struct {
 	Owner desired.Owner
 	// Only has the instance leave alone every component that is not in its manifests.
 	Only bool
+	// ManagedOperators is set if the instance follows those objects.
+	ManagedOperators bool
 	// Topology is read from the cluster if it is empty.
 	Topology component.Topology
 	Ignore   desired.IgnoreRules
@@ -47,6 +49,10 @@ type Snapshot struct {
 	// Facts has the record, the policy and the health of the revision in force.
 	Facts rollout.Facts
 	Pause *state.Pause
+	// Prune is the instance's policy, except that a deleted ManagedOperator asks for the removal of its component.
+	Prune prune.Policy
+	// LetGo is set if that ManagedOperator's deletion policy was Keep.
+	LetGo bool
 	// CSVs has the live CSVs that may be versions of the component.
 	CSVs []*observe.CSV
 	// CSVsCurrent is false while their watch is failing, when a new CSV could go unseen.

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -27,11 +28,15 @@ const stdin = "standard input"
 type Loader struct {
 	// PullSecret reads the Secret that a Bundle document names, from any goroutine. Without it, Docker's login is used instead.
 	PullSecret func(ctx context.Context, namespace, name string) (*corev1.Secret, error)
+	// DefaultPullSecret, if it exists, is used for each image whose spec names no Secret.
+	DefaultPullSecret desired.Key
 
 	namespace string
 	paths     []string
 	fixed     []*desired.Revision
 	requests  []request
+	// objects is nil for a Loader that reads no ManagedOperators from a cluster.
+	objects atomic.Pointer[Objects]
 
 	// loaded is the scan that files, metadata and readings came from. seen is the latest scan.
 	loaded, seen *scan
@@ -165,7 +170,8 @@ func (l *Loader) load(s *scan) Result {
 			files[name] = f
 		}
 	}
-	requests := slices.Clone(l.requests)
+	objects := cmp.Or(l.objects.Load(), &Objects{})
+	requests := slices.Concat(l.requests, objects.requests())
 	var folders []string
 	for _, f := range files {
 		requests, folders = append(requests, f.requests...), append(folders, f.folders...)
@@ -173,7 +179,7 @@ func (l *Loader) load(s *scan) Result {
 	l.readRequests(requests, s)
 	dropPartsOfBundles(files, slices.AppendSeq(folders, maps.Keys(s.bundles)), s.places)
 	l.loaded = s
-	return Result{Set: l.set(s, files), Warnings: l.takeWarnings(files)}
+	return Result{Set: l.set(s, files, objects.ObjectList), Warnings: l.takeWarnings(files)}
 }
 
 // dropPartsOfBundles keeps the CSV of a Bundle document's folder from also being read as a lone CSV.

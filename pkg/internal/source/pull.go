@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/image"
@@ -103,10 +104,12 @@ func (l *Loader) keepPulling(ctx context.Context, p *pull) {
 
 func (l *Loader) pullOnce(ctx context.Context, reference image.Reference, secretKey desired.Key, known *image.Image) (*image.Image, error) {
 	var secret *corev1.Secret
-	if secretKey.Name != "" && l.PullSecret != nil {
+	if key := cmp.Or(secretKey, l.DefaultPullSecret); key.Name != "" && l.PullSecret != nil {
 		var err error
-		if secret, err = l.PullSecret(ctx, secretKey.Namespace, secretKey.Name); err != nil {
-			return nil, fmt.Errorf("cannot read the pull secret %s: %w", secretKey, err)
+		if secret, err = l.PullSecret(ctx, key.Namespace, key.Name); apierrors.IsNotFound(err) && key != secretKey {
+			secret = nil
+		} else if err != nil {
+			return nil, fmt.Errorf("cannot read the pull secret %s: %w", key, err)
 		}
 	}
 	stored, _ := l.pullSlots.LoadOrStore(reference.Registry(), semaphore.NewWeighted(pullsPerRegistry))

@@ -21,6 +21,9 @@ type request struct {
 	// source is the Bundle document's file, or the bundle's location if no document asks for it.
 	source string
 	bundle.Document
+	// object is set for a ManagedOperator in the cluster, and invalid says what is wrong with its spec.
+	object  *desired.ObjectSpec
+	invalid error
 }
 
 // requestID stays the same when a request is edited. A --bundle flag has no name.
@@ -41,6 +44,9 @@ func (r request) explain(err error) error {
 	}
 	if r.source == r.Source {
 		return err
+	}
+	if r.object != nil {
+		return fmt.Errorf("%s: %w", r.source, err)
 	}
 	return fmt.Errorf("%s: Bundle %s: %w", r.source, r.Name, err)
 }
@@ -69,11 +75,14 @@ func (l *Loader) readRequests(requests []request, s *scan) {
 			continue
 		}
 		previous := cmp.Or(l.readings[r.id()], &reading{})
-		if r.isImage() {
+		switch {
+		case r.invalid != nil:
+			readings[r.id()] = &reading{request: r, revision: previous.revision, err: r.invalid}
+		case r.isImage():
 			key := pullKeyOf(r)
 			pulls[key] = cmp.Or(pulls[key], l.pulls[key], &pull{key: key})
 			readings[r.id()] = l.readImage(r, pulls[key].state.Load(), previous)
-		} else {
+		default:
 			folders[r.Source] = s.addBundle(r.Source)
 			readings[r.id()] = l.readFolder(r, folders[r.Source], previous)
 		}

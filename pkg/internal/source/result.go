@@ -20,10 +20,10 @@ type Result struct {
 	Warnings []decode.Warning
 }
 
-func (l *Loader) set(s *scan, files map[string]*file) *desired.Set {
+func (l *Loader) set(s *scan, files map[string]*file, objects desired.ObjectList) *desired.Set {
 	sources := desired.Sources{
 		Errors: maps.Clone(s.errors), EmptyFolders: s.empty, Unseen: s.unseen,
-		WithoutCSV: map[string]bool{}, Pending: map[string]bool{},
+		WithoutCSV: map[string]bool{}, Pending: map[string]bool{}, Objects: objects,
 	}
 	revisions := slices.Clone(l.fixed)
 	for path, f := range files {
@@ -43,7 +43,7 @@ func (l *Loader) set(s *scan, files map[string]*file) *desired.Set {
 		}
 	}
 	for _, r := range l.sortedReadings() {
-		spec := desired.Spec{Key: r.request.id().name, Origin: r.request.source, Source: r.request.Source, Policy: r.request.Policy}
+		spec := desired.Spec{Key: r.request.id().name, Origin: r.request.source, Source: r.request.Source, Policy: r.request.Policy, Object: r.request.object}
 		fetch := &desired.Fetch{Spec: spec, Revision: r.revision, Pending: r.isPending, Unreachable: r.unreachable}
 		if r.err != nil {
 			fetch.Fault = r.request.explain(r.err).Error()
@@ -97,7 +97,7 @@ func (l *Loader) takeWarnings(files map[string]*file) []decode.Warning {
 	if len(skipped) > 0 {
 		slices.Sort(skipped)
 		warnings = append(warnings, decode.Warning{Text: text.Line(
-			"psm enforces only ClusterServiceVersions and Bundles; install these some other way: skipped "+text.List(slices.Compact(skipped), 20), 1000)})
+			"psm enforces only ClusterServiceVersions, Bundles and ManagedOperators; install these some other way: skipped "+text.List(slices.Compact(skipped), 20), 1000)})
 	}
 	return warnings
 }

@@ -19,13 +19,14 @@ const (
 	idleFactor             = 1000
 	shortestIdle, mostIdle = time.Second, 2 * time.Minute
 	// A scan waits briefly after a notification, to gather a burst. burstFactor limits a busy folder to a twentieth of a core.
-	burstFactor              = 20
-	shortestBurst, mostBurst = 50 * time.Millisecond, 500 * time.Millisecond
+	burstFactor                 = 20
+	shortestBurst, mostBurst    = 50 * time.Millisecond, 500 * time.Millisecond
+	restPerRequest, longestRest = time.Millisecond, 200 * time.Millisecond
 )
 
 // Watch follows the sources until ctx ends, and calls changed with each new reading. It also does the pulls that Load left pending.
 func (l *Loader) Watch(ctx context.Context, changed func(Result)) {
-	if len(l.paths)+len(l.requests)+len(l.streams) == 0 {
+	if len(l.paths)+len(l.requests)+len(l.streams) == 0 && l.objects.Load() == nil {
 		return
 	}
 	if l.loaded == nil {
@@ -59,6 +60,11 @@ func (l *Loader) Watch(ctx context.Context, changed func(Result)) {
 			changed(l.load(l.loaded))
 			l.startTasks(ctx)
 			l.releaseMemory()
+			// Each load goes through all requests, so the next load gathers the pulls and objects that arrive meanwhile.
+			select {
+			case <-time.After(min(time.Duration(len(l.readings))*restPerRequest, longestRest)):
+			case <-ctx.Done():
+			}
 		case <-timer.C:
 			if result, isNew := l.Poll(); isNew {
 				changed(result)

@@ -19,6 +19,8 @@ type Record struct {
 	Name      string `json:"name"`
 	// Source is where the manifest is now. It is empty if the revision in force came from the same place.
 	Source string `json:"source,omitempty"`
+	// Lifetime is set if a ManagedOperator in the cluster declares the component, or last did.
+	Lifetime *desired.Lifetime `json:"lifetime,omitempty"`
 	// History has the last revisions, the newest first.
 	History []Revision `json:"history,omitempty"`
 	// InForce is the number of the revision that psm enforces, or 0.
@@ -177,7 +179,7 @@ func find[T any](items []T, matches func(T) bool) *T {
 
 // Known describes the component for desired.Gather.
 func (r Record) Known() desired.Known {
-	known := desired.Known{Key: r.Key(), Source: r.Source}
+	known := desired.Known{Key: r.Key(), Source: r.Source, Lifetime: r.Lifetime}
 	if target := r.Target(); target != nil {
 		known.Source, known.RevisionSource, known.Bundle, known.Image = cmp.Or(r.Source, target.Source), target.Source, target.Bundle, target.Image
 	}

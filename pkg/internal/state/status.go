@@ -34,6 +34,8 @@ type Status struct {
 	CSVs []CSVStatus `json:"csvs"`
 	// Assessed is set when this process computed the conditions, and unset while any are restored from the cluster.
 	Assessed bool `json:"-"`
+	// Judged is the Version of the ManagedOperator that Offered and InSync are about, if any.
+	Judged string `json:"-"`
 }
 
 // CSVStatus is the status of one of a component's CSVs.

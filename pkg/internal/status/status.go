@@ -40,6 +40,9 @@ func Build(s *snapshot.Snapshot, d rollout.Decision, c plan.Comparison, p plan.P
 	} else if decided {
 		status.Offered = s.Offer.Revision.Digest()
 	}
+	if decided && !s.Offer.Fetching {
+		status.Judged = cmp.Or(s.Offer.Spec, &desired.Spec{}).Object.Version()
+	}
 	for _, name := range slices.Sorted(maps.Keys(conditions)) {
 		csv, degradedAt := health.Report(describe(s, d, p, o, name, conditions[name]), s.Health[name], health.Enforcement{
 			InSync: conditions[name], Pause: s.Pause, Serving: s.Offer.Wanted() && name == d.Step.Predecessor && snapshot.Serves(s.Live(name)),

@@ -14,8 +14,9 @@ import (
 
 const (
 	// membershipDelay lets the removal of many components cause only one pass over the remaining components.
-	membershipDelay = 200 * time.Millisecond
-	listedProblems  = 5
+	membershipDelay               = 200 * time.Millisecond
+	listedProblems                = 5
+	restPerNamespace, longestRest = 5 * time.Millisecond, 500 * time.Millisecond
 )
 
 // followManifests tells the controllers which components there are, until ctx ends.
@@ -29,7 +30,13 @@ func (i *instance) followManifests(ctx context.Context) {
 		return
 	}
 	for ctx.Err() == nil {
-		i.use(i.config.Manifests.Get())
+		set := i.config.Manifests.Get()
+		i.use(set)
+		// A new namespace has the shared watches list again, so gather the namespaces of objects that arrive one at a time.
+		select {
+		case <-time.After(min(time.Duration(len(set.Namespaces())-1)*restPerNamespace, longestRest)):
+		case <-ctx.Done():
+		}
 		select {
 		case <-i.config.Manifests.Changed():
 		case <-i.membership.Changed():
@@ -91,11 +98,17 @@ func (i *instance) use(set *desired.Set) {
 	i.operator.Queue.Add(struct{}{}) // without components, no status change would queue it
 	i.orphans.Use(namespaces...)
 	for _, key := range keys {
-		if previous != nil && previous.Component(key).Newest() != components.Component(key).Newest() {
+		known := i.store.Records.Get(key).Latest.Known()
+		offer := components.Offer(known)
+		switch {
+		case previous == nil || !offer.Wanted(): // what becomes of a removed component depends on all the others
+			i.queue.AddBacklog(key)
+		case previous.Offer(known).Revision != offer.Revision:
 			i.queue.Add(key)
-		} else {
+		case !previous.Offer(known).Equal(offer) || !i.store.Statuses.Of(key).Assessed:
 			i.queue.AddBacklog(key)
 		}
+		i.objectChanged(key)
 	}
 }
 

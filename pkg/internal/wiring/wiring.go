@@ -14,6 +14,7 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/clock"
@@ -27,6 +28,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/election"
 	"github.com/psm-project/psm/pkg/internal/event"
 	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/managed"
 	"github.com/psm-project/psm/pkg/internal/observe"
 	"github.com/psm-project/psm/pkg/internal/orphan"
 	"github.com/psm-project/psm/pkg/internal/prune"
@@ -68,6 +70,8 @@ type instance struct {
 	orphans      *orphan.Reconciler
 	operator     *clusteroperator.Reconciler
 	publisher    *store.Publisher
+	// objects is nil unless the instance follows ManagedOperators.
+	objects *managed.Reconciler
 
 	// manifests is set as soon as those have been read, and components once the stored state has too.
 	manifests, components atomic.Pointer[desired.Components]
@@ -104,6 +108,9 @@ func add(mgr manager.Manager, c *kube.Client, config Config, log logr.Logger, de
 	)
 	if config.ClusterOperator != "" {
 		err = errors.Join(err, addController(mgr, i, "psm-clusteroperator", 1, &i.operator.Queue, i.operator))
+	}
+	if i.objects != nil {
+		err = errors.Join(err, addController(mgr, i, "psm-managedoperators", 2, &i.objects.Queue, i.objects))
 	}
 	if err != nil {
 		stop()
@@ -146,6 +153,14 @@ func (i *instance) connect(ctx context.Context, c *kube.Client) error {
 		Statuses: i.store.Statuses, Components: i.components.Load, Writes: writes,
 	}
 	i.publisher = &store.Publisher{Store: i.store, Describe: i.describe, Writes: writes}
+	if config.Objects != nil {
+		i.objects = &managed.Reconciler{Client: c, Objects: config.Objects, Components: i.components.Load, Store: i.store, Events: events, Clock: clock.RealClock{}}
+		i.objects.Start()
+		events.DeclaredBy = func(csv desired.Key) *corev1.ObjectReference {
+			component, _ := i.store.Records.Holder(csv)
+			return i.objects.Reference(component)
+		}
+	}
 	r, err := reconciler.New(c, cluster, i.store, writes, options, clock.RealClock{})
 	if err != nil {
 		return err
@@ -160,7 +175,7 @@ func (i *instance) connect(ctx context.Context, c *kube.Client) error {
 func (c Config) reconcilerOptions() (snapshot.Options, error) {
 	ignore, err := desired.ParseIgnoreRules(c.Settings.Ignore)
 	return snapshot.Options{
-		Owner: c.Owner, Only: c.Only, Topology: component.Topology(c.Settings.Topology), Ignore: ignore,
+		Owner: c.Owner, Only: c.Only, ManagedOperators: c.Objects != nil, Topology: component.Topology(c.Settings.Topology), Ignore: ignore,
 		Prune: prune.Policy{Prune: c.Settings.Prune, Observe: c.Observe, Grace: c.PruneGrace}, DegradedAfter: c.DegradedAfter,
 		Rollout: rollout.Policy{
 			Rollback: c.Rollback, Deadline: cmp.Or(c.RolloutDeadline, rollout.DefaultDeadline), Withdraw: c.Withdraw, AllowDowntime: c.Settings.AllowDowntime,
@@ -213,10 +228,20 @@ func (i *instance) recorded(components ...desired.Key) {
 	} else {
 		i.queue.Add(components...)
 	}
+	for _, component := range components {
+		i.objectChanged(component)
+	}
+}
+
+func (i *instance) objectChanged(component desired.Key) {
+	if i.objects != nil {
+		i.objects.ComponentChanged(component)
+	}
 }
 
 func (i *instance) reported(component desired.Key) {
 	i.dependencies.Reported(component)
+	i.objectChanged(component)
 	if i.config.ClusterOperator != "" {
 		i.operator.Queue.Add(struct{}{})
 	}
@@ -249,6 +274,8 @@ type Config struct {
 	// Holder is the replica's identity in the Lease. It is empty if there is no leader election.
 	Holder    string
 	Manifests *desired.Latest[desired.Set]
+	// Objects is nil unless ManagedOperators are among the sources of Manifests.
+	Objects *managed.Objects
 	// Only makes the instance ignore every component that is not in its manifests. `psm apply` sets it.
 	Only bool
 
