@@ -172,7 +172,8 @@ func (a *Objects) CompareCached(t ObjectTarget, m *ObjectMemory) (_ *ObjectDiffe
 		m.target = "" // the next form of the CRD is no repair
 		return nil, false
 	case live != nil && m.compared == t.comparison() && m.version == live.ResourceVersion && m.isTied == isTied:
-		return m.difference, true
+		// Which form of a CRD may be written depends on the custom resources too, and those may have changed.
+		return m.difference, m.difference == nil || t.Phase != desired.PhaseCRDs || t.Exact || m.difference.KeptBy != ""
 	case !known || m.applied == nil || isTied:
 		return nil, false
 	case live != nil && live.UID == m.UID && bytes.Equal(m.applied, drift.Applied(live.ManagedFields, t.Manager)):

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/psm-project/psm/pkg/component"
 	"github.com/psm-project/psm/pkg/internal/apply"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/drift"
@@ -21,48 +22,71 @@ import (
 
 var _ = register(gate{stage: stageStorage, writes: true, check: inheritObjects})
 
-// inheritObjects gives a bundle those of its cluster-scoped objects that a component in a deleted namespace has applied.
+// inheritObjects gives a bundle those of its cluster-scoped objects that a component in a deleted namespace has applied,
+// and all the objects that its operator had under an earlier name.
 // That component's field manager would otherwise contest each change to the object, and keep the object from being deleted.
 func inheritObjects(ctx context.Context, c *Checker, candidate *Candidate) (rollout.Check, error) {
+	former := formerManager(candidate)
 	objects := slices.DeleteFunc(slices.Clone(candidate.Target.Revision.Objects()), func(o *desired.Object) bool {
-		return o.Namespace != "" || o.Phase == desired.PhaseNamespace || o.Phase == desired.PhasePermissions
+		return o.Phase == desired.PhaseNamespace || (former == "" && (o.Namespace != "" || o.Phase == desired.PhasePermissions))
 	})
 	errs := make([]error, len(objects))
 	apply.Concurrently(len(objects), func(i int) {
-		if err := c.inheritObject(ctx, objects[i].Ref, drift.ManagerOf(candidate.Record.Key().String())); client.IgnoreNotFound(err) != nil {
-			errs[i] = fmt.Errorf("take %s over from a deleted namespace: %w", objects[i].Ref, err)
+		if err := c.inheritObject(ctx, candidate, objects[i].Ref); client.IgnoreNotFound(err) != nil {
+			errs[i] = fmt.Errorf("take %s over: %w", objects[i].Ref, err)
 		}
 	})
 	return rollout.Check{}, cmp.Or(errs...)
 }
 
-func (c *Checker) inheritObject(ctx context.Context, ref desired.Ref, manager string) error {
+func (c *Checker) inheritObject(ctx context.Context, candidate *Candidate, ref desired.Ref) error {
 	live := kube.Metadata(ref.GroupVersionKind(), ref.Key())
 	if err := c.Client.Get(ctx, ref.Key(), live); err != nil {
 		return err
 	}
 	before := live.DeepCopy()
-	if changed, err := c.inherit(ctx, live, manager); !changed || err != nil {
+	if changed, err := c.inherit(ctx, candidate, live); !changed || err != nil {
 		return err
 	}
 	live.SetGroupVersionKind(ref.GroupVersionKind())
 	return c.Client.Patch(ctx, live, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
 }
 
-// inherit changes a cluster-scoped object's managed fields in memory, so that manager replaces the components whose namespace is gone.
-func (c *Checker) inherit(ctx context.Context, object metav1.Object, manager string) (changed bool, _ error) {
-	if object.GetNamespace() != "" {
-		return false, nil
+// formerManager is the field manager that the operator had before it was declared under another name, or empty.
+func formerManager(candidate *Candidate) string {
+	s, csv := candidate.Snapshot, cmp.Or(candidate.Live, candidate.Replaced)
+	if !s.IsLabelled(csv) {
+		return ""
 	}
+	former := s.Key(csv.Labels[component.LabelComponent])
+	if former.Name == "" || s.Components.Component(former) != nil {
+		return ""
+	}
+	return drift.ManagerOf(former.String())
+}
+
+// isGone reports whether another component's field manager will never write an object again.
+func (c *Checker) isGone(ctx context.Context, candidate *Candidate, object metav1.Object, manager string) (bool, error) {
+	if isFormer := manager == formerManager(candidate); isFormer || object.GetNamespace() != "" {
+		return isFormer, nil
+	}
+	namespace, _, _ := strings.Cut(strings.TrimPrefix(manager, drift.ManagerOf("")), "/")
+	key := desired.Key{Name: namespace}
+	found, err := c.Client.Find(ctx, key, kube.Metadata(corev1.SchemeGroupVersion.WithKind("Namespace"), key))
+	if err != nil && !apierrors.IsForbidden(err) {
+		return false, fmt.Errorf("read namespace %s: %w", namespace, err)
+	}
+	return !found && err == nil, nil
+}
+
+// inherit changes an object's managed fields in memory, so that the candidate's field manager replaces those that are gone.
+func (c *Checker) inherit(ctx context.Context, candidate *Candidate, object metav1.Object) (changed bool, _ error) {
+	manager := drift.ManagerOf(candidate.Record.Key().String())
 	for _, other := range drift.OtherComponents(object.GetManagedFields(), manager) {
-		namespace, _, _ := strings.Cut(strings.TrimPrefix(other, drift.ManagerOf("")), "/")
-		key := desired.Key{Name: namespace}
-		found, err := c.Client.Find(ctx, key, kube.Metadata(corev1.SchemeGroupVersion.WithKind("Namespace"), key))
-		if found || apierrors.IsForbidden(err) {
+		if gone, err := c.isGone(ctx, candidate, object, other); err != nil {
+			return false, err
+		} else if !gone {
 			continue
-		}
-		if err != nil {
-			return false, fmt.Errorf("read namespace %s: %w", namespace, err)
 		}
 		entries := slices.Clone(object.GetManagedFields())
 		at := slices.IndexFunc(entries, func(e metav1.ManagedFieldsEntry) bool {

@@ -76,7 +76,7 @@ func (c *Checker) object(ctx context.Context, candidate *Candidate, installed *d
 	case asksNothingNew:
 		return pass()
 	}
-	if _, err := c.inherit(ctx, d.Live, target.Manager); err != nil {
+	if _, err := c.inherit(ctx, candidate, d.Live); err != nil {
 		return rollout.Check{}, err
 	}
 	check, err := existing(candidate, target, d, item)

@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 
 	api "github.com/psm-project/psm/pkg/api/v1alpha1"
 	"github.com/psm-project/psm/pkg/internal/bundle"
@@ -26,7 +25,7 @@ import (
 // Objects follows the ManagedOperators and their CRD. It outlives a leader's term, so that a standby has the bundles at hand.
 type Objects struct {
 	objects *watch.Informer[object]
-	crd     *watch.Informer[types.UID]
+	crd     *watch.Informer[metav1.ObjectMeta]
 	// specsChanged signals the goroutine that publishes the specs.
 	specsChanged *desired.Latest[struct{}]
 	// queue, unless nil, hears of every change to an object.
@@ -49,10 +48,12 @@ func Follow(ctx context.Context, c *kube.Client, publish func(*source.Objects)) 
 	o.objects = watch.New(cache, watch.Kind[*unstructured.Unstructured, object]{
 		Name: api.ManagedOperatorKind, List: kube.UnstructuredList(kube.ManagedOperatorKind), Keep: objectOf,
 	}, watch.Handlers[object]{Changed: o.changed, Refreshed: func(string) { o.specsChanged.Publish(nil) }})
-	o.crd = watch.New(cache, watch.Kind[*metav1.PartialObjectMetadata, types.UID]{
+	o.crd = watch.New(cache, watch.Kind[*metav1.PartialObjectMetadata, metav1.ObjectMeta]{
 		Name: kube.CRDKind.Kind, List: kube.MetadataList(kube.CRDKind), Fields: watch.Named(api.ManagedOperatorCRD),
-		Keep: func(crd *metav1.PartialObjectMetadata, _ *types.UID) *types.UID { return &crd.UID },
-	}, watch.OnAnyChange[types.UID](func() { o.specsChanged.Publish(nil) }))
+		Keep: func(crd *metav1.PartialObjectMetadata, _ *metav1.ObjectMeta) *metav1.ObjectMeta {
+			return &metav1.ObjectMeta{UID: crd.UID, CreationTimestamp: crd.CreationTimestamp}
+		},
+	}, watch.OnAnyChange[metav1.ObjectMeta](func() { o.specsChanged.Publish(nil) }))
 	publish(&source.Objects{ObjectList: desired.ObjectList{Pending: true}})
 	o.objects.Use(metav1.NamespaceNone)
 	o.crd.Use(metav1.NamespaceNone)
@@ -132,7 +133,10 @@ func (o *Objects) specs() *source.Objects {
 	}
 	for _, item := range o.objects.In(metav1.NamespaceNone) {
 		spec := item.spec
-		spec.Lifetime.CRD = *crd
+		if spec.Created.Before(crd.CreationTimestamp.Time) {
+			continue // the object went with an earlier CRD, which a watch that is reconnecting has yet to show
+		}
+		spec.Lifetime.CRD = crd.UID
 		specs.Items = append(specs.Items, spec)
 	}
 	o.mu.Lock()

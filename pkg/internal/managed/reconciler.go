@@ -66,10 +66,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, name string) (reconcile.Resu
 		return reconcile.Result{}, nil
 	}
 	key, now := live.spec.Key, r.Clock.Now()
-	record := r.Store.Records.Get(key).Latest
+	entry := r.Store.Records.Get(key)
 	status := StatusOf(Facts{
-		Object: live.spec.ObjectSpec, Rivalry: components.Rivalry(desired.ObjectOrigin + name), Offer: components.Offer(record.Known()),
-		Record: record, Status: r.Store.Statuses.Of(key), Pause: r.Store.Pauses.Of(key, now),
+		Object: live.spec.ObjectSpec, Rivalry: components.Rivalry(desired.ObjectOrigin + name), Offer: components.Offer(entry.Latest.Known()),
+		Record: entry.Latest, StoredLifetime: entry.Stored.Lifetime, Status: r.Store.Statuses.Of(key), Pause: r.Store.Pauses.Of(key, now),
 	}, live.status, now)
 	if equality.Semantic.DeepEqual(status, live.status) {
 		return reconcile.Result{}, nil

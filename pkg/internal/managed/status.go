@@ -28,8 +28,10 @@ type Facts struct {
 	Rivalry desired.Rivalry
 	Offer   desired.Offer
 	Record  state.Record
-	Status  state.Status
-	Pause   *state.Pause
+	// StoredLifetime is that of the record in the cluster, or nil.
+	StoredLifetime *desired.Lifetime
+	Status         state.Status
+	Pause          *state.Pause
 }
 
 // readiness is Ready, and whether waiting helps while that is false.
@@ -41,7 +43,9 @@ type readiness struct {
 // StatusOf returns an object's next status.
 func StatusOf(f Facts, last api.ManagedOperatorStatus, now time.Time) api.ManagedOperatorStatus {
 	row, isOwn := f.row(), !f.Rivalry.Lost || (f.Offer.Spec != nil && cmp.Or(f.Offer.Spec.Object, &desired.ObjectSpec{}).UID == f.Object.UID)
-	isJudged := f.Status.Assessed && f.Status.Judged == f.Object.Version()
+	// Once a generation is Ready, its deletion policy is stored, and holds even if psm is down during the deletion.
+	isStored := cmp.Or(f.StoredLifetime, &f.Object.Lifetime).Keep == f.Object.Lifetime.Keep
+	isJudged := isStored && f.Status.Assessed && f.Status.Judged == f.Object.Version()
 	if !isJudged && !f.Rivalry.Lost && last.ObservedGeneration == f.Object.Generation && !isDown(row) {
 		return last // psm has restarted, and knows nothing new yet
 	}

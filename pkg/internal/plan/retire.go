@@ -170,7 +170,7 @@ func (p *Plan) addRemovals(s *snapshot.Snapshot, c Comparison, candidate prune.D
 }
 
 func isInUse(s *snapshot.Snapshot, crd string) bool {
-	return !s.CSVsCurrent || slices.ContainsFunc(s.CSVs, func(csv *observe.CSV) bool {
+	return !s.CSVsCurrent || (s.Facts.Removed && isHandedOver(s)) || slices.ContainsFunc(s.CSVs, func(csv *observe.CSV) bool {
 		return slices.Contains(csv.Version.Converts, crd) || slices.ContainsFunc(csv.Version.CRDs, func(owned desired.OwnedCRD) bool { return owned.Name == crd })
 	})
 }

@@ -35,8 +35,9 @@ func (r *rights) schedule(item state.Item) Schedule {
 	hadSameCSV := slices.ContainsFunc(r.record.History, func(entry state.Revision) bool {
 		return entry.CSV == r.revision.CSV.Name && entry.Digest != r.revision.Digest()
 	})
-	wentWithCSV := item.Phase == desired.PhasePermissions && !hadSameCSV && !s.Facts.Health.RolledOutSince.IsZero()
-	isDue := r.isAlone && (r.isGood || wentWithCSV) && s.WasWhole(r.revision)
+	wentWithCSV := item.Phase == desired.PhasePermissions && !hadSameCSV
+	// After a rollback the revision is good at once, while the pod of the newer revision may still serve.
+	isDue := r.isAlone && (r.isGood || wentWithCSV) && !s.Facts.Health.RolledOutSince.IsZero()
 	candidate := prune.DeletionCandidate{Namespace: s.Offer.Key.Namespace, Paused: s.Pause != nil, OnlyVersion: !isDue && !s.Options.DryRun}
 	retirement := candidate.Decide(prune.Policy{Prune: true, Observe: s.Options.Prune.Observe}, s.Facts.Now)
 	return Schedule{retirement, retirement.KeepReason == "" && !s.Facts.Storage.ReadOnly}

@@ -385,7 +385,7 @@ func TestPreview(t *testing.T) {
 		"of a revert names the failed successor": {steps: steps{stuckCSV, lone(v1), withdrawsV2, lacksCSV(v2), hasCSV(v1)}},
 		"of the revision in force is empty":      {steps: steps{bundle(v1), good(v1), changesNothing}},
 		"has no drift after a rollback and a revert": {options{withRollback}, steps{
-			stuckBundle, after(rollout.DefaultDeadline), lacksCSV(v2), hasSettings(v1), bundle(v1), changesNothing,
+			stuckBundle, after(rollout.DefaultDeadline), lacksCSV(v2), hasSettings(v1), bundle(v1), installed(v1), changesNothing,
 		}},
 	})
 }

@@ -13,14 +13,18 @@ import (
 	"github.com/stretchr/testify/require"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/drift"
 	"github.com/psm-project/psm/pkg/internal/event"
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/test/fixture"
 	"github.com/psm-project/psm/test/harness"
 )
@@ -96,6 +100,11 @@ func TestDroppedRights(t *testing.T) {
 		"are repaired while a successor is stuck": {steps: steps{
 			stuckUpgrade(bundle(v1), bundle(v2, withoutReader)), func(w *world) { w.Delete(reader(w)) }, exists(true, reader), hasEvents(event.Repaired, 1),
 		}},
+		"stay after a rollback until the older pod runs": {options{withRollback}, steps{
+			bundle(v1, withoutReader), good(v1), bundle(v1, fixture.WithCSV(fixture.WithImage(newImage))), hasImage(v1, newImage), inSync,
+			func(w *world) { w.SetPhase(w.csv(v1), v1alpha1.CSVPhaseInstalling, v1alpha1.CSVReasonWaiting) }, after(rollout.DefaultDeadline),
+			hasImage(v1, fixture.Image), after(time.Hour), exists(true, reader), func(w *world) { w.Install(w.csv(v1)) }, exists(false, reader),
+		}},
 		"stay during a pause": {steps: steps{running, upgraded(withoutReader), paused(time.Hour), after(time.Minute), exists(true, reader)}},
 		"include OLM's copy of a role": {steps: steps{
 			running, olmLifts, bundle(v1, withoutPermissions), history("*1.0.0:RollingOut 1.0.0:Good"), installed(v1), exists(true, lifted),
@@ -123,6 +132,7 @@ func TestAWait(t *testing.T) {
 		"passes a first install at once":       {options{withRollback}, steps{bundle(v1, withWebhook), installed(v1), waitSays("")}},
 		"passes a plain upgrade at once":       {options{asApply}, steps{running, upgraded(), waitSays("")}},
 		"outlasts a possible rollback":         {options{withRollback}, steps{running, upgraded(), waitSays("may still roll it back"), untilGood}},
+		"outlasts it during a pause too":       {options{withRollback}, steps{running, upgraded(), paused(time.Hour), waitSays("may still roll it back")}},
 		"outlasts OLM's second roll":           {steps: steps{running, upgraded(withWebhook), waitSays("once more"), untilGood}},
 		"of apply outlasts the dropped rights": {options{asApply}, steps{running, upgraded(fixture.WithoutManifest("reader")), waitSays("revokes"), untilGood}},
 		"is as long as the spec's healthyFor": {options{withRollback, func(w *world) { w.policy.HealthyFor = time.Minute }}, steps{
@@ -174,5 +184,62 @@ func TestWithdrawingUnderFailForward(t *testing.T) {
 	}
 	run(t, map[string]scenario{
 		"takes the predecessor out of Replacing first": {steps: steps{failsForward, stuckBundle, bundle(v3), lacksCSV(v2), leavesReplacingFirst}},
+	})
+}
+
+func TestACRDIsJudgedByTheObjectsThatExistWhenItIsWritten(t *testing.T) {
+	withColour := func(b *fixture.Bundle) {
+		b.CRD.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"].Properties["colour"] = apiextensionsv1.JSONSchemaProps{Type: "string"}
+	}
+	thing := func(w *world) *unstructured.Unstructured {
+		return kube.Unstructured(schema.GroupVersionKind{Group: w.Namespace + ".example.com", Version: "v1", Kind: "Thing"}, w.Key("thing"))
+	}
+	setsColour := func(w *world) {
+		red := thing(w)
+		red.Object["spec"] = map[string]any{"colour": "red"}
+		harness.Until(w, func() bool { return w.Cluster.Create(w.Context(), red) == nil }, "the cluster does not serve Things")
+	}
+	keepsColour := func(w *world) {
+		crd := kube.Unstructured(kube.CRDKind, desired.Key{Name: "things." + w.Namespace + ".example.com"})
+		require.True(w, w.Exists(crd))
+		assert.Contains(w, fmt.Sprint(crd.Object["spec"]), "colour")
+	}
+	run(t, map[string]scenario{
+		"after a pause in which the revision became good": {steps: steps{
+			bundle(v1, withColour), good(v1), upgraded(), paused(time.Hour), after(time.Minute), history("*2.0.0:Good 1.0.0:Good"),
+			setsColour, after(time.Hour), reports("Paused=False/NotPaused"), keepsColour,
+		}},
+	})
+}
+
+func TestAManagedOperatorThatNeverHadTheOperatorDoesNotRemoveIt(t *testing.T) {
+	mistyped := func(w *world) {
+		spec := w.spec()
+		spec.Origin, spec.Object = desired.ObjectOrigin+w.Namespace, &desired.ObjectSpec{Lifetime: desired.Lifetime{CRD: "crd"}}
+		w.use([]*desired.Fetch{{Spec: spec, Fault: "no such image"}})
+	}
+	run(t, map[string]scenario{
+		"and is not recorded": {steps: steps{
+			bundle(v1), good(v1), mistyped, reports("InSync=False/ManifestInvalid"), func(w *world) { assert.Nil(w, w.record().Lifetime) },
+			removed, reports("InSync=False/NotInManifests", "--prune"), hasCSV(v1),
+		}},
+	})
+}
+
+func TestAnOperatorUnderAnotherName(t *testing.T) {
+	renamed := func(w *world) {
+		revision := w.Bundle(fixture.WithVersion(v1))
+		revision.Bundle.Name = "renamed"
+		w.use(nil, revision)
+	}
+	run(t, map[string]scenario{
+		"takes over the field manager of its objects": {steps: steps{bundle(v1), good(v1), renamed, history(""), func(w *world) {
+			w.await(drift.ManagerOf(w.Key("renamed").String()), func(reconcile.Result) string {
+				_, _ = w.reconciler.Reconcile(w.Context(), w.Key("renamed")) // a failed pass shows in the managers
+				settings := w.settings()
+				require.True(w, w.Exists(settings))
+				return strings.Join(drift.Components(settings.GetManagedFields()), " ")
+			})
+		}}},
 	})
 }

@@ -156,7 +156,10 @@ func (f Facts) track(record *state.Record) {
 		return
 	}
 	f.link(record)
-	record.Lifetime = f.Lifetime
+	// Deleting a ManagedOperator must not remove an operator that the object has never had in force.
+	if record.Lifetime != nil || (f.Offer != nil && f.Offer.Entry.Digest == target.Digest) {
+		record.Lifetime = f.Lifetime
+	}
 	if f.Offer != nil {
 		if record.Source = text.Line(f.Offer.Entry.Source, state.MaxMessage); record.Source == target.Source {
 			record.Source = ""
@@ -255,7 +258,7 @@ func (f Facts) candidateOf(record state.Record) Candidate {
 func (f Facts) deadline(record state.Record) (due time.Time, applies bool) {
 	target := record.Target()
 	failing := f.Health.Seen && f.Health.RolledOutSince.IsZero()
-	if !failing || !f.MayRollBack(record) {
+	if !failing || f.WritesSuspended || !f.MayRollBack(record) {
 		return due, false
 	}
 	// After an upgrade with webhooks OLM rolls the pods once more, so having rolled out starts the time anew.

@@ -79,7 +79,7 @@ func (r *Reader) addPolicy(s *Snapshot) {
 		s.Facts.Policy = s.Facts.Policy.With(spec.Policy)
 	}
 	// A spec that cannot be read may say rollback: false.
-	if s.Facts.WritesSuspended || (s.Offer.IsBundle && s.Offer.Spec == nil) {
+	if s.Offer.IsBundle && s.Offer.Spec == nil {
 		s.Facts.Policy.Rollback = false
 	}
 	if !s.Facts.WritesSuspended && !r.Options.DryRun {

@@ -15,7 +15,7 @@ import (
 // unsettled says why a wait for the revision in force must outlast its rollout. It is empty once the revision is good.
 func unsettled(s *snapshot.Snapshot, p plan.Plan, o plan.Outcome) string {
 	target := o.Record.Target()
-	if target == nil || p.Revision == nil || s.Facts.WritesSuspended {
+	if target == nil || p.Revision == nil || s.Options.Prune.Observe {
 		return ""
 	}
 	spec, entry := &p.Revision.CSV.Spec, cmp.Or(o.Record.CSV(target.CSV), &state.CSV{})
