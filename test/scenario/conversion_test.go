@@ -30,7 +30,7 @@ func startConverting(t *testing.T) (*release, *harness.Process, *harness.Convers
 	r := newRelease(t, asBundle)
 	server := r.ServeConversion(r.app)
 	r.publishWith(v1, fixture.WithConversion())
-	psm := r.start()
+	psm := r.start("--healthy-for", "2s") // after an upgrade with webhooks, a wait lasts until the release is good
 	r.awaitRolledOut(v1)
 	r.awaitCRD(converting)
 	r.writeThing("v1", asV1)

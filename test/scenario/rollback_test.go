@@ -17,8 +17,8 @@ import (
 	"github.com/psm-project/psm/test/harness"
 )
 
-// autoRollback leaves a good release the time to roll out on a busy machine.
-var autoRollback = []string{"--rollback", "--rollout-deadline", "15s"}
+// autoRollback leaves a good release the time to roll out on a busy machine. A wait lasts until the release is good, so --healthy-for is short.
+var autoRollback = []string{"--rollback", "--rollout-deadline", "15s", "--healthy-for", "2s"}
 
 // publishBrokenV2 returns once OLM has tried it.
 func (r *release) publishBrokenV2() {
