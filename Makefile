@@ -22,7 +22,7 @@ BUILD = CGO_ENABLED=0 go build -trimpath -tags grpcnotrace -gcflags 'k8s.io/api/
 RELEASE = go -C cmd/release run . -root '$(CURDIR)' -out '$(abspath $(DIST))' -version '$(VERSION)'
 WITH_BUILT = PSM_BINARY='$(CURDIR)/bin/psm'
 
-.PHONY: build demo playground test olm-ready test-olm cover lint soak bench image dist generate clean FORCE
+.PHONY: build demo playground test olm-ready test-olm cover lint check-generated soak bench image dist generate clean FORCE
 
 build:
 	$(BUILD) -o bin/psm ./cmd/psm
@@ -76,7 +76,7 @@ test-olm: olm-ready
 
 # golangci-lint caches findings with absolute paths. Those of another checkout escape nolint comments and the exclusion of generated files.
 lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache
-lint:
+lint: check-generated
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go vet ./...
 	golangci-lint run
@@ -96,6 +96,9 @@ image: bin/linux-$(ARCH)/psm
 
 dist: $(PLATFORMS:%=bin/%/psm)
 	$(RELEASE) archives $(PLATFORMS)
+
+check-generated:
+	.ci/generated
 
 generate:
 	go generate ./...
