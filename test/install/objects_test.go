@@ -69,9 +69,13 @@ func ofKind[T any](t *testing.T, objects []object, kinds ...string) []*T {
 }
 
 func kustomize(t *testing.T, components ...string) []object {
+	return render(t, harness.Kustomization(t, components...))
+}
+
+func render(t *testing.T, kustomization string) []object {
 	assets, err := harness.Assets()
 	require.NoError(t, err)
-	text, err := harness.Output(exec.Command(filepath.Join(assets, "kubectl"), "kustomize", harness.Kustomization(t, components...)))
+	text, err := harness.Output(exec.Command(filepath.Join(assets, "kubectl"), "kustomize", kustomization))
 	require.NoError(t, err)
 	return parse(t, text)
 }
