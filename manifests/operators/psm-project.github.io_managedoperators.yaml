@@ -3473,6 +3473,7 @@ spec:
                 description: |-
                   DeletionPolicy says what deleting the ManagedOperator does. Delete, the default, removes the operator and keeps its CRDs and
                   custom resources. Keep leaves the operator running, and psm no longer repairs it.
+                  After a change to Keep, wait for Ready before you delete the object, in case psm is not running.
                 enum:
                 - Delete
                 - Keep
@@ -3487,6 +3488,8 @@ spec:
                 - message: psm moves no operator; delete this ManagedOperator, and
                     create another
                   rule: self == oldSelf
+                - message: uninstalling psm deletes psm-system; choose another namespace
+                  rule: self != 'psm-system'
               patches:
                 description: Patches change the bundle's manifests, in order, before
                   Config is applied.

@@ -11,6 +11,7 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/psm-project/psm/pkg/internal/apply"
 	"github.com/psm-project/psm/pkg/internal/clusteroperator"
@@ -136,9 +137,18 @@ func (o *startOptions) run(cmd *cobra.Command, _ []string) error {
 	logr.FromContextOrDiscard(ctx).Info("Starting psm", "version", currentVersion(), "instance", config.Owner.String(), "manifests", len(loaded.Set.All()))
 	tuneGarbageCollector(ctx)
 	config.Metrics, config.Resolver.Cluster = registry, dependency.NewCluster(c)
+	if o.managedOperators && !cmd.Flags().Changed("global-namespace") && !hasNamespace(ctx, c, o.globalNamespace) {
+		config.Resolver.GlobalNamespace, config.Settings.GlobalNamespace = upstreamNamespace, upstreamNamespace
+	}
 	config.Manifests = followManifests(ctx, loader, loaded, rules)
 	o.ensureOwnNamespace(ctx, c)
 	return o.enforce(ctx, c, config)
+}
+
+// hasNamespace is true unless the server says that the namespace does not exist.
+func hasNamespace(ctx context.Context, c *kube.Client, name string) bool {
+	found, err := c.Find(ctx, desired.Key{Name: name}, &corev1.Namespace{})
+	return found || err != nil
 }
 
 // ensureOwnNamespace creates psm's namespace for --bundle, because the Lease and the records are written there first.

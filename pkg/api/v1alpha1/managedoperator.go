@@ -46,10 +46,12 @@ type ManagedOperatorSpec struct {
 	// +kubebuilder:validation:MaxLength=63
 	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?$`
 	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="psm moves no operator; delete this ManagedOperator, and create another"
+	// +kubebuilder:validation:XValidation:rule="self != 'psm-system'",message="uninstalling psm deletes psm-system; choose another namespace"
 	Namespace string `json:"namespace"`
 
 	// DeletionPolicy says what deleting the ManagedOperator does. Delete, the default, removes the operator and keeps its CRDs and
 	// custom resources. Keep leaves the operator running, and psm no longer repairs it.
+	// After a change to Keep, wait for Ready before you delete the object, in case psm is not running.
 	// +optional
 	DeletionPolicy DeletionPolicy `json:"deletionPolicy,omitempty"`
 

@@ -103,7 +103,8 @@ func TestDroppedRights(t *testing.T) {
 		"stay after a rollback until the older pod runs": {options{withRollback}, steps{
 			bundle(v1, withoutReader), good(v1), bundle(v1, fixture.WithCSV(fixture.WithImage(newImage))), hasImage(v1, newImage), inSync,
 			func(w *world) { w.SetPhase(w.csv(v1), v1alpha1.CSVPhaseInstalling, v1alpha1.CSVReasonWaiting) }, after(rollout.DefaultDeadline),
-			hasImage(v1, fixture.Image), after(time.Hour), exists(true, reader), func(w *world) { w.Install(w.csv(v1)) }, exists(false, reader),
+			history("1.0.0:Failed *1.0.0:Good"), reports("InSync=False/RolledBack"), after(time.Hour), exists(true, reader),
+			func(w *world) { w.Install(w.csv(v1)) }, exists(false, reader),
 		}},
 		"stay during a pause": {steps: steps{running, upgraded(withoutReader), paused(time.Hour), after(time.Minute), exists(true, reader)}},
 		"include OLM's copy of a role": {steps: steps{
