@@ -49,7 +49,8 @@ func IsDocument(o decode.Object) bool {
 }
 
 func isManagedOperator(o decode.Object) bool {
-	return strings.HasPrefix(strings.ToLower(o.APIVersion), "psm-project") || strings.EqualFold(o.Kind, api.ManagedOperatorKind)
+	group, _, hasGroup := strings.Cut(strings.ToLower(o.APIVersion), "/")
+	return strings.HasPrefix(group, "psm-project") || ((!hasGroup || strings.HasPrefix(group, "psm")) && strings.EqualFold(o.Kind, api.ManagedOperatorKind))
 }
 
 // ParseDocument reads a Bundle document or a ManagedOperator. On an error, the result has only the Source, if that could be read.

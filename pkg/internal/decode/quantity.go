@@ -21,19 +21,24 @@ func isHugeQuantity(value []byte) bool {
 	return len(value) >= maxQuantityLength || hugeExponent.Match(value)
 }
 
-// Spec decodes the spec of a live CSV. It refuses quantities that the CRD accepts but that would take hours to parse.
+// Spec decodes the spec of a live CSV.
 func Spec(raw json.RawMessage) (v1alpha1.ClusterServiceVersionSpec, error) {
-	var spec v1alpha1.ClusterServiceVersionSpec
+	return Live[v1alpha1.ClusterServiceVersionSpec](raw)
+}
+
+// Live decodes part of a live custom resource. It refuses quantities that a CRD accepts but that would take hours to parse.
+func Live[T any](raw json.RawMessage) (T, error) {
+	var value, zero T
 	// Only the Go type knows which values are quantities. Make each huge number invalid, and decoding fails at once if it is a quantity.
 	if spoiled := spoilHugeNumbers(raw); spoiled != nil {
-		if err := json.Unmarshal(spoiled, &v1alpha1.ClusterServiceVersionSpec{}); err != nil {
-			return spec, fmt.Errorf("%w (%w)", errHugeQuantity, err)
+		if err := json.Unmarshal(spoiled, new(T)); err != nil {
+			return zero, fmt.Errorf("%w (%w)", errHugeQuantity, err)
 		}
 	}
-	if err := json.Unmarshal(raw, &spec); err != nil {
-		return v1alpha1.ClusterServiceVersionSpec{}, err
+	if err := json.Unmarshal(raw, &value); err != nil {
+		return zero, err
 	}
-	return spec, nil
+	return value, nil
 }
 
 // spoilHugeNumbers returns a copy of raw in which each huge number starts with a letter, or nil if raw has no such number.

@@ -43,8 +43,8 @@ type ObjectList struct {
 	// Pending is set until they have been listed once. Fault says why they cannot be listed.
 	Pending bool
 	Fault   string
-	// Kept has the names of deleted objects whose last deletion policy was Keep, which a record may not have yet.
-	Kept map[string]bool
+	// Keep says for each object that this process has seen whether its last deletion policy was Keep. A record may have an older policy.
+	Keep map[Key]bool
 }
 
 func (l ObjectList) incomplete() string {
@@ -67,13 +67,10 @@ func (s *Set) withoutRivals(known []Known) (*Set, map[string]Rivalry) {
 	if s.sources.Objects.incomplete() == "" && !slices.ContainsFunc(s.sources.Fetches, func(f *Fetch) bool { return f.Object != nil }) {
 		return s, nil
 	}
-	holders, rivalries, lost := s.installedHolders(known), map[string]Rivalry{}, map[*Revision]holder{}
-	for _, r := range s.byPrecedence() {
-		own := holder{origin: r.Source, component: Key{Namespace: r.CSV.Namespace, Name: Stem(r.CSV.Name)}, isObject: s.objectOf(r) != nil}
-		if r.Bundle != nil {
-			own.component.Name = r.Bundle.Name
-		}
-		claims := claimsOf(own.component, r.CSV.Name, r.CSV.Spec.Replaces)
+	holders, rivalries, lost := s.installedHolders(known), map[string]Rivalry{}, map[claimant]holder{}
+	for _, c := range s.byPrecedence() {
+		own, csvs := c.wants()
+		claims := claimsOf(own.component, csvs...)
 		at := slices.IndexFunc(claims, func(claim Key) bool {
 			other, held := holders[claim]
 			return held && other.origin != own.origin && (other.isObject || own.isObject)
@@ -86,8 +83,8 @@ func (s *Set) withoutRivals(known []Known) (*Set, map[string]Rivalry) {
 		}
 		keeper := holders[claims[at]]
 		message := fmt.Sprintf("%s and %s both want the operator %s in %s, and %[1]s keeps it; remove one of the two",
-			keeper.origin, own.origin, Stem(r.CSV.Name), r.CSV.Namespace)
-		rivalries[keeper.origin], rivalries[own.origin], lost[r] = cmp.Or(rivalries[keeper.origin], Rivalry{Message: message}), Rivalry{message, true}, keeper
+			keeper.origin, own.origin, strings.TrimPrefix(claims[at].Name, componentClaim), own.component.Namespace)
+		rivalries[keeper.origin], rivalries[own.origin], lost[c] = cmp.Or(rivalries[keeper.origin], Rivalry{Message: message}), Rivalry{message, true}, keeper
 	}
 	if len(lost) == 0 {
 		return s, nil
@@ -102,9 +99,12 @@ type Rivalry struct {
 	Lost bool
 }
 
+// componentClaim keeps the names of components apart from the names of CSVs.
+const componentClaim = "component "
+
 // claimsOf lists the names that no other manifest may use: the component's, and those of its CSVs without their versions.
 func claimsOf(component Key, csvs ...string) []Key {
-	claims := []Key{{Namespace: component.Namespace, Name: "component " + component.Name}}
+	claims := []Key{{Namespace: component.Namespace, Name: componentClaim + component.Name}}
 	for _, csv := range csvs {
 		if csv != "" {
 			claims = append(claims, Key{Namespace: component.Namespace, Name: Stem(csv)})
@@ -136,28 +136,62 @@ func (s *Set) installedHolders(known []Known) map[Key]holder {
 	return holders
 }
 
-func (s *Set) objectOf(r *Revision) *ObjectSpec { return cmp.Or(s.fetched[r], &Fetch{}).Object }
-
-func (s *Set) byPrecedence() []*Revision {
-	created := func(r *Revision) time.Time { return cmp.Or(s.objectOf(r), &ObjectSpec{}).Created }
-	return slices.SortedFunc(slices.Values(s.given), func(a, b *Revision) int {
-		return cmp.Or(created(a).Compare(created(b)), cmp.Compare(a.Source, b.Source))
-	})
+// claimant is a manifest that wants an operator. A lone CSV has no fetch, and a spec has no revision until its bundle has been read.
+type claimant struct {
+	revision *Revision
+	fetch    *Fetch
 }
 
-// without drops the revisions that have lost their operator. A spec with a component of its own stays, with the rivalry as its fault.
-func (s *Set) without(lost map[*Revision]holder, rivalries map[string]Rivalry) *Set {
+func (c claimant) object() *ObjectSpec { return cmp.Or(c.fetch, &Fetch{}).Object }
+
+func (c claimant) origin() string {
+	if c.revision == nil {
+		return c.fetch.Origin
+	}
+	return c.revision.Source
+}
+
+// wants returns the claimant as a holder, and the names of the CSVs that it is known to want.
+func (c claimant) wants() (_ holder, csvs []string) {
+	own, r := holder{origin: c.origin(), isObject: c.object() != nil}, c.revision
+	if r == nil {
+		own.component = c.fetch.Key
+		return own, nil
+	}
+	own.component = Key{Namespace: r.CSV.Namespace, Name: cmp.Or(r.bundleName(), Stem(r.CSV.Name))}
+	return own, []string{r.CSV.Name, r.CSV.Spec.Replaces}
+}
+
+func (s *Set) byPrecedence() []claimant {
+	claimants := make([]claimant, 0, len(s.given)+len(s.incomplete))
+	for _, r := range s.given {
+		claimants = append(claimants, claimant{r, s.fetched[r]})
+	}
+	for _, f := range s.incomplete {
+		if f.Revision == nil && f.Key.Name != "" {
+			claimants = append(claimants, claimant{fetch: f})
+		}
+	}
+	created := func(c claimant) time.Time { return cmp.Or(c.object(), &ObjectSpec{}).Created }
+	slices.SortFunc(claimants, func(a, b claimant) int {
+		return cmp.Or(created(a).Compare(created(b)), cmp.Compare(a.origin(), b.origin()))
+	})
+	return claimants
+}
+
+// without drops the manifests that have lost their operator. A spec with a component of its own stays, with the rivalry as its fault.
+func (s *Set) without(lost map[claimant]holder, rivalries map[string]Rivalry) *Set {
 	sources := s.sources
 	sources.Fetches = nil
 	for _, f := range s.sources.Fetches {
-		switch keeper, hasLost := lost[f.Revision]; {
+		switch keeper, hasLost := lost[claimant{f.Revision, f}]; {
 		case !hasLost:
 			sources.Fetches = append(sources.Fetches, f)
 		case f.Key.Name != "" && f.Key != keeper.component:
 			sources.Fetches = append(sources.Fetches, &Fetch{Spec: f.Spec, Fault: rivalries[f.Origin].Message})
 		}
 	}
-	return NewSet(slices.DeleteFunc(slices.Clone(s.given), func(r *Revision) bool { return lost[r] != holder{} }), sources)
+	return NewSet(slices.DeleteFunc(slices.Clone(s.given), func(r *Revision) bool { return lost[claimant{r, s.fetched[r]}] != holder{} }), sources)
 }
 
 // Rivalry returns the zero value unless the manifest at origin and another manifest want one operator.
@@ -186,7 +220,8 @@ func (c *Components) completeObjectOffer(o *Offer, own *Fetch, known Known) {
 	case list.Pending:
 		o.Pending = list.incomplete()
 	default:
-		o.Fault, o.Kept = list.Fault, list.Kept[o.Key.Name]
+		keep, isSeen := list.Keep[o.Key]
+		o.Fault, o.Kept = list.Fault, keep || (!isSeen && known.Lifetime.Keep)
 		o.RemovalBlocked = c.whyIncomplete(func(f *Fetch) bool { return c.isNew(f) && f.Key.Namespace == o.Key.Namespace && f.pulls(known.Image) })
 	}
 }

@@ -2,20 +2,18 @@
 package managed
 
 import (
-	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
-	"maps"
 	"reflect"
-	"sync"
 	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	api "github.com/psm-project/psm/pkg/api/v1alpha1"
 	"github.com/psm-project/psm/pkg/internal/bundle"
+	"github.com/psm-project/psm/pkg/internal/decode"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/source"
@@ -25,15 +23,12 @@ import (
 // Objects follows the ManagedOperators and their CRD. It outlives a leader's term, so that a standby has the bundles at hand.
 type Objects struct {
 	objects *watch.Informer[object]
-	crd     *watch.Informer[metav1.ObjectMeta]
+	crd     *watch.Informer[crdIdentity]
 	// specsChanged signals the goroutine that publishes the specs.
 	specsChanged *desired.Latest[struct{}]
 	// queue, unless nil, hears of every change to an object.
 	queue atomic.Pointer[watch.Source[string]]
-
-	mu sync.Mutex
-	// kept has the deleted objects whose last deletion policy was Keep.
-	kept map[string]bool
+	seen  lastSeen
 }
 
 // object is what psm holds of a ManagedOperator.
@@ -44,16 +39,21 @@ type object struct {
 
 // Follow calls publish with the specs: once before it returns, and after each change until ctx ends.
 func Follow(ctx context.Context, c *kube.Client, publish func(*source.Objects)) *Objects {
-	o, cache := &Objects{specsChanged: desired.NewLatest[struct{}](nil), kept: map[string]bool{}}, watch.NewCache(ctx, c)
+	o, cache := &Objects{specsChanged: desired.NewLatest[struct{}](nil)}, watch.NewCache(ctx, c)
 	o.objects = watch.New(cache, watch.Kind[*unstructured.Unstructured, object]{
-		Name: api.ManagedOperatorKind, List: kube.UnstructuredList(kube.ManagedOperatorKind), Keep: objectOf,
-	}, watch.Handlers[object]{Changed: o.changed, Refreshed: func(string) { o.specsChanged.Publish(nil) }})
-	o.crd = watch.New(cache, watch.Kind[*metav1.PartialObjectMetadata, metav1.ObjectMeta]{
-		Name: kube.CRDKind.Kind, List: kube.MetadataList(kube.CRDKind), Fields: watch.Named(api.ManagedOperatorCRD),
-		Keep: func(crd *metav1.PartialObjectMetadata, _ *metav1.ObjectMeta) *metav1.ObjectMeta {
-			return &metav1.ObjectMeta{UID: crd.UID, CreationTimestamp: crd.CreationTimestamp}
+		Name: api.ManagedOperatorKind, List: kube.UnstructuredList(kube.ManagedOperatorKind),
+		Keep: func(u *unstructured.Unstructured, previous *object) *object {
+			next := objectOf(u, previous)
+			o.seen.note(next.spec.Key, next.spec.ObjectSpec) // before the cache has it, so that no list lacks an object whose last policy is unknown
+			return next
 		},
-	}, watch.OnAnyChange[metav1.ObjectMeta](func() { o.specsChanged.Publish(nil) }))
+	}, watch.Handlers[object]{Changed: o.changed, Refreshed: func(string) { o.specsChanged.Publish(nil) }})
+	o.crd = watch.New(cache, watch.Kind[*metav1.PartialObjectMetadata, crdIdentity]{
+		Name: kube.CRDKind.Kind, List: kube.MetadataList(kube.CRDKind), Fields: watch.Named(api.ManagedOperatorCRD),
+		Keep: func(crd *metav1.PartialObjectMetadata, _ *crdIdentity) *crdIdentity {
+			return &crdIdentity{crd.UID, crd.CreationTimestamp.Time}
+		},
+	}, watch.OnAnyChange[crdIdentity](func() { o.specsChanged.Publish(nil) }))
 	publish(&source.Objects{ObjectList: desired.ObjectList{Pending: true}})
 	o.objects.Use(metav1.NamespaceNone)
 	o.crd.Use(metav1.NamespaceNone)
@@ -75,8 +75,8 @@ func objectOf(u *unstructured.Unstructured, previous *object) *object {
 	o := &object{status: kube.Fields[struct {
 		Status api.ManagedOperatorStatus `json:"status"`
 	}](u).Status}
-	if previous != nil && previous.spec.UID == u.GetUID() && previous.spec.Generation == u.GetGeneration() && previous.spec.Err != nil {
-		o.spec = previous.spec // the same error, so that the spec counts as unchanged
+	if previous != nil && previous.spec.UID == u.GetUID() && previous.spec.Generation == u.GetGeneration() {
+		o.spec = previous.spec // also the same error, so that the spec counts as unchanged
 		return o
 	}
 	namespace, _, _ := unstructured.NestedString(u.Object, "spec", "namespace")
@@ -86,30 +86,28 @@ func objectOf(u *unstructured.Unstructured, previous *object) *object {
 		UID: u.GetUID(), Generation: u.GetGeneration(), Created: u.GetCreationTimestamp().Time,
 		Lifetime: desired.Lifetime{Keep: policy == string(api.DeletionPolicyKeep)},
 	}
-	var spec api.ManagedOperatorSpec
-	if o.spec.Err = runtime.DefaultUnstructuredConverter.FromUnstructured(specOf(u), &spec); o.spec.Err == nil {
-		o.spec.Document, o.spec.Err = bundle.DocumentOf(u.GetName(), spec)
-	}
+	o.spec.Document, o.spec.Err = documentOf(u)
 	return o
 }
 
-func specOf(u *unstructured.Unstructured) map[string]any {
-	spec, _ := u.Object["spec"].(map[string]any)
-	return spec
+func documentOf(u *unstructured.Unstructured) (bundle.Document, error) {
+	raw, err := json.Marshal(u.Object["spec"])
+	if err != nil {
+		return bundle.Document{}, err
+	}
+	spec, err := decode.Live[api.ManagedOperatorSpec](raw)
+	if err != nil {
+		return bundle.Document{}, fmt.Errorf("spec: %w", err)
+	}
+	return bundle.DocumentOf(u.GetName(), spec)
 }
 
 func (o *Objects) changed(before, after *object) {
-	name := cmp.Or(after, before).spec.Key.Name
-	o.mu.Lock()
-	if delete(o.kept, name); after == nil && before.spec.Lifetime.Keep {
-		o.kept[name] = true
-	}
-	o.mu.Unlock()
 	if before == nil || after == nil || !reflect.DeepEqual(before.spec, after.spec) {
 		o.specsChanged.Publish(nil)
 	}
 	if queue := o.queue.Load(); queue != nil && after != nil {
-		queue.AddAfter(statusDelay, name)
+		queue.AddAfter(statusDelay, after.spec.Key.Name)
 	}
 }
 
@@ -133,14 +131,9 @@ func (o *Objects) specs() *source.Objects {
 	}
 	for _, item := range o.objects.In(metav1.NamespaceNone) {
 		spec := item.spec
-		if spec.Created.Before(crd.CreationTimestamp.Time) {
-			continue // the object went with an earlier CRD, which a watch that is reconnecting has yet to show
-		}
-		spec.Lifetime.CRD = crd.UID
+		spec.Lifetime.CRD = o.seen.crdOf(spec.Key, spec.ObjectSpec, *crd)
 		specs.Items = append(specs.Items, spec)
 	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	specs.Kept = maps.Clone(o.kept)
+	specs.Keep = o.seen.policies()
 	return specs
 }

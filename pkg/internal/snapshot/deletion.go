@@ -38,6 +38,6 @@ func (r *Reader) readDeletion(ctx context.Context, s *Snapshot) *rollout.Obstacl
 		s.RecheckAt = s.Facts.Now.Add(UnwatchedRecheck)
 		return keep("its ManagedOperator exists, although a list lacked it")
 	}
-	s.Prune.Prune, s.Prune.Grace, s.LetGo = true, 0, lifetime.Keep || s.Offer.Kept
+	s.Prune.Prune, s.Prune.Grace, s.LetGo = true, 0, s.Offer.Kept
 	return nil
 }
