@@ -31,6 +31,10 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      # A controller-gen marker cannot be wrapped.
+      - linters: [lll]
+        source: '^\s*// \+kubebuilder:'
 formatters:
   enable:
     - gofmt

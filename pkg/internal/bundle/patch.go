@@ -17,11 +17,11 @@ import (
 	"github.com/psm-project/psm/pkg/internal/decode"
 )
 
-// Patch and Target are the API's.
-type (
-	Patch  = api.Patch
-	Target = api.PatchTarget
-)
+// Patch changes objects of a bundle.
+type Patch = api.Patch
+
+// Target selects the objects that a Patch changes.
+type Target = api.PatchTarget
 
 func selects(t Target, kind schema.GroupVersionKind, name string) bool {
 	matches := func(wanted, actual string) bool { return wanted == "" || wanted == actual }

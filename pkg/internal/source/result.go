@@ -96,8 +96,8 @@ func (l *Loader) takeWarnings(files map[string]*file) []decode.Warning {
 	warnings = decode.FirstWarnings("the manifests", warnings, 10*mostWarnings)
 	if len(skipped) > 0 {
 		slices.Sort(skipped)
-		warnings = append(warnings, decode.Warning{Text: text.Line(
-			"psm enforces only ClusterServiceVersions, Bundles and ManagedOperators; install these some other way: skipped "+text.List(slices.Compact(skipped), 20), 1000)})
+		const advice = "psm enforces only ClusterServiceVersions, Bundles and ManagedOperators; install these some other way: skipped "
+		warnings = append(warnings, decode.Warning{Text: text.Line(advice+text.List(slices.Compact(skipped), 20), 1000)})
 	}
 	return warnings
 }
