@@ -157,6 +157,8 @@ func (p *Plan) addRemovals(s *snapshot.Snapshot, c Comparison, candidate prune.D
 		case slices.Contains(c.Vanished, item.Ref) && !mayBeLeft:
 			p.Record = p.Record.Without(item)
 			continue
+		case revokes && rights.grantsNothingMore(item):
+			continue
 		case revokes:
 			p.Removals = append(p.Removals, Removal{item, rights.schedule(item), true})
 		default:

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/equality"
+
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/observe"
 	"github.com/psm-project/psm/pkg/internal/prune"
@@ -41,6 +43,17 @@ func (r *rights) schedule(item state.Item) Schedule {
 	candidate := prune.DeletionCandidate{Namespace: s.Offer.Key.Namespace, Paused: s.Pause != nil, OnlyVersion: !isDue && !s.Options.DryRun}
 	retirement := candidate.Decide(prune.Policy{Prune: true, Observe: s.Options.Prune.Observe}, s.Facts.Now)
 	return Schedule{retirement, retirement.KeepReason == "" && !s.Facts.Storage.ReadOnly}
+}
+
+// grantsNothingMore reports whether an item was rendered from a CSV that has been rolled back, and only repeats rights of the revision in force.
+// The manifests still have such an item, and deleting the item would revoke nothing.
+func (r *rights) grantsNothingMore(item state.Item) bool {
+	offered := r.s.Offer.Revision
+	if r.record.Rollback == nil || item.Phase != desired.PhasePermissions || offered.Object(item.Ref) == nil {
+		return false
+	}
+	own, other := r.revision.CSV.Spec.InstallStrategy.StrategySpec, offered.CSV.Spec.InstallStrategy.StrategySpec
+	return equality.Semantic.DeepEqual(own.Permissions, other.Permissions) && equality.Semantic.DeepEqual(own.ClusterPermissions, other.ClusterPermissions)
 }
 
 func (r *rights) narrowedRoles() []state.Item {

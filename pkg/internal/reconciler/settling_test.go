@@ -44,10 +44,10 @@ func reader(w *world) client.Object {
 	return kube.Unstructured(rbac("ClusterRole"), desired.Key{Name: w.Namespace + "-reader"})
 }
 
-// rendered is the object of a kind that psm has rendered from the permissions of version 1, or its cluster-wide namesake.
-func rendered(kind, as string) func(*world) client.Object {
+// rendered is the object of a kind that psm has rendered from a bundle's permissions, or its cluster-wide namesake. The default is version 1.
+func rendered(kind, as string, options ...fixture.BundleOption) func(*world) client.Object {
 	return func(w *world) client.Object {
-		objects := w.Bundle(fixture.WithVersion(v1)).Objects()
+		objects := w.Bundle(append([]fixture.BundleOption{fixture.WithVersion(v1)}, options...)...).Objects()
 		key := objects[slices.IndexFunc(objects, func(o *desired.Object) bool { return o.Kind == kind && o.Phase == desired.PhasePermissions })].Key()
 		if as != kind {
 			key.Namespace = ""
@@ -88,7 +88,19 @@ func TestDroppedRights(t *testing.T) {
 		}
 	}
 	running := all(bundle(v1), good(v1))
+	mayDelete := func(b *fixture.Bundle) {
+		b.CSV.Spec.InstallStrategy.StrategySpec.ClusterPermissions[0].Rules[0].Verbs = []string{"delete"}
+	}
+	sameRole := rendered("ClusterRole", "ClusterRole", fixture.WithVersion(v2))
+	widerRole := rendered("ClusterRole", "ClusterRole", fixture.WithVersion(v2), mayDelete)
+	backAtV1 := all(after(rollout.DefaultDeadline), history(rolledBack), lacksCSV(v2), func(w *world) { w.Install(w.csv(v1)) }, after(time.Hour))
 	run(t, map[string]scenario{
+		"include those of a release that was rolled back": {options{withRollback}, steps{
+			stuckUpgrade(bundle(v1), bundle(v2, mayDelete)), exists(true, widerRole), backAtV1, exists(false, widerRole),
+		}},
+		"include its roles with the same rights only once the manifests change": {options{withRollback}, steps{
+			stuckUpgrade(bundle(v1), bundle(v2)), backAtV1, exists(true, sameRole), bundle(v1), exists(false, sameRole),
+		}},
 		"are revoked without --prune once the revision is good, and nothing else is": {steps: steps{
 			running, upgraded(withoutReader, fixture.WithoutManifest("settings")), after(29 * time.Second), exists(true, reader),
 			after(time.Second), exists(false, reader), after(time.Hour), hasSettings(v1),
