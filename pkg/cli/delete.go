@@ -115,7 +115,8 @@ func (o *deleteOptions) refuseEnforced(ctx context.Context, c *kube.Client, reco
 }
 
 func enforcedError(component desired.Key, by desired.Owner) error {
-	return fmt.Errorf("%s is enforced by the running psm instance %s; change that one's manifests instead, or stop it first", component, by)
+	return fmt.Errorf("%s is enforced by the running psm instance %s; delete its ManagedOperator or its manifest instead, or stop that instance first",
+		component, by)
 }
 
 func (o *deleteOptions) lineFor(object desired.Ref, why string) string {

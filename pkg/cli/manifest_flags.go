@@ -45,6 +45,8 @@ type manifestFlags struct {
 	globalNamespace, nodeSelectorText    string
 	// managedOperators is a flag of start alone.
 	managedOperators bool
+	// pullSecret is a flag of start alone. The other commands take it from the controller's settings.
+	pullSecret string
 	// home is the controller's namespace, if one was found.
 	home string
 	// stdin keeps the standard input for a command that loads the manifests twice.
@@ -141,7 +143,7 @@ func (s *manifestFlags) allIgnored() []string {
 func (s *manifestFlags) settings() state.Settings {
 	settings := state.Settings{
 		Topology: string(s.fixedTopology()), Ignore: s.allIgnored(), GlobalNamespace: s.globalNamespace, Adopt: s.adopts, AllowDowntime: s.allowDowntime,
-		AllowDataLoss: s.allowDataLoss,
+		AllowDataLoss: s.allowDataLoss, PullSecret: s.pullSecret,
 	}
 	if s.embedded() {
 		settings.Embedded = &state.Embedded{
@@ -157,6 +159,7 @@ func (s *manifestFlags) adoptInstance(instance store.Instance) *state.Instance {
 		s.namespace = s.home
 	}
 	stored := instance.Settings
+	s.pullSecret = stored.PullSecret
 	unlessGiven(s.flags, "instance", &s.instance, cmp.Or(instance.Owner().Instance, s.instance))
 	unlessGiven(s.flags, "topology", &s.topology, cmp.Or(stored.Topology, s.topology))
 	unlessGiven(s.flags, "global-namespace", &s.globalNamespace, cmp.Or(stored.GlobalNamespace, s.globalNamespace))

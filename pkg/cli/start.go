@@ -31,12 +31,12 @@ type startOptions struct {
 	serving servingOptions
 	logging loggingOptions
 
-	observe, prune              bool
-	pruneGrace, degradedAfter   time.Duration
-	withoutElection             bool
-	installDependencies         bool
-	approval                    string
-	clusterOperator, pullSecret string
+	observe, prune            bool
+	pruneGrace, degradedAfter time.Duration
+	withoutElection           bool
+	installDependencies       bool
+	approval                  string
+	clusterOperator           string
 }
 
 // enforceOptions are the flags that start and apply share.

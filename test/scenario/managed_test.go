@@ -309,8 +309,9 @@ func TestOnePullSecretServesEveryManagedOperator(t *testing.T) {
 	t.Cleanup(private.Close)
 	host := private.Listener.Addr().String()
 	p.start("--pull-secret", "login")
-	p.Create(p.object("private", strings.Replace(p.source("private", v1), p.registry.Listener.Addr().String(), host, 1)))
-	p.await("private", "Ready=False/ManifestInvalid", host)
+	source := strings.Replace(p.source("private", v1), p.registry.Listener.Addr().String(), host, 1)
+	p.Create(p.object("private", source))
+	p.await("private", "Stalled=True/ManifestInvalid", host)
 	p.install("before")
 	p.Create(&corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: p.Namespace, Name: "login"}, Type: corev1.SecretTypeDockerConfigJson,
@@ -318,6 +319,17 @@ func TestOnePullSecretServesEveryManagedOperator(t *testing.T) {
 	})
 	p.install("after")
 	p.await("private", isReady)
+	p.MustRun("diff", "--manifests", p.WriteFile("private.yaml", p.manifest("private", source)))
+}
+
+func TestAMistypedTagStallsItsOwnOperatorAlone(t *testing.T) {
+	p := newPlatform(t)
+	p.start()
+	p.install("widget")
+	p.Create(p.object("mistyped", strings.Replace(p.source("mistyped", v1), ":"+v1, ":absent", 1)))
+	p.await("mistyped", "Stalled=True/ManifestInvalid", "check the repository and the tag")
+	p.await("widget", isReady)
+	assert.Contains(t, p.FailedWait(), "cannot use a source: managedoperator/mistyped")
 }
 
 func TestAFileWithAManagedOperatorNeedsNoCRD(t *testing.T) {

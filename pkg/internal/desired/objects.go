@@ -84,7 +84,8 @@ func (s *Set) withoutRivals(known []Known) (*Set, map[string]Rivalry) {
 		keeper := holders[claims[at]]
 		message := fmt.Sprintf("%s and %s both want the operator %s in %s, and %[1]s keeps it; remove one of the two",
 			keeper.origin, own.origin, strings.TrimPrefix(claims[at].Name, componentClaim), own.component.Namespace)
-		rivalries[keeper.origin], rivalries[own.origin], lost[c] = cmp.Or(rivalries[keeper.origin], Rivalry{Message: message}), Rivalry{message, true}, keeper
+		rivalries[keeper.origin] = cmp.Or(rivalries[keeper.origin], Rivalry{Message: message})
+		rivalries[own.origin], lost[c] = Rivalry{Message: message, Lost: true, namespace: own.component.Namespace}, keeper
 	}
 	if len(lost) == 0 {
 		return s, nil
@@ -96,7 +97,8 @@ func (s *Set) withoutRivals(known []Known) (*Set, map[string]Rivalry) {
 type Rivalry struct {
 	Message string
 	// Lost is set for the manifest that does not get the operator.
-	Lost bool
+	Lost      bool
+	namespace string
 }
 
 // componentClaim keeps the names of components apart from the names of CSVs.
@@ -206,6 +208,26 @@ func (c *Components) Problems() []string {
 		}
 	}
 	return problems
+}
+
+// ProblemsByNamespace groups the Problems by the namespace of their operator. The key is empty for a problem that may concern any namespace.
+func (c *Components) ProblemsByNamespace() map[string][]string {
+	namespaceOf := map[string]string{}
+	for _, f := range c.incomplete {
+		if f.Key.Name != "" {
+			namespaceOf[f.Fault] = f.Key.Namespace
+		}
+	}
+	for _, rivalry := range c.rivalries {
+		if rivalry.Lost {
+			namespaceOf[rivalry.Message] = rivalry.namespace
+		}
+	}
+	grouped := map[string][]string{}
+	for _, problem := range c.Problems() {
+		grouped[namespaceOf[problem]] = append(grouped[namespaceOf[problem]], problem)
+	}
+	return grouped
 }
 
 // completeObjectOffer is for a component that a ManagedOperator declares, or last declared. No file has a say in such a component.

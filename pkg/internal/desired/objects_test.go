@@ -81,9 +81,10 @@ func TestOneManifestKeepsAnOperatorThatSeveralWant(t *testing.T) {
 			c := gathered(tc.given...)
 			message := c.Rivalry(tc.loser).Message
 			assert.Contains(t, message, tc.keeper+" and "+tc.loser+" both want")
-			assert.Equal(t, Rivalry{Message: message, Lost: true}, c.Rivalry(tc.loser))
+			namespace := c.Keys()[0].Namespace
+			assert.Equal(t, Rivalry{Message: message, Lost: true, namespace: namespace}, c.Rivalry(tc.loser))
 			assert.Equal(t, Rivalry{Message: message}, c.Rivalry(tc.keeper))
-			assert.Contains(t, c.Problems(), message)
+			assert.Contains(t, c.ProblemsByNamespace()[namespace], message)
 			var offered []string
 			for _, key := range c.Keys() {
 				if offer := c.Offer(Known{Key: key}); offer.Revision != nil {

@@ -30,7 +30,8 @@ type Offer struct {
 	RevertBlocked string
 	// RemovalBlocked says why the absence of the component's manifest, or of an object, may be an accident.
 	RemovalBlocked string
-	// Fetching is set while Revision is from an earlier spec, because the first pull for Spec has not ended. Unreachable is as in Fetch.
+	// Fetching is set while Revision is from an earlier spec, because the first pull for Spec has not ended.
+	// Unreachable is set while the registry does not answer.
 	Fetching, Unreachable bool
 	// Kept is set if the component's ManagedOperator was deleted with the policy Keep.
 	Kept bool
@@ -60,7 +61,7 @@ func (c *Components) Offer(known Known) Offer {
 	}
 	own := c.fetchOf(o)
 	if own != nil {
-		o.Spec, o.Origin, o.IsBundle, o.Fetching, o.Unreachable = &own.Spec, own.Origin, true, own.Pending, own.Unreachable
+		o.Spec, o.Origin, o.IsBundle, o.Fetching, o.Unreachable = &own.Spec, own.Origin, true, own.Pending, own.Unreachable && !own.Refused
 	}
 	if o.Revision != nil {
 		o.Origin, o.IsBundle = o.Revision.Source, o.Revision.Bundle != nil

@@ -43,6 +43,8 @@ type Fetch struct {
 	Pending bool
 	// Unreachable is set when the Fault may pass without anyone changing a source.
 	Unreachable bool
+	// Refused is set with Unreachable if the registry has answered, and lacks the image or refuses the login.
+	Refused bool
 }
 
 // incomplete says in a few words why the bundle has no current revision, or is empty.

@@ -61,6 +61,11 @@ type Image struct {
 // ErrContent marks an image that is no usable bundle, however often it is pulled.
 var ErrContent = errors.New("the image cannot be used")
 
+// ErrRefused marks a pull that fails until someone changes the reference, the registry's content, the login or the CA.
+var ErrRefused = errors.New("cannot pull the image")
+
+var errUnanswered = errors.New("cannot pull the image")
+
 // Pull fetches the image, or returns known if the reference still points to it. Without a login in pullSecret, it uses Docker's or Podman's.
 func (r Reference) Pull(ctx context.Context, pullSecret *corev1.Secret, known *Image) (*Image, error) {
 	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
@@ -86,7 +91,8 @@ func (r Reference) Pull(ctx context.Context, pullSecret *corev1.Secret, known *I
 	}
 	pulled, err := r.pull(known, options...)
 	if err != nil && !errors.Is(err, ErrContent) {
-		return nil, fmt.Errorf("cannot pull the image: %s; %s", text.Line(err.Error(), 500), adviceFor(err, loginAdvice))
+		advice, kind := adviceFor(err, loginAdvice)
+		return nil, fmt.Errorf("%w: %s; %s", kind, text.Line(err.Error(), 500), advice)
 	}
 	return pulled, err
 }
@@ -157,17 +163,17 @@ func imageOf(descriptor *remote.Descriptor) (v1.Image, error) {
 	return nil, fmt.Errorf("%w: its index lists no image; push the bundle again", ErrContent)
 }
 
-func adviceFor(err error, loginAdvice string) string {
+func adviceFor(err error, loginAdvice string) (advice string, kind error) {
 	if refusal, ok := errors.AsType[*transport.Error](err); ok {
 		switch refusal.StatusCode {
 		case http.StatusUnauthorized, http.StatusForbidden:
-			return "check the reference, and " + loginAdvice
+			return "check the reference, and " + loginAdvice, ErrRefused
 		case http.StatusNotFound:
-			return "check the repository and the tag"
+			return "check the repository and the tag", ErrRefused
 		}
 	}
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-		return "add the registry's CA to SSL_CERT_FILE, or as ca.crt to the pull secret, which every command but psm render reads"
+		return "add the registry's CA to SSL_CERT_FILE, or as ca.crt to the Secret that spec.pullSecret or psm start --pull-secret names", ErrRefused
 	}
-	return "check that the registry is up, and any HTTPS_PROXY"
+	return "check that the registry is up, and any HTTPS_PROXY", errUnanswered
 }

@@ -109,7 +109,7 @@ func (p *Plan) addStep(s *snapshot.Snapshot, d rollout.Decision, c Comparison) {
 	case d.Step.Condition.Reason == health.Terminating:
 		p.Obstacle.Message += "; it waits for the finalizers " + strings.Join(live.Finalizers, ", ")
 	case s.Facts.WritesSuspended && (action == rollout.Unlink || action == rollout.Withdraw):
-		p.Step.Action, p.Obstacle = rollout.Wait, rollout.Blocked(health.Drifted, "the way to %s waits until psm may write", c.Revision.CSV.Name)
+		p.Step.Action, p.Obstacle = rollout.Wait, rollout.Blocked(health.Drifted, "%s waits, because psm is paused or only observes", c.Revision.CSV.Name)
 	case action == rollout.Withdraw && !s.CSVsCurrent:
 		p.Step.Action, p.Obstacle = rollout.Wait, rollout.Waiting()
 	case action == rollout.Wait && live == nil:

@@ -135,6 +135,18 @@ func withBrokenSource(i store.Instance) store.Instance {
 	return i
 }
 
+func TestASourceOfAnotherNamespaceHoldsUpNoWait(t *testing.T) {
+	own := status(v1).Namespace
+	for namespace, pending := range map[string]string{own: "cannot use a source: no such tag", "elsewhere": ""} {
+		t.Run(namespace, func(t *testing.T) {
+			instance := running("a", status(v1))
+			instance.ProblemIn = map[string]string{namespace: "no such tag"}
+			assertLines(t, "cannot use a source: no such tag", reportOf(instance).Await().Pending)
+			assertLines(t, pending, reportOf(restrict([]store.Instance{instance}, own)...).Await().Pending)
+		})
+	}
+}
+
 func TestAnotherSourceHoldsUpNoWaitThatNamesItsComponent(t *testing.T) {
 	r := reportOf(withBrokenSource(running("a", status(v1))))
 	assert.Empty(t, r.AwaitEntries().Pending)

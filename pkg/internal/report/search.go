@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -141,6 +142,7 @@ func restrict(instances []store.Instance, namespace string) []store.Instance {
 	return slices.DeleteFunc(instances, func(i store.Instance) bool {
 		i.Statuses = slices.DeleteFunc(i.Statuses, func(s state.Status) bool { return s.Namespace != namespace })
 		i.Records = slices.DeleteFunc(i.Records, func(r state.Record) bool { return r.Namespace != namespace })
+		maps.DeleteFunc(i.ProblemIn, func(other, _ string) bool { return other != namespace })
 		return len(i.Statuses)+len(i.Records) == 0
 	})
 }

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,7 +29,7 @@ func (r *Report) Await() Progress {
 			continue
 		}
 		name := r.InstanceName(i.Owner())
-		for _, problem := range i.Problems {
+		for _, problem := range i.AllProblems() {
 			p.Pending = append(p.Pending, fmt.Sprintf("psm instance %s cannot use a source: %s", name, problem))
 		}
 		if !i.Current && len(p.Pending) == 0 {
@@ -149,8 +150,8 @@ func (r *Report) undelivered(revision *desired.Revision) string {
 		}
 	}
 	for _, i := range r.Instances {
-		if i.Running && len(i.Problems) > 0 {
-			return lacks + "; it cannot read " + i.Problems[0]
+		if own := i.ProblemIn[revision.CSV.Namespace]; i.Running && (own != "" || len(i.Problems) > 0) {
+			return lacks + "; it cannot read " + cmp.Or(append([]string{own}, i.Problems...)...)
 		}
 	}
 	return lacks

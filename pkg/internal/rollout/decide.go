@@ -112,7 +112,7 @@ func (f Facts) choose(p Proposal, checks []Check) Decision {
 		case f.replacesNothing(p.Record):
 			d.Record = candidate.Record // to compare the cluster with
 		default:
-			d.Refusal = health.No(health.Drifted, fmt.Sprintf("the manifests have a new revision of %s, which waits until psm may write", f.Offer.Name))
+			d.Refusal = health.No(health.Drifted, fmt.Sprintf("a new revision of %s waits, because psm is paused or only observes", f.Offer.Name))
 		}
 	}
 	return d

@@ -72,7 +72,7 @@ func Propose(f Facts) Proposal {
 	if due, applies := f.deadline(p.Record); applies && f.Now.Before(due) {
 		p.RecheckAt = due
 	} else if applies {
-		cause := fmt.Sprintf("it was not good within %s: %s", f.Policy.Deadline, f.Health.Cause)
+		cause := fmt.Sprintf("%s was not good within %s: %s", target.CSV, f.Policy.Deadline, f.Health.Cause)
 		p.Candidates = append(p.Candidates, f.rollBack(p.Record, p.Record.LastGood().Number, state.Rollback{Offered: target.Digest, Cause: cause}))
 	}
 	return p

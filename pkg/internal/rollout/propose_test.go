@@ -133,7 +133,7 @@ func TestRollbackKeepsTheCauseAndTheNewerCRDs(t *testing.T) {
 	s := candidates[0]
 	assert.True(t, s.Rollback && !s.Requested)
 	assert.Equal(t, 2, s.Record.CRDsFrom)
-	assert.Equal(t, "it was not good within 10m0s: ImagePullBackOff", s.Record.Revision(2).Cause)
+	assert.Equal(t, "widget.v2 was not good within 10m0s: ImagePullBackOff", s.Record.Revision(2).Cause)
 	assert.Equal(t, rollout.Withdraw, s.Step.Action)
 }
 

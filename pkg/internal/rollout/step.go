@@ -133,14 +133,14 @@ func (f Facts) successorOf(name string) *CSV {
 }
 
 func (f Facts) withdraw(record state.Record, failed *CSV) Step {
-	const byHand = "%s has not succeeded and is in the way, and %s; to keep the pods, run kubectl delete csv %[1]s --cascade=orphan"
+	const byHand = "%s has not succeeded and is in the way, and %s; to keep the pods, run kubectl delete csv %[1]s --cascade=orphan -n %[3]s"
 	switch entry := record.CSV(failed.Name); {
 	case failed.Terminating:
 		return stop(Wait, health.Applying, "waiting for %s to be gone", failed.Name)
 	case entry == nil || !entry.Created || failed.Instance != "" || failed.Subscription != "":
-		return stop(Hold, health.RolloutHeld, byHand, failed.Name, "psm deletes only a successor that it created")
+		return stop(Hold, health.RolloutHeld, byHand, failed.Name, "psm deletes only a successor that it created", record.Namespace)
 	case !f.Policy.Withdraw:
-		return stop(Hold, health.RolloutHeld, byHand, failed.Name, "this psm has not been allowed to delete it")
+		return stop(Hold, health.RolloutHeld, byHand, failed.Name, "this psm has not been allowed to delete it", record.Namespace)
 	case failed.Phase == v1alpha1.CSVPhaseInstallReady:
 		// OLM is about to write the Deployments, which would undo handing them back. In other phases, OLM first writes the CSV, which stops the deletion.
 		return stop(Wait, health.Applying, "waiting for OLM to finish installing %s, before withdrawing it", failed.Name)

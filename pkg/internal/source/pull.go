@@ -106,7 +106,8 @@ func (l *Loader) pullOnce(ctx context.Context, reference image.Reference, secret
 	var secret *corev1.Secret
 	if key := cmp.Or(secretKey, l.DefaultPullSecret); key.Name != "" && l.PullSecret != nil {
 		var err error
-		if secret, err = l.PullSecret(ctx, key.Namespace, key.Name); apierrors.IsNotFound(err) && key != secretKey {
+		// The default Secret is optional, and a person who runs psm diff may have a login and no right to read the Secret.
+		if secret, err = l.PullSecret(ctx, key.Namespace, key.Name); key != secretKey && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err)) {
 			secret = nil
 		} else if err != nil {
 			return nil, fmt.Errorf("cannot read the pull secret %s: %w", key, err)

@@ -59,8 +59,8 @@ type reading struct {
 	revision *desired.Revision
 	err      error
 	// warnings are cleared once they are reported.
-	warnings               []decode.Warning
-	isPending, unreachable bool
+	warnings                        []decode.Warning
+	isPending, unreachable, refused bool
 }
 
 func (r *reading) needsRetry() bool {
@@ -100,7 +100,10 @@ func (l *Loader) readImage(r request, state *pullState, previous *reading) *read
 	case state == nil:
 		return &reading{request: r, revision: previous.revision, isPending: true}
 	case state.image == nil:
-		return &reading{request: r, revision: previous.revision, err: fmt.Errorf("%s: %w", r.Source, state.err), unreachable: state.isTransient()}
+		return &reading{
+			request: r, revision: previous.revision, err: fmt.Errorf("%s: %w", r.Source, state.err),
+			unreachable: state.isTransient(), refused: errors.Is(state.err, image.ErrRefused),
+		}
 	case state.image == previous.image && reflect.DeepEqual(r, previous.request):
 		return previous
 	}

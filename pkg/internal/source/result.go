@@ -44,7 +44,7 @@ func (l *Loader) set(s *scan, files map[string]*file, objects desired.ObjectList
 	}
 	for _, r := range l.sortedReadings() {
 		spec := desired.Spec{Key: r.request.id().name, Origin: r.request.source, Source: r.request.Source, Policy: r.request.Policy, Object: r.request.object}
-		fetch := &desired.Fetch{Spec: spec, Revision: r.revision, Pending: r.isPending, Unreachable: r.unreachable}
+		fetch := &desired.Fetch{Spec: spec, Revision: r.revision, Pending: r.isPending, Unreachable: r.unreachable, Refused: r.refused}
 		if r.err != nil {
 			fetch.Fault = r.request.explain(r.err).Error()
 		} else if r.isPending && l.gaveUp != nil {

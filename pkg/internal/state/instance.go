@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -92,8 +93,10 @@ type Controller struct {
 	Starting bool `json:"starting,omitempty"`
 	// Only, if not empty, lists the components that the instance enforces. The status of any other component is stale.
 	Only []string `json:"only,omitempty"`
-	// Problems has the first few sources that the instance cannot read.
+	// Problems has the first few sources that the instance cannot use, and that may concern any namespace.
 	Problems []string `json:"problems,omitempty"`
+	// ProblemIn has the first such source for each namespace, of those whose namespace is known.
+	ProblemIn map[string]string `json:"problemIn,omitempty"`
 	// OpenShift is set once psm has seen OpenShift's APIs, so that a later 404 is not mistaken for plain Kubernetes.
 	OpenShift bool     `json:"openShift,omitempty"`
 	Observe   bool     `json:"observe,omitempty"`
@@ -111,6 +114,11 @@ func (c Controller) Owner() desired.Owner {
 	return desired.Owner{Namespace: c.Namespace, Instance: c.Instance}
 }
 
+// AllProblems lists Problems and ProblemIn.
+func (c Controller) AllProblems() []string {
+	return slices.Concat(c.Problems, slices.Sorted(maps.Values(c.ProblemIn)))
+}
+
 // Settings are the flags that affect the instance's CSVs. They are stored so that `psm diff` uses the same values.
 type Settings struct {
 	Topology        string   `json:"topology,omitempty"`
@@ -121,6 +129,8 @@ type Settings struct {
 	AllowDowntime   bool     `json:"allowDowntime,omitempty"`
 	// AllowDataLoss has the digests of the revisions that may erase values of custom resources.
 	AllowDataLoss []string `json:"allowDataLoss,omitempty"`
+	// PullSecret is the Secret in the instance's namespace for images whose spec names no Secret.
+	PullSecret string `json:"pullSecret,omitempty"`
 	// Embedded is nil unless the instance enforces the embedded CSV.
 	Embedded *Embedded `json:"embedded,omitempty"`
 }

@@ -2,6 +2,7 @@ package wiring
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -16,6 +17,7 @@ const (
 	// membershipDelay lets the removal of many components cause only one pass over the remaining components.
 	membershipDelay               = 200 * time.Millisecond
 	listedProblems                = 5
+	listedNamespaces              = 100
 	restPerNamespace, longestRest = 5 * time.Millisecond, 500 * time.Millisecond
 )
 
@@ -149,14 +151,25 @@ func (i *instance) describe() (state.Controller, bool) {
 	if config.Holder != "" {
 		controller.Lease = config.Owner.Lease()
 	}
-	problems := components.Problems()
-	for _, problem := range problems[:min(len(problems), listedProblems)] {
-		controller.Problems = append(controller.Problems, text.Line(problem, state.MaxMessage))
-	}
+	controller.Problems, controller.ProblemIn = firstProblems(components.ProblemsByNamespace())
 	if config.Only {
 		for _, key := range components.Keys() {
 			controller.Only = append(controller.Only, key.String())
 		}
 	}
 	return controller, true
+}
+
+// firstProblems keeps as many problems as fit in the controller ConfigMap.
+func firstProblems(byNamespace map[string][]string) (general []string, in map[string]string) {
+	for _, problem := range byNamespace[""][:min(len(byNamespace[""]), listedProblems)] {
+		general = append(general, text.Line(problem, state.MaxMessage))
+	}
+	in = map[string]string{}
+	for _, namespace := range slices.Sorted(maps.Keys(byNamespace)) {
+		if namespace != "" && len(in) < listedNamespaces {
+			in[namespace] = text.Line(byNamespace[namespace][0], state.MaxMessage)
+		}
+	}
+	return general, in
 }
