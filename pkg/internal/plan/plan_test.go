@@ -46,7 +46,7 @@ func build(t *testing.T, options ...option) plan.Plan {
 	owner := desired.Owner{Namespace: "psm", Instance: "test"}
 	p := &pass{step: rollout.Step{Action: rollout.Enforce}, comparison: plan.Comparison{Revision: revision}}
 	p.Snapshot = snapshot.Snapshot{
-		Options: &snapshot.Options{Owner: owner, Prune: prune.Policy{Prune: true, Grace: time.Minute}}, CSVsCurrent: true,
+		Options: &snapshot.Options{Owner: owner}, Prune: prune.Policy{Prune: true, Grace: time.Minute}, CSVsCurrent: true,
 		Offer:      desired.Offer{Key: desired.Key{Namespace: "operators", Name: "widget"}, Revision: revision},
 		Components: desired.Gather(desired.NewSet([]*desired.Revision{other}, desired.Sources{}), nil),
 		Facts: rollout.Facts{Now: now, Health: rollout.Health{RolledOutSince: now}, Record: state.Record{
@@ -66,7 +66,7 @@ func build(t *testing.T, options ...option) plan.Plan {
 
 func paused(p *pass)       { p.Pause, p.Facts.WritesSuspended = &state.Pause{}, true }
 func watchFails(p *pass)   { p.CSVsCurrent = false }
-func withoutPrune(p *pass) { p.Options.Prune.Prune = false }
+func withoutPrune(p *pass) { p.Prune.Prune = false }
 func withoutCSV(p *pass)   { p.CSVs = nil }
 func removed(p *pass)      { p.Offer.Revision, p.comparison.Revision = nil, nil }
 func asBundle(p *pass)     { p.comparison.Revision.Bundle = &desired.Bundle{} }
