@@ -139,12 +139,14 @@ func (n neighbours) role() *rbacv1.ClusterRole {
 }
 
 // declare puts an operator's bundle into a file of the first one's manifests. The bundle's role has a label "team", and reads one resource.
-func (n neighbours) declare(file string, r *release, team, resource string) {
+func (n neighbours) declare(file string, r *release, team, resource string) *fixture.Registry {
 	role := n.role()
 	role.TypeMeta = metav1.TypeMeta{APIVersion: rbacv1.SchemeGroupVersion.String(), Kind: "ClusterRole"}
 	role.Labels, role.Rules = map[string]string{"team": team}, []rbacv1.PolicyRule{may("get", resource)}
-	source := r.bundleWith(v1, fixture.WithObject("shared", role)).Push(r.t, fixture.NewRegistry(r.t), v1)
+	registry := fixture.NewRegistry(r.t)
+	source := r.bundleWith(v1, fixture.WithObject("shared", role)).Push(r.t, registry, v1)
 	n.first.WriteFile(file, fmt.Sprintf("apiVersion: psm/v1\nkind: Bundle\nmetadata: {name: %s, namespace: %s}\nspec: {source: %q}\n", r.app, r.Namespace, source))
+	return registry
 }
 
 func (n neighbours) awaitRole() *rbacv1.ClusterRole {
@@ -180,6 +182,24 @@ func TestOfTwoBundlesThatDisagreeTheSameOneIsAlwaysHeld(t *testing.T) {
 	n.first.Delete(n.role())
 	n.first.Enforce()
 	assertSecondIsHeld()
+}
+
+func TestAMissingObjectStaysWithItsBundleWhileThatBundleCannotBePulled(t *testing.T) {
+	n := newNeighbours(t)
+	registry := n.declare("a.yaml", n.first, "red", "pods")
+	psm := n.first.Enforce()
+	n.first.awaitRunning(v1)
+	n.first.AwaitInSync(n.first.name(v1))
+	n.first.MustRun("pause", n.first.app) // so that no repair puts the role back
+	psm.Stop()
+
+	registry.Close()
+	n.first.Delete(n.role())
+	n.declare("b.yaml", n.second, "red", "services")
+	n.first.Enforce()
+	n.first.Await(n.second.name(v1), "InSync=False/Applying", n.role().Name, "has not read")
+	assert.False(t, n.first.Exists(n.role()))
+	assert.False(t, n.second.Exists(n.second.settings()), "a part of the held bundle is written")
 }
 
 func TestBundlesThatDifferOnlyInALabelBothRun(t *testing.T) {

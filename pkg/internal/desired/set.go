@@ -191,6 +191,16 @@ func (s *Set) whyIncomplete(matches func(*Fetch) bool) string {
 	return ""
 }
 
+// Unread lists the components whose bundle psm has not read once since its start.
+func (s *Set) Unread() (components []Key) {
+	for _, f := range s.incomplete {
+		if f.Revision == nil && f.Key.Name != "" {
+			components = append(components, f.Key)
+		}
+	}
+	return components
+}
+
 // AnyPending reports whether a pipe, or the first pull of an image, has not ended.
 func (s *Set) AnyPending() bool {
 	return len(s.sources.Pending) > 0 || s.sources.Objects.Pending || slices.ContainsFunc(s.incomplete, func(f *Fetch) bool { return f.Pending })

@@ -3,6 +3,7 @@ package gate
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -29,10 +30,11 @@ func objects(ctx context.Context, c *Checker, candidate *Candidate) (all rollout
 	s, items := candidate.Snapshot, rollout.OfferOf(candidate.Target.Revision).Objects
 	installed, _ := c.Store.Contents.Load(ctx, s.Offer, s.Facts.Record.Target()) // without it, the check is only stricter
 	checks, errs := make([]rollout.Check, len(items)), make([]error, len(items))
+	unread := c.unreadRecords(s)
 	apply.Concurrently(len(items), func(i int) {
 		items[i] = *cmp.Or(candidate.Record.Item(items[i].Ref), &items[i])
 		if items[i].Phase != desired.PhaseOperatorGroup {
-			checks[i], errs[i] = c.object(ctx, candidate, installed, &items[i])
+			checks[i], errs[i] = c.object(ctx, candidate, installed, unread, &items[i])
 		}
 	})
 	for i, check := range checks {
@@ -45,8 +47,20 @@ func objects(ctx context.Context, c *Checker, candidate *Candidate) (all rollout
 	return all, nil
 }
 
+// unreadRecords has the installed components whose bundles psm has not read yet, so that only their records say which objects they want.
+func (c *Checker) unreadRecords(s *snapshot.Snapshot) (records []state.Record) {
+	for _, key := range s.Components.Unread() {
+		if record := c.Store.Records.Get(key).Latest; key != s.Offer.Key && len(record.Inventory) > 0 {
+			records = append(records, record)
+		}
+	}
+	return records
+}
+
 // object checks one object, and marks its item if the object stays someone else's.
-func (c *Checker) object(ctx context.Context, candidate *Candidate, installed *desired.Revision, item *state.Item) (rollout.Check, error) {
+func (c *Checker) object(
+	ctx context.Context, candidate *Candidate, installed *desired.Revision, unread []state.Record, item *state.Item,
+) (rollout.Check, error) {
 	revision, adopt := candidate.Target.Revision, candidate.Snapshot.Facts.Policy.Adopt
 	object := revision.Object(item.Ref)
 	target, memory := candidate.Target.Object(object), &apply.ObjectMemory{}
@@ -56,8 +70,8 @@ func (c *Checker) object(ctx context.Context, candidate *Candidate, installed *d
 	}
 	d, err := c.Objects.Compare(ctx, target, memory)
 	if err == nil && d != nil && d.Live == nil {
-		if rival := c.rival(candidate.Snapshot, object); rival != "" {
-			return refuseShared(object.Ref, rival)
+		if check := c.mayCreate(candidate.Snapshot, object, unread); check.Result != rollout.Pass {
+			return check, nil
 		}
 		err = unlessNamespaceMissing(c.Objects.Try(ctx, target))
 	}
@@ -92,6 +106,21 @@ func crdBytes(object *desired.Object) int {
 	}
 	data, _ := object.JSON() // the comparison reports what cannot be decoded
 	return len(data)
+}
+
+// mayCreate holds a bundle whose missing object is, or may be, another component's to create.
+func (c *Checker) mayCreate(s *snapshot.Snapshot, object *desired.Object, unread []state.Record) rollout.Check {
+	if rival := c.rival(s, object); rival != "" {
+		check, _ := refuseShared(object.Ref, rival)
+		return check
+	}
+	for _, record := range unread {
+		if record.Item(object.Ref) != nil && s.Facts.Record.Item(object.Ref) == nil {
+			return rollout.Check{Result: rollout.Unknown, Message: fmt.Sprintf(
+				"%s is missing, and %s may need other content; psm has not read that component's bundle yet", object.Ref, record.Key())}
+		}
+	}
+	return rollout.Check{}
 }
 
 // rival names another component that wants a missing object with other content, and has the better right to it.
