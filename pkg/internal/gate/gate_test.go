@@ -208,19 +208,7 @@ func TestCheck(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			w := &world{World: kubetest.New(t)}
-			for _, option := range test.options {
-				option(w)
-			}
-			check, want := w.check(), rollout.Pass
-			if test.refusal != "" {
-				want = rollout.Refuse
-			} else if test.fault != "" {
-				want = rollout.Unknown
-			}
-			assert.Equal(t, want, check.Result, check.Message)
-			assert.Contains(t, check.Message, test.refusal+test.fault)
-			assert.Empty(t, w.Proxy.Requests(func(r harness.Request) bool { return r.Writes() && !r.Of("subjectaccessreviews") }))
+			assertCheck(t, test.options, test.refusal, test.fault)
 		})
 	}
 }
@@ -234,4 +222,22 @@ func TestObjectWithTheSameContentStaysSomeoneElses(t *testing.T) {
 	for _, item := range check.Objects {
 		assert.Equal(t, item.Kind == "ConfigMap", item.Found, item.Ref)
 	}
+}
+
+// assertCheck expects a refusal or a fault with the given words, or else a pass. No check may write.
+func assertCheck(t *testing.T, given options, refusal, fault string) {
+	t.Helper()
+	w := &world{World: kubetest.New(t)}
+	for _, option := range given {
+		option(w)
+	}
+	check, want := w.check(), rollout.Pass
+	if refusal != "" {
+		want = rollout.Refuse
+	} else if fault != "" {
+		want = rollout.Unknown
+	}
+	assert.Equal(t, want, check.Result, check.Message)
+	assert.Contains(t, check.Message, refusal+fault)
+	assert.Empty(t, w.Proxy.Requests(func(r harness.Request) bool { return r.Writes() && !r.Of("subjectaccessreviews") }))
 }

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -18,7 +17,6 @@ import (
 	"github.com/psm-project/psm/pkg/internal/drift"
 	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/kube/kubetest"
-	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/test/fixture"
 	"github.com/psm-project/psm/test/harness"
 )
@@ -143,19 +141,7 @@ func TestHolds(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			w := &world{World: kubetest.New(t)}
-			for _, option := range test.options {
-				option(w)
-			}
-			check, want := w.check(), rollout.Pass
-			if test.refusal != "" {
-				want = rollout.Refuse
-			} else if test.fault != "" {
-				want = rollout.Unknown
-			}
-			assert.Equal(t, want, check.Result, check.Message)
-			assert.Contains(t, check.Message, test.refusal+test.fault)
-			assert.Empty(t, w.Proxy.Requests(func(r harness.Request) bool { return r.Writes() && !r.Of("subjectaccessreviews") }))
+			assertCheck(t, test.options, test.refusal, test.fault)
 		})
 	}
 }
