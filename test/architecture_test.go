@@ -17,7 +17,7 @@ const module = "github.com/psm-project/psm/"
 
 // The packages of docs/architecture.md. One may import only those before it, and a pure one no client.
 var (
-	pure = []string{"embed", "v1alpha1", "text", "decode", "component", "drift", "platform", "crd", "desired", "bundle", "state", "resolve", "prune",
+	pure = []string{"embed", "v1alpha1", "text", "decode", "component", "drift", "platform", "crd", "desired", "bundle", "state", "resolve", "channel", "prune",
 		"health", "rollout"}
 	layers = append(slices.Clone(pure), "image", "source", "kube", "watch", "event", "election", "serve", "registry", "catalog", "openshift", "observe",
 		"store", "snapshot", "plan", "status", "apply", "gate", "enforce", "reconciler", "preview", "dependency", "orphan", "clusteroperator", "managed", "wiring",

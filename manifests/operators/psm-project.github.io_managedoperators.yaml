@@ -73,6 +73,49 @@ spec:
                   Adopt lets psm take over objects that exist with other content, and replace an operator of another package.
                   It defaults to psm's flag --adopt.
                 type: boolean
+              catalog:
+                description: Catalog has psm follow a channel of a catalog, in place
+                  of Source.
+                properties:
+                  channel:
+                    description: Channel defaults to the package's default channel.
+                    maxLength: 253
+                    type: string
+                  installDependencies:
+                    description: InstallDependencies has psm first install a missing
+                      dependency from the same catalog, as a component of its own.
+                    type: boolean
+                  interval:
+                    description: Interval is how often psm checks the catalog for
+                      a change. It defaults to 10m.
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  package:
+                    description: Package is the operator's package in the catalog.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  source:
+                    description: |-
+                      Source is the catalog's image, such as oci://registry.example/catalog:v4.20, or a CatalogSource of the cluster, such as
+                      catalogsource://openshift-marketplace/community-operators. Only a Bundle document can name a folder instead.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write oci://IMAGE or catalogsource://NAMESPACE/NAME
+                      rule: self.matches('^(oci://[^/.\\s]\\S*|catalogsource://[-a-z0-9]+/[-.a-z0-9]+)$')
+                    - message: remove the login from the reference, and name a Secret
+                        in pullSecret
+                      rule: '!self.matches(''^oci://[^/]*@[^/]*/'')'
+                  version:
+                    description: Version is the range of versions that psm may take,
+                      such as ">=1.2 <2" or "1.4.2". It defaults to any version.
+                    maxLength: 200
+                    type: string
+                required:
+                - package
+                - source
+                type: object
               config:
                 description: Config changes the operator's Deployments, as the config
                   of a Subscription does.
@@ -3478,6 +3521,27 @@ spec:
                 - Delete
                 - Keep
                 type: string
+              imagePullSecrets:
+                description: ImagePullSecrets name Secrets in the operator's namespace,
+                  with which the kubelet pulls the images of the operator's pods.
+                items:
+                  description: |-
+                    LocalObjectReference contains enough information to let you locate the
+                    referenced object inside the same namespace.
+                  properties:
+                    name:
+                      default: ""
+                      description: |-
+                        Name of the referent.
+                        This field is effectively required, but due to backwards compatibility is
+                        allowed to be empty. Instances of this type with an empty value here are
+                        almost certainly wrong.
+                        More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names
+                      type: string
+                  type: object
+                  x-kubernetes-map-type: atomic
+                type: array
+                x-kubernetes-list-type: atomic
               namespace:
                 description: Namespace is where the operator runs. psm creates the
                   namespace if it is missing, and never deletes it. It cannot be changed.
@@ -3546,9 +3610,29 @@ spec:
                       AllowDowntime lets a rollout go on that cannot keep a pod serving, such as one that changes a Deployment's selector.
                       It defaults to psm's flag --allow-downtime.
                     type: boolean
+                  approval:
+                    description: |-
+                      Approval says which of the releases that psm picks, or that a moved tag brings, wait for psm approve: none with Automatic,
+                      the default, all with Manual, and with NewRights those that gain rights.
+                    enum:
+                    - Automatic
+                    - Manual
+                    - NewRights
+                    type: string
+                  approved:
+                    description: Approved approves one release through git. It is
+                      the digest that status.waiting gives.
+                    pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
                   healthyFor:
                     description: HealthyFor is how long a release must run completely
                       to be good, such as 90s or 5m. It defaults to psm's flag --healthy-for.
+                    pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                    type: string
+                  minAge:
+                    description: MinAge is how long a release that psm picks, or that
+                      a moved tag brings, waits after psm has first seen it, such
+                      as 48h.
                     pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
                     type: string
                   rollback:
@@ -3556,6 +3640,35 @@ spec:
                       Rollback has psm go back to the last good release when a new release is not good in time.
                       It defaults to true in a ManagedOperator, and to psm's flag --rollback in a Bundle document.
                     type: boolean
+                  windows:
+                    description: Windows are the times in which an upgrade may start.
+                      By default an upgrade may start at any time.
+                    items:
+                      description: Window is a recurring time in which an upgrade
+                        may start.
+                      properties:
+                        duration:
+                          description: Duration is how long the window stays open,
+                            such as 4h.
+                          pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                          type: string
+                        schedule:
+                          description: Schedule is the window's start in cron's five
+                            fields, such as "0 2 * * 6" for 02:00 on Saturdays.
+                          maxLength: 200
+                          minLength: 1
+                          type: string
+                        timeZone:
+                          description: TimeZone is the schedule's zone, such as Europe/Berlin.
+                            It defaults to UTC.
+                          type: string
+                      required:
+                      - duration
+                      - schedule
+                      type: object
+                    maxItems: 20
+                    type: array
+                    x-kubernetes-list-type: atomic
                 type: object
               source:
                 description: |-
@@ -3578,10 +3691,29 @@ spec:
                   type: string
                 type: array
                 x-kubernetes-list-type: atomic
+              verify:
+                description: Verify has psm take only images that one of these keys
+                  has signed.
+                properties:
+                  publicKeys:
+                    description: PublicKeys are PEM public keys, such as the content
+                      of cosign.pub.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  secret:
+                    description: Secret names a Secret in the operator's namespace.
+                      Each of its entries whose name ends in .pub holds PEM public
+                      keys.
+                    type: string
+                type: object
             required:
             - namespace
-            - source
             type: object
+            x-kubernetes-validations:
+            - message: set either source or catalog
+              rule: has(self.source) != has(self.catalog)
           status:
             default:
               observedGeneration: -1

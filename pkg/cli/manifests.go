@@ -37,7 +37,7 @@ func (s *manifestFlags) load(ctx context.Context, cmd *cobra.Command, c *kube.Cl
 		return nil, err
 	}
 	if c != nil {
-		loader.PullSecret, loader.DefaultPullSecret = pullSecrets(c), desired.Key{Namespace: s.home, Name: s.pullSecret}
+		loader.Secret, loader.DefaultPullSecret = pullSecrets(c), desired.Key{Namespace: s.home, Name: s.pullSecret}
 	}
 	result, finished := unlessCancelled(cmd.Context(), func() source.Result { return loader.LoadAll(ctx) })
 	if !finished {

@@ -120,7 +120,7 @@ func (o *startOptions) run(cmd *cobra.Command, _ []string) error {
 	registry := prometheus.NewRegistry()
 	c, err := o.connect()
 	if err == nil {
-		loader.PullSecret, loader.DefaultPullSecret = pullSecrets(c), desired.Key{Namespace: o.namespace, Name: o.pullSecret}
+		loader.Secret, loader.DefaultPullSecret = pullSecrets(c), desired.Key{Namespace: o.namespace, Name: o.pullSecret}
 		if o.managedOperators {
 			config.Objects = managed.Follow(ctx, c, loader.SetObjects)
 		}

@@ -2,18 +2,28 @@ package v1alpha1
 
 import (
 	"encoding/json"
+	corev1 "k8s.io/api/core/v1"
 
 	olm "github.com/operator-framework/api/pkg/operators/v1alpha1"
 )
 
 // BundleSpec says which bundle to install, and how. It is the spec of a Bundle document, and most of a ManagedOperator's.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.source) != has(self.catalog)",message="set either source or catalog"
 type BundleSpec struct {
 	// Source is the bundle's image, such as oci://registry.example/widget-bundle:1.2.0. psm checks a tag for a new image
 	// every five minutes. Only a Bundle document can name a folder instead.
+	// +optional
 	// +kubebuilder:validation:MaxLength=1024
 	// +kubebuilder:validation:XValidation:rule="self.matches('^oci://[^/.\\\\s]\\\\S*$')",message="write oci:// and an image reference; only a Bundle document can name a folder"
 	// +kubebuilder:validation:XValidation:rule="!self.matches('^oci://[^/]*@[^/]*/')",message="remove the login from the reference, and name a Secret in pullSecret"
-	Source string `json:"source"`
+	Source string `json:"source,omitempty"`
+	// Catalog has psm follow a channel of a catalog, in place of Source.
+	// +optional
+	Catalog *Catalog `json:"catalog,omitempty"`
+	// Verify has psm take only images that one of these keys has signed.
+	// +optional
+	Verify *Verify `json:"verify,omitempty"`
 
 	// TargetNamespaces are the namespaces that the operator watches. [""] means all namespaces. By default psm uses the
 	// namespace's OperatorGroup, or else the widest install mode that the bundle supports.
@@ -35,6 +45,10 @@ type BundleSpec struct {
 	// +optional
 	PullSecret string `json:"pullSecret,omitempty"`
 
+	// ImagePullSecrets name Secrets in the operator's namespace, with which the kubelet pulls the images of the operator's pods.
+	// +optional
+	// +listType=atomic
+	ImagePullSecrets []corev1.LocalObjectReference `json:"imagePullSecrets,omitempty"`
 	// Adopt lets psm take over objects that exist with other content, and replace an operator of another package.
 	// It defaults to psm's flag --adopt.
 	// +optional
@@ -65,6 +79,49 @@ type Rollout struct {
 	// AllowDataLoss is the digest of the one revision that may erase values of custom resources. The status of a held revision gives the digest.
 	// +optional
 	AllowDataLoss string `json:"allowDataLoss,omitempty"`
+	// Approval says which of the releases that psm picks, or that a moved tag brings, wait for psm approve: none with Automatic,
+	// the default, all with Manual, and with NewRights those that gain rights.
+	// +optional
+	Approval Approval `json:"approval,omitempty"`
+	// Approved approves one release through git. It is the digest that status.waiting gives.
+	// +optional
+	// +kubebuilder:validation:Pattern=`^sha256:[0-9a-f]{64}$`
+	Approved string `json:"approved,omitempty"`
+	// MinAge is how long a release that psm picks, or that a moved tag brings, waits after psm has first seen it, such as 48h.
+	// +optional
+	// +kubebuilder:validation:Pattern=`^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$`
+	MinAge *string `json:"minAge,omitempty"`
+	// Windows are the times in which an upgrade may start. By default an upgrade may start at any time.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=20
+	Windows []Window `json:"windows,omitempty"`
+}
+
+// Approval says which releases wait for a person.
+//
+// +kubebuilder:validation:Enum=Automatic;Manual;NewRights
+type Approval string
+
+// The kinds of approval.
+const (
+	ApprovalAutomatic Approval = "Automatic"
+	ApprovalManual    Approval = "Manual"
+	ApprovalNewRights Approval = "NewRights"
+)
+
+// Window is a recurring time in which an upgrade may start.
+type Window struct {
+	// Schedule is the window's start in cron's five fields, such as "0 2 * * 6" for 02:00 on Saturdays.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=200
+	Schedule string `json:"schedule"`
+	// Duration is how long the window stays open, such as 4h.
+	// +kubebuilder:validation:Pattern=`^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$`
+	Duration string `json:"duration"`
+	// TimeZone is the schedule's zone, such as Europe/Berlin. It defaults to UTC.
+	// +optional
+	TimeZone string `json:"timeZone,omitempty"`
 }
 
 // Patch changes the bundle's manifests that its target selects.

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -29,6 +30,8 @@ type Options struct {
 	// Patches change the shipped manifests, in order. Config then changes the CSV's deployments.
 	Patches []Patch
 	Config  *v1alpha1.SubscriptionConfig
+	// ImagePullSecrets are for the pods of the CSV's deployments.
+	ImagePullSecrets []corev1.LocalObjectReference
 }
 
 // Read returns the revision of the bundle at the root of fsys. source names that root in the revision and in messages.

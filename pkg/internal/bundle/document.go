@@ -25,7 +25,9 @@ type Document struct {
 	Source string
 	// PullSecret names a Secret in the bundle's namespace.
 	PullSecret string
-	Policy     desired.Policy
+	// Verify is nil unless the spec names keys.
+	Verify *api.Verify
+	Policy desired.Policy
 	Options
 }
 
@@ -94,8 +96,9 @@ func parseDocument(o decode.Object, defaultNamespace string) (Document, error) {
 }
 
 func documentOf(name, namespace string, spec api.BundleSpec) (Document, *optionError) {
-	d := Document{Source: spec.Source, PullSecret: spec.PullSecret, Options: Options{
+	d := Document{Source: spec.Source, PullSecret: spec.PullSecret, Verify: spec.Verify, Options: Options{
 		Name: name, Namespace: namespace, TargetNamespaces: spec.TargetNamespaces, Config: spec.Config, Patches: spec.Patches,
+		ImagePullSecrets: spec.ImagePullSecrets,
 	}}
 	d.Policy = desired.Policy{
 		Adopt: spec.Adopt, Rollback: spec.Rollout.Rollback, AllowDowntime: spec.Rollout.AllowDowntime, AllowDataLoss: spec.Rollout.AllowDataLoss,

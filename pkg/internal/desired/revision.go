@@ -53,6 +53,8 @@ type Bundle struct {
 	Name string `json:"name"`
 	// Image is the reference by digest that the bundle was pulled from. It is empty for a folder.
 	Image string `json:"image,omitempty"`
+	// SignedBy names the key that has signed the image, or the catalog that names the image's digest.
+	SignedBy string `json:"signedBy,omitempty"`
 	// TargetNamespaces is nil when any OperatorGroup that the CSV supports will do. One empty name means all namespaces.
 	TargetNamespaces []string `json:"targetNamespaces,omitempty"`
 	// DeploymentAnnotations are for the metadata of each Deployment, where a CSV cannot put any. They are outside the digest.
@@ -102,7 +104,7 @@ func (r *Revision) Equal(other *Revision) bool {
 func (r *Revision) metadata() []any {
 	fields := []any{r.Source, r.FollowsTopology, r.TLSFlagsFor, r.Prerequisites, r.Permanent, r.Package, r.Dependencies, r.Properties}
 	if r.Bundle != nil {
-		fields = append(fields, r.Bundle.Name, r.Bundle.Image, r.Bundle.TargetNamespaces, r.Bundle.DeploymentAnnotations)
+		fields = append(fields, r.Bundle.Name, r.Bundle.Image, r.Bundle.SignedBy, r.Bundle.TargetNamespaces, r.Bundle.DeploymentAnnotations)
 	}
 	return fields
 }

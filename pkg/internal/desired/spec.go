@@ -11,6 +11,9 @@ import (
 // ImageScheme starts the source of a bundle that is an image.
 const ImageScheme = "oci://"
 
+// CatalogSourceScheme starts the source of a catalog that is a CatalogSource of the cluster. NAMESPACE/NAME follows.
+const CatalogSourceScheme = "catalogsource://"
+
 // Spec is what a user declared for a bundle. It is known before the bundle is fetched.
 type Spec struct {
 	// Key has no name for a --bundle flag, which takes its name from the fetched bundle.

@@ -87,8 +87,9 @@ func (c *Checker) checkCluster(ctx context.Context, candidate *Candidate, m *Mem
 	}
 	check := c.load(ctx, candidate)
 	if check.Result == rollout.Pass {
-		check = c.run(ctx, candidate, stageReads, stageStorage)
+		check = c.run(ctx, candidate, stageRights, stageStorage)
 	}
+	check.NewRights = candidate.NewRights
 	if check.Result == rollout.Pass || check.Result == rollout.Pending {
 		*last = failure{}
 		return check

@@ -24,7 +24,9 @@ type stage int
 const (
 	// stageFacts looks at the snapshot and the rollout.Candidate alone. It runs in every pass, also during a pause.
 	stageFacts stage = iota
-	// stageReads and the later stages have the revision's content, and may send requests. Their refusal stands until its RetryAt.
+	// stageRights and the later stages have the revision's content, and may send requests. Their refusal stands until its RetryAt.
+	stageRights
+	stageWait
 	stageReads
 	stageNamespace
 	stageObjects
@@ -54,11 +56,13 @@ type Candidate struct {
 	rollout.Candidate
 	Snapshot *snapshot.Snapshot
 
-	// Target and the fields below are set from stageReads on.
+	// Target and the fields below are set from stageRights on.
 	Target apply.Target
 	// CSV is the revision's, as it would be written. Live is the CSV with its name, and Replaced the one that it would replace, or nil.
 	CSV            *v1alpha1.ClusterServiceVersion
 	Live, Replaced *observe.CSV
+	// NewRights is set from stageWait on. It describes the rights that the revision would gain, one line each.
+	NewRights []string
 }
 
 func (c *Candidate) isBundle() bool { return c.Target.Revision.Bundle != nil }

@@ -2,12 +2,9 @@ package image
 
 import (
 	"archive/tar"
-	"archive/zip"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
 	"path"
 	"slices"
@@ -32,7 +29,7 @@ var errTooLarge = fmt.Errorf("%w: it unpacks to more than the limit of %d MiB or
 	ErrContent, maxUnpackedBytes>>20, maxEntries)
 
 // extract returns the bundle's folders as the layers leave them. Nothing is written to disk.
-func extract(img v1.Image) (fs.FS, error) {
+func extract(img v1.Image) (bundle.Archive, error) {
 	manifest, err := img.Manifest()
 	if err != nil {
 		return nil, err
@@ -50,7 +47,11 @@ func extract(img v1.Image) (fs.FS, error) {
 			return nil, errTooLarge
 		}
 	}
-	files, err := extractFolders(img, folders{bundle.ManifestsFolder, bundle.MetadataFolder})
+	archive, err := extractFolders(img, folders{bundle.ManifestsFolder, bundle.MetadataFolder})
+	if err != nil {
+		return nil, err
+	}
+	files, err := archive.Open()
 	if err != nil {
 		return nil, err
 	}
@@ -58,10 +59,10 @@ func extract(img v1.Image) (fs.FS, error) {
 	if _, named := bundle.FindManifests(files); named != bundle.ManifestsFolder && named != "" {
 		return extractFolders(img, folders{bundle.ManifestsFolder, bundle.MetadataFolder, named})
 	}
-	return files, nil
+	return archive, nil
 }
 
-func extractFolders(img v1.Image, wanted folders) (fs.FS, error) {
+func extractFolders(img v1.Image, wanted folders) (bundle.Archive, error) {
 	flattened := flatten(img, wanted)
 	defer flattened.Close()
 	found := &tree{wanted: wanted, files: map[string][]byte{}, links: map[string]string{}}
@@ -75,7 +76,11 @@ func extractFolders(img v1.Image, wanted folders) (fs.FS, error) {
 	if err := found.resolveLinks(); err != nil {
 		return nil, err
 	}
-	return found.pack()
+	archive, err := bundle.NewArchive(found.files)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrContent, err)
+	}
+	return archive, nil
 }
 
 type tree struct {
@@ -165,25 +170,6 @@ func (t *tree) resolveLinks() error {
 		t.files[name] = content
 	}
 	return nil
-}
-
-// pack makes a zip archive, which serves as an in-memory fs.FS at a tenth of the size.
-func (t *tree) pack() (fs.FS, error) {
-	var packed bytes.Buffer
-	archive := zip.NewWriter(&packed)
-	for _, name := range slices.Sorted(maps.Keys(t.files)) {
-		entry, err := archive.Create(name)
-		if err == nil {
-			_, err = entry.Write(t.files[name])
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%w: %.200q: %w", ErrContent, name, err)
-		}
-	}
-	if err := archive.Close(); err != nil {
-		return nil, err
-	}
-	return zip.NewReader(bytes.NewReader(bytes.Clone(packed.Bytes())), int64(packed.Len()))
 }
 
 // flatten returns the layers as one archive. It checks each layer's size, paths and links first, because mutate.Extract

@@ -2,11 +2,11 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/http"
 	"slices"
 	"time"
@@ -17,6 +17,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/psm-project/psm/pkg/internal/bundle"
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
@@ -50,12 +51,25 @@ func (r Reference) IsTag() bool {
 	return isTag
 }
 
-// Image is a pulled bundle. It is read-only.
-type Image struct {
+// Access says how to reach a registry, and which images to trust.
+type Access struct {
+	// PullSecret has a login, a CA or both. Without a login there, psm uses Docker's or Podman's.
+	PullSecret *corev1.Secret
+}
+
+// Origin identifies an image that psm has accepted.
+type Origin struct {
 	// Pinned is the reference by digest.
 	Pinned string
-	// Files has the folders of the manifests and the metadata, compressed in memory.
-	Files fs.FS
+	// SignedBy names the key that has signed the digest. It is empty if no signature was required.
+	SignedBy string
+}
+
+// Image is a pulled bundle. It is read-only.
+type Image struct {
+	Origin
+	// Files has the folders of the manifests and the metadata.
+	Files bundle.Archive
 }
 
 // ErrContent marks an image that is no usable bundle, however often it is pulled.
@@ -66,17 +80,35 @@ var ErrRefused = errors.New("cannot pull the image")
 
 var errUnanswered = errors.New("cannot pull the image")
 
-// Pull fetches the image, or returns known if the reference still points to it. Without a login in pullSecret, it uses Docker's or Podman's.
-func (r Reference) Pull(ctx context.Context, pullSecret *corev1.Secret, known *Image) (*Image, error) {
+// Pull fetches a bundle, or returns known if the reference still points to it.
+func (r Reference) Pull(ctx context.Context, access Access, known *Image) (*Image, error) {
 	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()
+	pulled := *cmp.Or(known, &Image{})
+	origin, err := r.Open(ctx, access, pulled.Origin, func(img v1.Image) (err error) {
+		pulled.Files, err = extract(img)
+		return err
+	})
+	switch {
+	case err != nil:
+		return nil, err
+	case origin == pulled.Origin:
+		return known, nil
+	}
+	pulled.Origin = origin
+	return &pulled, nil
+}
+
+// Open calls read with the image, unless the reference still points to the known digest. The layers can be read only during that call.
+func (r Reference) Open(ctx context.Context, access Access, known Origin, read func(v1.Image) error) (Origin, error) {
+	pullSecret := access.PullSecret
 	login, err := loginFor(r.name.Context(), pullSecret)
 	if err != nil {
-		return nil, err
+		return Origin{}, err
 	}
 	base, err := newTransport(pullSecret)
 	if err != nil {
-		return nil, err
+		return Origin{}, err
 	}
 	defer base.CloseIdleConnections()
 	options := []remote.Option{
@@ -89,10 +121,10 @@ func (r Reference) Pull(ctx context.Context, pullSecret *corev1.Secret, known *I
 	} else {
 		loginAdvice = fmt.Sprintf("add a login: the Secret %s has no login for %s", pullSecret.Name, r.name.Context())
 	}
-	pulled, err := r.pull(known, options...)
+	pulled, err := r.open(known, read, options...)
 	if err != nil && !errors.Is(err, ErrContent) {
 		advice, kind := adviceFor(err, loginAdvice)
-		return nil, fmt.Errorf("%w: %s; %s", kind, text.Line(err.Error(), 500), advice)
+		return Origin{}, fmt.Errorf("%w: %s; %s", kind, text.Line(err.Error(), 500), advice)
 	}
 	return pulled, err
 }
@@ -104,9 +136,9 @@ func isBusy(err error) bool {
 	return answered
 }
 
-func (r Reference) pull(known *Image, options ...remote.Option) (*Image, error) {
+func (r Reference) open(known Origin, read func(v1.Image) error, options ...remote.Option) (Origin, error) {
 	pin := func(digest v1.Hash) string { return r.name.Context().Digest(digest.String()).String() }
-	if known != nil {
+	if known.Pinned != "" {
 		// A HEAD does not count against pull limits. Some registries refuse it, so ignore its error.
 		if head, err := remote.Head(r.name, options...); err == nil && pin(head.Digest) == known.Pinned {
 			return known, nil
@@ -114,20 +146,16 @@ func (r Reference) pull(known *Image, options ...remote.Option) (*Image, error) 
 	}
 	descriptor, err := remote.Get(r.name, options...)
 	if err != nil {
-		return nil, err
+		return Origin{}, err
 	}
-	if known != nil && pin(descriptor.Digest) == known.Pinned {
+	if pin(descriptor.Digest) == known.Pinned {
 		return known, nil
 	}
 	img, err := imageOf(descriptor)
 	if err != nil {
-		return nil, err
+		return Origin{}, err
 	}
-	files, err := extract(img)
-	if err != nil {
-		return nil, err
-	}
-	return &Image{Pinned: pin(descriptor.Digest), Files: files}, nil
+	return Origin{Pinned: pin(descriptor.Digest)}, read(img)
 }
 
 // imageOf takes the first image of an index, since a bundle is the same on every platform.

@@ -69,7 +69,11 @@ func imageWith(t *testing.T, layers ...[]byte) v1.Image {
 	return img
 }
 
-func filesOf(fsys fs.FS) (map[string]string, error) {
+func filesOf(archive bundle.Archive) (map[string]string, error) {
+	fsys, err := archive.Open()
+	if err != nil {
+		return nil, err
+	}
 	files := map[string]string{}
 	return files, fs.WalkDir(fsys, ".", func(path string, d fs.DirEntry, err error) error {
 		if err == nil && !d.IsDir() {
@@ -167,13 +171,13 @@ func TestAnIndexIsPinned(t *testing.T) {
 	require.NoError(t, err)
 
 	for _, reference := range []Reference{tag, mustParse(t, repository+"@"+digest.String())} {
-		pulled, err := reference.Pull(t.Context(), nil, nil)
+		pulled, err := reference.Pull(t.Context(), Access{}, nil)
 		require.NoError(t, err)
 		assert.Equal(t, repository+"@"+digest.String(), pulled.Pinned)
 		files, err := filesOf(pulled.Files)
 		require.NoError(t, err)
 		assert.Equal(t, map[string]string{"manifests/a": "bundle"}, files)
-		again, err := reference.Pull(t.Context(), nil, pulled)
+		again, err := reference.Pull(t.Context(), Access{}, pulled)
 		require.NoError(t, err)
 		assert.Same(t, pulled, again)
 	}
@@ -191,7 +195,7 @@ func TestALayerThatFailsItsDigestIsRefused(t *testing.T) {
 	defer server.Close()
 	reference := mustParse(t, server.Listener.Addr().String()+"/bundles/w:1")
 	require.NoError(t, remote.Write(reference.name, imageWith(t, layer(withFile("manifests/a", "pushed")))))
-	_, err := reference.Pull(t.Context(), nil, nil)
+	_, err := reference.Pull(t.Context(), Access{}, nil)
 	require.ErrorContains(t, err, "checksum")
 }
 
@@ -236,7 +240,7 @@ func TestAPrivateRegistry(t *testing.T) {
 		"an unknown CA":        {data{".dockerconfigjson": config(login(host, "hunter2"))}, "add the registry's CA"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := reference.Pull(t.Context(), &corev1.Secret{Data: tc.secret}, nil)
+			_, err := reference.Pull(t.Context(), Access{PullSecret: &corev1.Secret{Data: tc.secret}}, nil)
 			if tc.wantErr == "" {
 				require.NoError(t, err)
 				return
@@ -262,7 +266,7 @@ func TestAPullSecretWithoutAMatchingLoginPullsAnonymously(t *testing.T) {
 		"another registry's login": {"ca.crt": ca, ".dockerconfigjson": []byte(`{"auths": {"registry.example": {"username": "u", "password": "p"}}}`)},
 		"an empty older one":       {"ca.crt": ca, ".dockercfg": []byte(`{}`)},
 	} {
-		_, err := reference.Pull(t.Context(), &corev1.Secret{Data: data}, nil)
+		_, err := reference.Pull(t.Context(), Access{PullSecret: &corev1.Secret{Data: data}}, nil)
 		assert.NoError(t, err, name)
 	}
 }
@@ -335,7 +339,7 @@ func TestABusyRegistryIsAskedAgain(t *testing.T) {
 			reference := mustParse(t, server.Listener.Addr().String()+"/bundles/w:1")
 			require.NoError(t, remote.Write(reference.name, imageWith(t, layer(withFile("manifests/a", "a")))))
 			busy.Store(true)
-			_, err := reference.Pull(t.Context(), &corev1.Secret{}, nil)
+			_, err := reference.Pull(t.Context(), Access{PullSecret: &corev1.Secret{}}, nil)
 			assert.False(t, busy.Load())
 			if tc.wantErr == "" {
 				require.NoError(t, err)

@@ -37,6 +37,8 @@ type Check struct {
 	Objects []state.Item
 	// Warnings hold nothing, and are worth knowing.
 	Warnings []string
+	// NewRights describes the rights that the candidate would gain, one line each.
+	NewRights []string
 }
 
 // Decision says which revision a pass acts on, and which record it stores.
@@ -109,6 +111,9 @@ func (f Facts) choose(p Proposal, checks []Check) Decision {
 			f.refuse(&d, candidate, check)
 		case !f.WritesSuspended:
 			d.Next, d.RolledBack = withObjects(candidate.Record, check.Objects), candidate.Rollback
+			if !candidate.Rollback {
+				d.Next.Target().NewRights = text.FirstLines(check.NewRights, state.MaxRights, state.MaxRightBytes)
+			}
 		case f.replacesNothing(p.Record):
 			d.Record = candidate.Record // to compare the cluster with
 		default:

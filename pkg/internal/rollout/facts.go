@@ -67,7 +67,7 @@ func OfferOf(r *desired.Revision) *Offer {
 	offer := &Offer{Version: r.Version(), Permanent: r.Permanent}
 	offer.Entry = state.Revision{Digest: r.Digest(), CSV: r.CSV.Name, Version: offer.Number, Source: r.Source, Secret: r.HasSecrets()}
 	if r.Bundle != nil {
-		offer.Entry.Bundle, offer.Entry.Image = true, r.Bundle.Image
+		offer.Entry.Bundle, offer.Entry.Image, offer.Entry.SignedBy = true, r.Bundle.Image, r.Bundle.SignedBy
 	}
 	for _, object := range r.Objects() {
 		if object.Phase != desired.PhaseNamespace {

@@ -16,7 +16,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/psm-project/psm/pkg/internal/bundle"
 	"github.com/psm-project/psm/pkg/internal/desired"
@@ -26,10 +25,7 @@ const stdin = "standard input"
 
 // Loader reads one list of sources. It is for one goroutine at a time.
 type Loader struct {
-	// PullSecret reads the Secret that a Bundle document names, from any goroutine. Without it, Docker's login is used instead.
-	PullSecret func(ctx context.Context, namespace, name string) (*corev1.Secret, error)
-	// DefaultPullSecret, if it exists, is used for each image whose spec names no Secret.
-	DefaultPullSecret desired.Key
+	Registries
 
 	namespace string
 	paths     []string

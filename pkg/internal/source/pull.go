@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/image"
@@ -26,15 +24,10 @@ const (
 
 type pullKey struct {
 	source string
-	secret desired.Key
+	access accessKey
 }
 
-func pullKeyOf(r request) pullKey {
-	if r.PullSecret == "" {
-		return pullKey{source: r.Source}
-	}
-	return pullKey{r.Source, desired.Key{Namespace: r.Namespace, Name: r.PullSecret}}
-}
+func pullKeyOf(r request) pullKey { return pullKey{r.Source, accessKeyOf(r)} }
 
 // pull keeps one image up to date. Only state is shared with its goroutine.
 type pull struct {
@@ -80,7 +73,7 @@ func (l *Loader) keepPulling(ctx context.Context, p *pull) {
 			return
 		}
 		next := &pullState{}
-		next.image, next.err = l.pullOnce(ctx, reference, p.key.secret, previous.image)
+		next.image, next.err = l.pullOnce(ctx, reference, p.key.access, previous.image)
 		if ctx.Err() != nil {
 			return
 		}
@@ -102,16 +95,10 @@ func (l *Loader) keepPulling(ctx context.Context, p *pull) {
 	}
 }
 
-func (l *Loader) pullOnce(ctx context.Context, reference image.Reference, secretKey desired.Key, known *image.Image) (*image.Image, error) {
-	var secret *corev1.Secret
-	if key := cmp.Or(secretKey, l.DefaultPullSecret); key.Name != "" && l.PullSecret != nil {
-		var err error
-		// The default Secret is optional, and a person who runs psm diff may have a login and no right to read the Secret.
-		if secret, err = l.PullSecret(ctx, key.Namespace, key.Name); key != secretKey && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err)) {
-			secret = nil
-		} else if err != nil {
-			return nil, fmt.Errorf("cannot read the pull secret %s: %w", key, err)
-		}
+func (l *Loader) pullOnce(ctx context.Context, reference image.Reference, key accessKey, known *image.Image) (*image.Image, error) {
+	access, err := l.access(ctx, key)
+	if err != nil {
+		return nil, err
 	}
 	stored, _ := l.pullSlots.LoadOrStore(reference.Registry(), semaphore.NewWeighted(pullsPerRegistry))
 	slots, _ := stored.(*semaphore.Weighted)
@@ -119,5 +106,5 @@ func (l *Loader) pullOnce(ctx context.Context, reference image.Reference, secret
 		return nil, err
 	}
 	defer slots.Release(1)
-	return reference.Pull(ctx, secret, known)
+	return reference.Pull(ctx, access, known)
 }

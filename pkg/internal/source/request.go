@@ -108,7 +108,8 @@ func (l *Loader) readImage(r request, state *pullState, previous *reading) *read
 		return previous
 	}
 	next := &reading{request: r, image: state.image}
-	l.read(next, state.image.Files, previous.revision)
+	files, _ := state.image.Files.Open() // psm has packed the archive itself
+	l.read(next, files, previous.revision)
 	return next
 }
 
@@ -143,7 +144,7 @@ func (l *Loader) read(into *reading, files fs.FS, lastGood *desired.Revision) {
 	}
 	revision.Source = into.request.source
 	if into.image != nil {
-		revision.Bundle.Image = into.image.Pinned
+		revision.Bundle.Image, revision.Bundle.SignedBy = into.image.Pinned, into.image.SignedBy
 	}
 	for _, object := range revision.Bundle.Objects {
 		const compression = 10

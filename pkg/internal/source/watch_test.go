@@ -149,7 +149,7 @@ func TestThePullSecretIsInTheBundlesNamespace(t *testing.T) {
 	source := fixture.NewBundle("w").Push(t, fixture.NewRegistry(t), "1")
 	given(t, withDocument("w.yaml", "w", "pullSecret: login, source: "+source))
 	loader := NewLoader("ns", []string{"w.yaml"})
-	loader.PullSecret = func(context.Context, string, string) (*corev1.Secret, error) { return nil, os.ErrPermission }
+	loader.Secret = func(context.Context, string, string) (*corev1.Secret, error) { return nil, os.ErrPermission }
 	assert.Contains(t, offerOf(loader.LoadAll(t.Context()).Set, "team", "w").Fault, "cannot read the pull secret team/login: permission denied")
 }
 

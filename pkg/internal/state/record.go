@@ -40,6 +40,9 @@ type Record struct {
 	Inventory []Item `json:"inventory,omitempty"`
 }
 
+// MaxRights and MaxRightBytes bound a revision's NewRights, so that a thousand records fit their shards.
+const MaxRights, MaxRightBytes = 8, 200
+
 // Outcome is what became of a revision. Scripts match on the values, so they must not change.
 type Outcome string
 
@@ -71,6 +74,11 @@ type Revision struct {
 	Outcome     Outcome     `json:"outcome"`
 	// Cause says why the revision failed.
 	Cause string `json:"cause,omitempty"`
+	// SignedBy names the key that has signed the revision's image, and ApprovedBy the user who has approved the revision.
+	SignedBy   string `json:"signedBy,omitempty"`
+	ApprovedBy string `json:"approvedBy,omitempty"`
+	// NewRights describes, in a few lines, the rights that the revision has gained over the revision before it.
+	NewRights []string `json:"newRights,omitempty"`
 	// Slot numbers the place where the content is stored. Slots are reused, so psm needs no right to delete.
 	Slot int `json:"slot"`
 	// Secret is set when the content is stored in Secrets, and not in ConfigMaps.

@@ -95,3 +95,14 @@ func escape(data []byte, troublesome func(rune) bool) []byte {
 func Join(separator string, parts ...string) string {
 	return strings.Join(slices.DeleteFunc(slices.Clone(parts), func(s string) bool { return s == "" }), separator)
 }
+
+// FirstLines keeps at most count lines, each of at most width bytes. If there are more, the last line counts the rest.
+func FirstLines(lines []string, count, width int) (kept []string) {
+	for i, line := range lines {
+		if i == count-1 && len(lines) > count {
+			return append(kept, fmt.Sprintf("and %d more", len(lines)-i))
+		}
+		kept = append(kept, Line(line, width))
+	}
+	return kept
+}
