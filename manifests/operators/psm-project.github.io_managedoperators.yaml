@@ -27,6 +27,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.waiting.version
+      name: Waiting
+      type: string
     - jsonPath: .status.pause.until
       name: Paused until
       type: string
@@ -3812,6 +3815,41 @@ spec:
                   upgrade, it is the old version until the new version has rolled
                   out.
                 type: string
+              waiting:
+                description: Waiting is the release that psm has not put in force
+                  yet.
+                properties:
+                  digest:
+                    description: Digest is the digest of the release's bundle, as
+                      spec.rollout.approved takes it.
+                    type: string
+                  message:
+                    description: Message says what the release waits for.
+                    type: string
+                  newRights:
+                    description: NewRights describes the rights that the release would
+                      gain.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  reason:
+                    description: Reason is that of the condition UpToDate, such as
+                      AwaitingApproval.
+                    type: string
+                  until:
+                    description: Until is when the wait ends, if no person has to
+                      act.
+                    format: date-time
+                    type: string
+                  version:
+                    description: Version is the release's version.
+                    type: string
+                required:
+                - message
+                - reason
+                - version
+                type: object
             type: object
         required:
         - spec

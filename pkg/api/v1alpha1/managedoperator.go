@@ -13,6 +13,7 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +kubebuilder:printcolumn:name="Version",type=string,JSONPath=`.status.version`
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name="Waiting",type=string,JSONPath=`.status.waiting.version`
 // +kubebuilder:printcolumn:name="Paused until",type=string,JSONPath=`.status.pause.until`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
@@ -97,6 +98,9 @@ type ManagedOperatorStatus struct {
 	// +optional
 	Image string `json:"image,omitempty"`
 
+	// Waiting is the release that psm has not put in force yet.
+	// +optional
+	Waiting *WaitingRelease `json:"waiting,omitempty"`
 	// Pause is set while someone has stopped psm from writing the operator, with psm pause.
 	// +optional
 	Pause *Pause `json:"pause,omitempty"`
@@ -106,6 +110,26 @@ type ManagedOperatorStatus struct {
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// WaitingRelease is a release that psm has not put in force yet.
+type WaitingRelease struct {
+	// Version is the release's version.
+	Version string `json:"version"`
+	// Digest is the digest of the release's bundle, as spec.rollout.approved takes it.
+	// +optional
+	Digest string `json:"digest,omitempty"`
+	// Reason is that of the condition UpToDate, such as AwaitingApproval.
+	Reason string `json:"reason"`
+	// Message says what the release waits for.
+	Message string `json:"message"`
+	// Until is when the wait ends, if no person has to act.
+	// +optional
+	Until metav1.Time `json:"until,omitzero"`
+	// NewRights describes the rights that the release would gain.
+	// +optional
+	// +listType=atomic
+	NewRights []string `json:"newRights,omitempty"`
 }
 
 // Pause is a time in which psm does not write an operator.

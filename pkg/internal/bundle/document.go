@@ -21,8 +21,10 @@ const (
 
 // Document is a parsed Bundle document.
 type Document struct {
-	// Source is a folder, relative to the document's file, or oci://REFERENCE.
+	// Source is a folder, relative to the document's file, or oci://REFERENCE. With a Catalog it is the catalog's source.
 	Source string
+	// Catalog is nil unless the document follows a catalog.
+	Catalog *Catalog
 	// PullSecret names a Secret in the bundle's namespace.
 	PullSecret string
 	// Verify is nil unless the spec names keys.
@@ -103,22 +105,32 @@ func documentOf(name, namespace string, spec api.BundleSpec) (Document, *optionE
 	d.Policy = desired.Policy{
 		Adopt: spec.Adopt, Rollback: spec.Rollout.Rollback, AllowDowntime: spec.Rollout.AllowDowntime, AllowDataLoss: spec.Rollout.AllowDataLoss,
 	}
-	if written := spec.Rollout.HealthyFor; written != nil {
-		var err error
-		if d.Policy.HealthyFor, err = time.ParseDuration(*written); err != nil || d.Policy.HealthyFor <= 0 {
-			return d, &optionError{"spec.rollout.healthyFor", fmt.Sprintf("is %.40q; write a duration above zero, with its unit, such as 90s or 5m", *written)}
-		}
+	problem := cmp.Or(
+		parseDuration("spec.rollout.healthyFor", spec.Rollout.HealthyFor, &d.Policy.HealthyFor), d.addCatalog(spec.Catalog), d.addUpgradePolicy(spec.Rollout),
+	)
+	return d, cmp.Or(problem, d.validateOwn(), d.validate())
+}
+
+// parseDuration leaves into as it is for a field that is not set.
+func parseDuration(field string, written *string, into *time.Duration) *optionError {
+	if written == nil {
+		return nil
 	}
-	return d, cmp.Or(d.validateOwn(), d.validate())
+	parsed, err := time.ParseDuration(*written)
+	if err != nil || parsed <= 0 {
+		return &optionError{field, fmt.Sprintf("is %.40q; write a duration above zero, with its unit, such as 90s, 5m or 48h", *written)}
+	}
+	*into = parsed
+	return nil
 }
 
 func (d Document) validateOwn() *optionError {
-	isImage := strings.HasPrefix(d.Source, desired.ImageScheme)
+	isImage := strings.HasPrefix(d.Source, desired.ImageScheme) || d.Catalog != nil
 	switch {
 	case d.Name == "":
 		return &optionError{"metadata.name", "is missing; name the component"}
 	case d.Source == "":
-		return &optionError{"spec.source", "is missing; write a folder, relative to this file, or oci://REFERENCE"}
+		return &optionError{"spec.source", "is missing; write a folder, relative to this file, or oci://REFERENCE, or set spec.catalog"}
 	case decode.HasLogin(d.Source):
 		return &optionError{"spec.source", decode.ErrLogin.Error()}
 	case !isImage && strings.Contains(d.Source, "://"):

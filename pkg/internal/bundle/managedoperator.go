@@ -29,7 +29,9 @@ func managedDocumentOf(name string, spec api.ManagedOperatorSpec) (Document, *op
 		return Document{}, &optionError{"spec.namespace", "is missing; name the namespace that the operator runs in"}
 	case len(reasons) > 0:
 		return Document{}, &optionError{"spec.namespace", reasons[0]}
-	case !strings.HasPrefix(spec.Source, desired.ImageScheme):
+	case spec.Catalog != nil && spec.Catalog.Source != "" && !strings.Contains(spec.Catalog.Source, "://"):
+		return Document{}, &optionError{"spec.catalog.source", "is a folder; write oci://REFERENCE or catalogsource://NAMESPACE/NAME, or use a Bundle document"}
+	case spec.Catalog == nil && !strings.HasPrefix(spec.Source, desired.ImageScheme):
 		return Document{}, &optionError{"spec.source", "is no image; write oci://REFERENCE, or use a Bundle document for a folder"}
 	case !slices.Contains([]api.DeletionPolicy{"", api.DeletionPolicyDelete, api.DeletionPolicyKeep}, spec.DeletionPolicy):
 		return Document{}, &optionError{"spec.deletionPolicy", fmt.Sprintf("is %.40q; write Delete or Keep", spec.DeletionPolicy)}

@@ -41,32 +41,54 @@ func (c *Channel) Installable(within Range) []*Entry {
 	return c.preferred(func(e *Entry) bool { return within.Contains(e.Version) })
 }
 
-// Successors lists the entries within a range that follow a release and have a higher version, with the preferred entry first.
+// Successors lists the entries that follow a release and have a higher version, with the preferred entry first. They are within
+// the range. Only from a release outside the range does an entry count that merely leads there.
 func (c *Channel) Successors(from *Release, within Range) []*Entry {
-	return c.preferred(func(e *Entry) bool {
-		return e.Version.Compare(from.Version) > 0 && e.Follows(from) && within.Contains(e.Version)
-	})
+	wanted := func(e *Entry) bool { return within.Contains(e.Version) }
+	if !within.Contains(from.Version) {
+		leading := c.leadingInto(within)
+		wanted = func(e *Entry) bool { return slices.Contains(leading, e) }
+	}
+	return c.preferred(func(e *Entry) bool { return e.isAbove(from) && wanted(e) })
 }
 
-// preferred puts entries that are neither deprecated nor skipped first, and then goes by version.
-func (c *Channel) preferred(wanted func(*Entry) bool) []*Entry {
-	var entries []*Entry
-	flaws := map[string]int{}
-	for _, e := range c.Entries {
-		for _, skipped := range e.Skips {
-			flaws[skipped] = 1
-		}
-		if wanted(e) {
-			entries = append(entries, e)
+func (e *Entry) isAbove(from *Release) bool {
+	return e.Version.Compare(from.Version) > 0 && e.Follows(from)
+}
+
+// leadingInto lists the entries within a range, and those from which edges lead up into the range.
+func (c *Channel) leadingInto(within Range) (leading []*Entry) {
+	for _, e := range slices.SortedFunc(slices.Values(c.Entries), func(a, b *Entry) int { return b.Version.Compare(a.Version) }) {
+		if within.Contains(e.Version) || slices.ContainsFunc(leading, func(next *Entry) bool { return next.isAbove(e.Release) }) {
+			leading = append(leading, e)
 		}
 	}
-	for _, e := range entries {
-		if e.Deprecation != "" {
-			flaws[e.Name] = 1
+	return leading
+}
+
+// flawed has the names of the releases that are deprecated or skipped.
+func (c *Channel) flawed() map[string]bool {
+	flawed := map[string]bool{}
+	for _, e := range c.Entries {
+		flawed[e.Name] = flawed[e.Name] || e.Deprecation != ""
+		for _, skipped := range e.Skips {
+			flawed[skipped] = true
 		}
+	}
+	return flawed
+}
+
+// preferred puts the entries without a flaw first, and then goes by version.
+func (c *Channel) preferred(wanted func(*Entry) bool) []*Entry {
+	entries, flawed := slices.DeleteFunc(slices.Clone(c.Entries), func(e *Entry) bool { return !wanted(e) }), c.flawed()
+	rank := func(e *Entry) int {
+		if flawed[e.Name] {
+			return 1
+		}
+		return 0
 	}
 	slices.SortFunc(entries, func(a, b *Entry) int {
-		return cmp.Or(cmp.Compare(flaws[a.Name], flaws[b.Name]), b.Version.Compare(a.Version), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(cmp.Compare(rank(a), rank(b)), b.Version.Compare(a.Version), cmp.Compare(a.Name, b.Name))
 	})
 	return entries
 }

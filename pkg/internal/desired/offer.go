@@ -21,6 +21,10 @@ type Offer struct {
 	IsBundle bool
 	// Fault says why the component's source cannot be read now.
 	Fault string
+	// FaultReason is InSync's reason for the Fault, unless that is ManifestInvalid.
+	FaultReason string
+	// Following is nil unless the component follows a catalog, or a tag whose moves may have to wait.
+	Following *Following
 	// Pending says which source is still being read. It is set only while Revision is nil.
 	Pending                   string
 	Clash, Overlap, MovedFrom string
@@ -62,6 +66,7 @@ func (c *Components) Offer(known Known) Offer {
 	own := c.fetchOf(o)
 	if own != nil {
 		o.Spec, o.Origin, o.IsBundle, o.Fetching, o.Unreachable = &own.Spec, own.Origin, true, own.Pending, own.Unreachable && !own.Refused
+		o.FaultReason, o.Following = own.FaultReason, own.Following
 	}
 	if o.Revision != nil {
 		o.Origin, o.IsBundle = o.Revision.Source, o.Revision.Bundle != nil
@@ -77,6 +82,9 @@ func (c *Components) Offer(known Known) Offer {
 	}
 	o.Fault, o.Pending = c.sourceState(o, own)
 	o.RevertBlocked, o.RemovalBlocked = c.revertBlocked(o, known), c.removalBlocked(o, known)
+	if !o.Wanted() && strings.HasPrefix(o.Origin, DependencyOrigin) {
+		o.RemovalBlocked = "psm installed it as a " + o.Origin + ", and removes no dependency unasked; declare it, or run psm delete"
+	}
 	if !o.Wanted() {
 		o.RemovalBlocked = cmp.Or(o.RemovalBlocked, c.sources.Objects.incomplete()) // the operator may have moved from its file to an object
 	}

@@ -53,6 +53,12 @@ type Bundle struct {
 	Name string `json:"name"`
 	// Image is the reference by digest that the bundle was pulled from. It is empty for a folder.
 	Image string `json:"image,omitempty"`
+	// Location is the spec's source if that is a tag. It tells a tag that has moved from an edit of the spec.
+	Location string `json:"location,omitempty"`
+	// Release is zero unless the bundle is from a catalog. Files then has the bundle as it was published, as a zip archive,
+	// so that a change of config needs no registry.
+	Release Release `json:"release,omitzero"`
+	Files   []byte  `json:"files,omitempty"`
 	// SignedBy names the key that has signed the image, or the catalog that names the image's digest.
 	SignedBy string `json:"signedBy,omitempty"`
 	// TargetNamespaces is nil when any OperatorGroup that the CSV supports will do. One empty name means all namespaces.
@@ -104,7 +110,8 @@ func (r *Revision) Equal(other *Revision) bool {
 func (r *Revision) metadata() []any {
 	fields := []any{r.Source, r.FollowsTopology, r.TLSFlagsFor, r.Prerequisites, r.Permanent, r.Package, r.Dependencies, r.Properties}
 	if r.Bundle != nil {
-		fields = append(fields, r.Bundle.Name, r.Bundle.Image, r.Bundle.SignedBy, r.Bundle.TargetNamespaces, r.Bundle.DeploymentAnnotations)
+		fields = append(fields, r.Bundle.Name, r.Bundle.Image, r.Bundle.Location, r.Bundle.Release, r.Bundle.SignedBy,
+			r.Bundle.TargetNamespaces, r.Bundle.DeploymentAnnotations)
 	}
 	return fields
 }

@@ -2,6 +2,7 @@ package desired
 
 import (
 	"cmp"
+	api "github.com/psm-project/psm/pkg/api/v1alpha1"
 	"strings"
 	"time"
 
@@ -20,9 +21,10 @@ type Spec struct {
 	Key Key
 	// Origin is the Bundle document's file, or the location that --bundle names.
 	Origin string
-	// Source is the bundle's folder, or oci://REFERENCE.
-	Source string
-	Policy Policy
+	// Source is the bundle's folder, or oci://REFERENCE. If Catalog is set, it is the catalog's source.
+	Source  string
+	Catalog bool
+	Policy  Policy
 	// Object is nil unless the spec is that of a ManagedOperator in the cluster.
 	Object *ObjectSpec
 }
@@ -34,6 +36,21 @@ type Policy struct {
 	AllowDataLoss string
 	// HealthyFor is how long a revision must run completely to be good, or zero.
 	HealthyFor time.Duration
+	UpgradePolicy
+}
+
+// UpgradePolicy says when an upgrade may start.
+type UpgradePolicy struct {
+	Approval api.Approval
+	// Approved is the digest of the one bundle that the spec approves.
+	Approved string
+	MinAge   time.Duration
+	Windows  []api.Window
+}
+
+// MayDefer reports whether the policy can have an upgrade wait.
+func (p UpgradePolicy) MayDefer() bool {
+	return cmp.Or(p.Approval, api.ApprovalAutomatic) != api.ApprovalAutomatic || p.MinAge > 0 || len(p.Windows) > 0
 }
 
 // Fetch is the state of reading the bundle of a Spec.
@@ -42,6 +59,10 @@ type Fetch struct {
 	// Revision is nil until the bundle has been read once. While Fault or Pending is set, it is the last good revision.
 	Revision *Revision
 	Fault    string
+	// FaultReason is InSync's reason for the Fault, unless that is ManifestInvalid.
+	FaultReason string
+	// Following is nil unless Revision depends on what is installed.
+	Following *Following
 	// Pending is set until the first attempt to pull the image has ended.
 	Pending bool
 	// Unreachable is set when the Fault may pass without anyone changing a source.

@@ -25,21 +25,23 @@ import (
 
 // Reasons of psm's Events, besides a condition's type followed by "Changed".
 const (
-	Created       = "Created"
-	Adopted       = "Adopted"
-	Updated       = "Updated"
-	Repaired      = "Repaired"
-	Fight         = "Fight"
-	Prompted      = "Prompted"
-	Withdrawn     = "Withdrawn"
-	RolledBack    = "RolledBack"
-	Retired       = "Retired"
-	Pruned        = "Pruned"
-	Collected     = "Collected"
-	SchemaWarning = "SchemaWarning"
-	Subscribed    = "Subscribed"
-	Ready         = "Ready"
-	NotReady      = "NotReady"
+	Created        = "Created"
+	Adopted        = "Adopted"
+	Updated        = "Updated"
+	Repaired       = "Repaired"
+	Fight          = "Fight"
+	Prompted       = "Prompted"
+	Withdrawn      = "Withdrawn"
+	RolledBack     = "RolledBack"
+	Retired        = "Retired"
+	Pruned         = "Pruned"
+	Collected      = "Collected"
+	SchemaWarning  = "SchemaWarning"
+	Subscribed     = "Subscribed"
+	ReleaseWaiting = "ReleaseWaiting"
+	Deprecated     = "Deprecated"
+	Ready          = "Ready"
+	NotReady       = "NotReady"
 )
 
 const (

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -57,7 +58,7 @@ func NextRecheck(last time.Duration) time.Duration {
 func (c *Checker) Check(ctx context.Context, s *snapshot.Snapshot, p rollout.Proposal, m *Memory) (checks []rollout.Check) {
 	for _, proposed := range p.Candidates {
 		candidate := &Candidate{Candidate: proposed, Snapshot: s}
-		check := c.run(ctx, candidate, stageFacts, stageFacts)
+		check := c.run(ctx, candidate, stageTurn, stageFacts)
 		if check.Result == rollout.Pass && !s.Facts.WritesSuspended {
 			check = c.checkCluster(ctx, candidate, m)
 		}
@@ -95,7 +96,7 @@ func (c *Checker) checkCluster(ctx context.Context, candidate *Candidate, m *Mem
 		return check
 	}
 	last.delay = NextRecheck(last.delay)
-	check.RetryAt = c.Clock.Now().Add(last.delay)
+	check.RetryAt = rollout.Earliest(check.Until, c.Clock.Now().Add(last.delay))
 	last.check = check
 	return check
 }
@@ -139,6 +140,7 @@ func (c *Checker) run(ctx context.Context, candidate *Candidate, first, last sta
 		case check.Result != rollout.Pass:
 			return check
 		}
+		passed.ApprovedBy = cmp.Or(passed.ApprovedBy, check.ApprovedBy)
 		passed.Objects, passed.Warnings = append(passed.Objects, check.Objects...), append(passed.Warnings, check.Warnings...)
 	}
 	return passed

@@ -22,8 +22,9 @@ import (
 type stage int
 
 const (
-	// stageFacts looks at the snapshot and the rollout.Candidate alone. It runs in every pass, also during a pause.
-	stageFacts stage = iota
+	// stageTurn and stageFacts look at the snapshot and the rollout.Candidate alone. They run in every pass, also during a pause.
+	stageTurn stage = iota
+	stageFacts
 	// stageRights and the later stages have the revision's content, and may send requests. Their refusal stands until its RetryAt.
 	stageRights
 	stageWait

@@ -48,9 +48,13 @@ type Enforcement struct {
 	Pause  *state.Pause
 	// Serving is set for a CSV that psm no longer enforces, and whose successor has yet to take over.
 	Serving bool
+	// UpToDate and Deprecated are zero unless the component follows a catalog, or has a waiting release.
+	UpToDate, Deprecated Condition
 }
 
-var conditionOrder = []string{InSync, Paused, Available, Progressing, Degraded, LoadBalancerManaged, LoadBalancerReady, DependenciesResolved}
+var conditionOrder = []string{
+	InSync, Paused, Available, Progressing, Degraded, LoadBalancerManaged, LoadBalancerReady, DependenciesResolved, UpToDate, Deprecated,
+}
 
 // Report gives the last status new conditions: the assessment's, InSync, Paused and Degraded.
 // It also returns when the passing of time alone changes them, or zero.
@@ -67,6 +71,8 @@ func Report(last state.CSVStatus, assessed Assessment, e Enforcement, now time.T
 	}
 	a.Conditions, a.HealthMemory = append(a.Conditions, assessed.Conditions...), assessed.HealthMemory
 	a.set(Degraded, a.degraded(assessed.observation, grace))
+	a.set(UpToDate, e.UpToDate)
+	a.set(Deprecated, e.Deprecated)
 	slices.SortFunc(a.Conditions, func(x, y metav1.Condition) int {
 		return slices.Index(conditionOrder, x.Type) - slices.Index(conditionOrder, y.Type)
 	})
@@ -140,10 +146,12 @@ func ConditionOf(conditions []metav1.Condition, conditionType string) Condition 
 // Troubled reports whether a condition is in the state that calls for attention.
 func Troubled(c metav1.Condition) bool {
 	switch c.Type {
-	case Degraded:
+	case Degraded, Deprecated:
 		return c.Status == metav1.ConditionTrue
 	case Paused, Progressing, LoadBalancerManaged:
 		return c.Status == metav1.ConditionUnknown
+	case UpToDate:
+		return c.Status == metav1.ConditionUnknown && Reason(c.Reason) != ReadingCatalog
 	default:
 		return c.Status != metav1.ConditionTrue
 	}

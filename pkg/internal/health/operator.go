@@ -89,3 +89,8 @@ func firstUnmet(conditions []metav1.Condition, conditionTypes ...string) string 
 	}
 	return ""
 }
+
+// IsRolledBack reports whether a rollback keeps a component from its manifests, or from the next release of its channel.
+func IsRolledBack(conditions []metav1.Condition) bool {
+	return ConditionOf(conditions, InSync).Reason == RolledBack || ConditionOf(conditions, UpToDate).Reason == RolledBack
+}

@@ -1,5 +1,11 @@
 package health
 
+import (
+	"cmp"
+
+	"github.com/psm-project/psm/pkg/internal/desired"
+)
+
 // Condition types, in the order in which they are reported.
 const (
 	InSync               = "InSync"
@@ -10,6 +16,8 @@ const (
 	LoadBalancerManaged  = "LoadBalancerManaged"
 	LoadBalancerReady    = "LoadBalancerReady"
 	DependenciesResolved = "DependenciesResolved"
+	UpToDate             = "UpToDate"
+	Deprecated           = "Deprecated"
 )
 
 // Reason is a condition's reason. Programs match on these, so none may change.
@@ -93,5 +101,29 @@ const (
 	SubscribeFailed  Reason = "SubscribeFailed"
 )
 
+// Reasons of UpToDate, besides RolledBack, PauseRequested and the reasons for which an image is refused.
+const (
+	AwaitingApproval   Reason = "AwaitingApproval"
+	AwaitingMinAge     Reason = "AwaitingMinAge"
+	AwaitingWindow     Reason = "AwaitingWindow"
+	NotGoodYet         Reason = "NotGoodYet"
+	Upgrading          Reason = "Upgrading"
+	DependencyMissing  Reason = "DependencyMissing"
+	HeldByDependent    Reason = "HeldByDependent"
+	KubernetesTooOld   Reason = "KubernetesTooOld"
+	NoRelease          Reason = "NoRelease"
+	BundleUnusable     Reason = "BundleUnusable"
+	CatalogUnavailable Reason = "CatalogUnavailable"
+	ReadingCatalog     Reason = "ReadingCatalog"
+)
+
+// DeprecatedByPublisher is the reason of Deprecated.
+const DeprecatedByPublisher Reason = "DeprecatedByPublisher"
+
 // Enforced reports whether this instance enforces a component whose InSync has this reason.
 func (r Reason) Enforced() bool { return r != Replaced && r != NotInManifests && r != OtherInstance }
+
+// FaultReason is InSync's reason while an offer has a fault.
+func FaultReason(offer desired.Offer) Reason {
+	return cmp.Or(Reason(offer.FaultReason), ManifestInvalid)
+}

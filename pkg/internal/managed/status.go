@@ -72,6 +72,9 @@ func StatusOf(f Facts, last api.ManagedOperatorStatus, now time.Time) api.Manage
 	if installed := f.installed(row); installed != nil {
 		status.Version, status.CSV, status.Image = installed.Version, installed.CSV, installed.Image
 	}
+	if w := row.Waiting; w != nil {
+		status.Waiting = &api.WaitingRelease{Version: w.Version, Digest: w.Digest, Reason: w.Reason, Message: w.Message, Until: w.Until, NewRights: w.NewRights}
+	}
 	if f.Pause != nil {
 		status.Pause = &api.Pause{By: f.Pause.By, Reason: f.Pause.Reason, Until: metav1.NewTime(f.Pause.Until.Truncate(time.Second))}
 	}
@@ -113,7 +116,7 @@ func (f Facts) readiness(row state.Row, isJudged bool) readiness {
 	case isRefusal(inSync.Reason, f.Offer):
 		return readiness{Condition: health.No(inSync.Reason, inSync.Message), stalled: true}
 	case inSync.Status != metav1.ConditionTrue:
-		isUnderWay := isNew || inSync.Reason == health.Applying || inSync.Reason == health.ManifestInvalid
+		isUnderWay := isNew || inSync.Reason == health.Applying || inSync.Reason == health.FaultReason(f.Offer)
 		return readiness{Condition: health.No(inSync.Reason, inSync.Message), reconciling: isUnderWay}
 	case available.Status != metav1.ConditionTrue:
 		return readiness{Condition: health.No(cmp.Or(available.Reason, health.Applying), lacks), reconciling: isNew}
@@ -125,7 +128,7 @@ func (f Facts) readiness(row state.Row, isJudged bool) readiness {
 
 // isRefusal reports whether psm has declined the spec, so that waiting does not help. A registry that does not answer may come back.
 func isRefusal(inSync health.Reason, offer desired.Offer) bool {
-	return (inSync == health.ManifestInvalid && !offer.Unreachable) || slices.Contains([]health.Reason{
+	return (inSync == health.FaultReason(offer) && !offer.Unreachable) || slices.Contains([]health.Reason{
 		health.RolloutHeld, health.RolledBack, health.ManifestClash, health.Replaced, health.OtherInstance, health.CopiedCSV,
 	}, inSync)
 }

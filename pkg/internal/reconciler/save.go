@@ -65,9 +65,13 @@ func (r *Reconciler) forget(ctx context.Context, s *snapshot.Snapshot) {
 }
 
 func (r *Reconciler) saveStatus(ctx context.Context, s *snapshot.Snapshot, d rollout.Decision, next state.Status) {
-	r.Store.Statuses.Set(next)
 	rows := next.Rows()
 	for _, row := range rows {
+		r.saveWaiting(ctx, s, d, row)
+	}
+	r.Store.Statuses.Set(next)
+	for _, row := range rows {
+		r.announceReleases(ctx, s, row)
 		r.announceTransitions(ctx, s, d, row)
 	}
 	for _, last := range s.LastStatus.Rows() {
@@ -91,7 +95,7 @@ func (r *Reconciler) announceTransitions(ctx context.Context, s *snapshot.Snapsh
 		log.Info("The CSV is not in sync", "csv", row.Key().String(), "reason", inSync.Reason, "detail", inSync.Message)
 	}
 	for _, c := range row.Conditions {
-		if old := meta.FindStatusCondition(last, c.Type); old == nil || old.Status == c.Status {
+		if old := meta.FindStatusCondition(last, c.Type); old == nil || old.Status == c.Status || isRoutine(*old, c) {
 			continue
 		}
 		log.Info("A condition changed", "csv", row.Key().String(), "condition", c.Type, "status", c.Status, "reason", c.Reason, "detail", c.Message)

@@ -119,15 +119,7 @@ type Missing struct {
 func (m Missing) None() bool { return len(m.Serving)+len(m.Questions) == 0 }
 
 // API is a kind at one version.
-type API struct{ Group, Version, Kind string }
-
-// String spells an API as kubectl takes it.
-func (a API) String() string {
-	if a == (API{}) {
-		return ""
-	}
-	return strings.TrimSuffix(a.Kind+"."+a.Version+"."+a.Group, ".")
-}
+type API = desired.API
 
 // PackageRange is a package and its acceptable versions.
 type PackageRange struct{ Package, Range string }
@@ -137,10 +129,10 @@ func APIsOf(crds []v1alpha1.CRDDescription, services []v1alpha1.APIServiceDescri
 	var apis []API
 	for _, crd := range crds {
 		_, group, _ := strings.Cut(crd.Name, ".")
-		apis = append(apis, API{group, crd.Version, crd.Kind})
+		apis = append(apis, API{Group: group, Version: crd.Version, Kind: crd.Kind})
 	}
 	for _, service := range services {
-		apis = append(apis, API{service.Group, service.Version, service.Kind})
+		apis = append(apis, API{Group: service.Group, Version: service.Version, Kind: service.Kind})
 	}
 	return sortedAPIs(apis)
 }

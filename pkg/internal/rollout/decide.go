@@ -21,6 +21,8 @@ const (
 	Refuse
 	// Unknown is for a check that could not be finished, and so has ruled nothing out.
 	Unknown
+	// Deferred is for an upgrade whose time has not come. That is no fault, and the revision in force stays in sync.
+	Deferred
 )
 
 // Check is what the gates have found about one Candidate. The zero value passes.
@@ -39,6 +41,9 @@ type Check struct {
 	Warnings []string
 	// NewRights describes the rights that the candidate would gain, one line each.
 	NewRights []string
+	// Until is when a deferral ends by itself, or zero. ApprovedBy names who has approved a candidate that passes.
+	Until      time.Time
+	ApprovedBy string
 }
 
 // Decision says which revision a pass acts on, and which record it stores.
@@ -107,12 +112,13 @@ func (f Facts) choose(p Proposal, checks []Check) Decision {
 		switch {
 		case check.Result == Pending:
 			d.Next, d.Obstacle = f.Record, Waiting()
+		case check.Result == Deferred && p.Record.Target() != nil:
 		case check.Result != Pass:
 			f.refuse(&d, candidate, check)
 		case !f.WritesSuspended:
 			d.Next, d.RolledBack = withObjects(candidate.Record, check.Objects), candidate.Rollback
 			if !candidate.Rollback {
-				d.Next.Target().NewRights = text.FirstLines(check.NewRights, state.MaxRights, state.MaxRightBytes)
+				noteCheck(&d.Next, check)
 			}
 		case f.replacesNothing(p.Record):
 			d.Record = candidate.Record // to compare the cluster with
@@ -131,6 +137,8 @@ func (f Facts) replacesNothing(record state.Record) bool {
 
 func (f Facts) refuse(d *Decision, candidate Candidate, check Check) {
 	switch inForce := d.Next.InForce; {
+	case check.Result == Deferred:
+		d.Refusal = health.No(health.RolloutHeld, check.Message) // nothing is in force that could stay in sync
 	case !candidate.Rollback && check.Result == Refuse:
 		d.Refusal = health.No(cmp.Or(check.Reason, health.RolloutHeld), check.Message)
 	case !candidate.Rollback:
@@ -142,6 +150,15 @@ func (f Facts) refuse(d *Decision, candidate Candidate, check Check) {
 		d.Next.Refusal = text.Line(check.Message, state.MaxMessage)
 	default:
 		d.Refusal = health.No(health.RolloutHeld, fmt.Sprintf("revision %d is not good, and psm does not roll it back: %s", inForce, check.Message))
+	}
+}
+
+// noteCheck adds what the gates have found to the entry of a new revision, which uses its approval up.
+func noteCheck(record *state.Record, check Check) {
+	entry := record.Target()
+	entry.NewRights, entry.ApprovedBy = text.FirstLines(check.NewRights, state.MaxRights, state.MaxRightBytes), check.ApprovedBy
+	if record.Releases.Approval.Digest == entry.BundleDigest() {
+		record.Releases.Approval = state.Approval{}
 	}
 }
 

@@ -29,6 +29,8 @@ type Facts struct {
 	Storage Storage
 	// Offer is the newest manifest, or nil if there is none.
 	Offer *Offer
+	// Following is nil unless the offer depends on what is installed.
+	Following *desired.Following
 	// Lifetime is what the record is to say of the component's ManagedOperator, or nil.
 	Lifetime *desired.Lifetime
 	// CSVs has the live CSVs that may be versions of the component. It has one of OLM's copies only if a revision has that name.
@@ -68,6 +70,7 @@ func OfferOf(r *desired.Revision) *Offer {
 	offer.Entry = state.Revision{Digest: r.Digest(), CSV: r.CSV.Name, Version: offer.Number, Source: r.Source, Secret: r.HasSecrets()}
 	if r.Bundle != nil {
 		offer.Entry.Bundle, offer.Entry.Image, offer.Entry.SignedBy = true, r.Bundle.Image, r.Bundle.SignedBy
+		offer.Entry.Location, offer.Entry.Release = r.Bundle.Location, r.Bundle.Release
 	}
 	for _, object := range r.Objects() {
 		if object.Phase != desired.PhaseNamespace {
@@ -102,12 +105,13 @@ type Policy struct {
 	Adopt bool
 	// AllowDataLoss has the digests, perhaps shortened, of the revisions that may erase values of custom resources.
 	AllowDataLoss []string
+	desired.UpgradePolicy
 }
 
 // With returns the policy with the choices of a spec in place of the instance's.
 func (p Policy) With(own desired.Policy) Policy {
 	p.Rollback, p.AllowDowntime, p.Adopt = ptr.Deref(own.Rollback, p.Rollback), ptr.Deref(own.AllowDowntime, p.AllowDowntime), ptr.Deref(own.Adopt, p.Adopt)
-	p.HealthyFor = cmp.Or(own.HealthyFor, p.HealthyFor)
+	p.HealthyFor, p.UpgradePolicy = cmp.Or(own.HealthyFor, p.HealthyFor), own.UpgradePolicy
 	p.AllowDataLoss = append(slices.Clone(p.AllowDataLoss), own.AllowDataLoss)
 	return p
 }

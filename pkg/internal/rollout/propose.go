@@ -54,11 +54,12 @@ func Propose(f Facts) Proposal {
 	f.dropIfOvertaken(&p.Record)
 	p.RecheckAt = f.promote(&p.Record)
 	f.track(&p.Record)
+	f.noteReleases(&p.Record)
 	if requested := f.handleRequest(&p.Record); requested != nil {
 		p.Candidates = append(p.Candidates, *requested)
 		return p
 	}
-	if f.Offer != nil && p.Record.Rollback != nil && p.Record.Rollback.Offered != f.Offer.Entry.Digest {
+	if f.Offer != nil && p.Record.Rollback != nil && p.Record.Rollback.Offered != f.Offer.Entry.Digest && !f.offerIsOutdated() {
 		p.Record.Rollback = nil
 	}
 	target := p.Record.Target()
@@ -282,6 +283,7 @@ func (f Facts) rollBack(current state.Record, to int, rollback state.Rollback) C
 	if from.Bundle {
 		record.CRDsFrom = from.Number
 	}
+	reject(&record, record.Revision(to))
 	record.InForce, record.Rollback = to, &rollback
 	c := f.candidateOf(record)
 	c.Rollback = true
@@ -297,10 +299,12 @@ func (f Facts) handleRequest(record *state.Record) *Candidate {
 	record.Request, record.Refusal = request.ID, ""
 	target := record.Target()
 	switch {
+	case request.Approve != state.Approval{}:
+		record.Releases.Approval = request.Approve
 	case request.From != digestOf(target):
 		record.Refusal = "another revision has come into force since the request was made"
 	case request.RollBackTo == 0:
-		record.Rollback = nil
+		record.Rollback, record.Releases.Rejected = nil, nil
 		for i := range record.CSVs {
 			record.CSVs[i].ReplacedBy = ""
 		}
@@ -308,7 +312,8 @@ func (f Facts) handleRequest(record *state.Record) *Candidate {
 		record.Refusal = fmt.Sprintf("revision %d is not an earlier one", request.RollBackTo)
 	default:
 		rollback := state.Rollback{Offered: target.Digest, Cause: request.By + " asked for it"}
-		if f.Offer != nil {
+		// With a catalog, the offer may be a waiting release, while the manifests ask for the revision in force.
+		if f.Offer != nil && (f.Offer.Entry.Release.Name == "" || f.Offer.Name == target.CSV) {
 			rollback.Offered = f.Offer.Entry.Digest
 		}
 		c := f.rollBack(*record, request.RollBackTo, rollback)

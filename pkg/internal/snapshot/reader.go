@@ -43,7 +43,7 @@ func (r *Reader) Read(ctx context.Context, components *desired.Components, offer
 	s := &Snapshot{Options: &r.Options, Offer: offer, Components: components, Prune: r.Options.Prune, Timers: timers, LastStatus: r.Store.Statuses.Of(offer.Key)}
 	s.Facts = rollout.Facts{
 		Now: now, Record: entry.Latest, Storage: rollout.Storage{Record: entry.Stored, Err: entry.Err, ReadOnly: r.Store.ReadOnly() != nil},
-		Removed: !offer.Wanted(), WritesSuspended: r.Options.Prune.Observe && !r.Options.DryRun,
+		Following: offer.Following, Removed: !offer.Wanted(), WritesSuspended: r.Options.Prune.Observe && !r.Options.DryRun,
 	}
 	if offer.Revision != nil {
 		s.Facts.Offer = rollout.OfferOf(offer.Revision)
@@ -101,10 +101,12 @@ func (m *Memory) offerObstacle(s *Snapshot) *rollout.Obstacle {
 		return nil
 	case replaced != nil && replaced.ReplacedBy != "":
 		return rollout.Blocked(health.Replaced, "replaced by %s, and its manifest cannot be read: %s", replaced.ReplacedBy, cmp.Or(offer.Fault, offer.Pending))
+	case offer.Following != nil && offer.Fault != "":
+		return rollout.Blocked(health.FaultReason(offer), "%s", offer.Fault)
 	case offer.Fault == "":
 		return rollout.Blocked(health.Applying, "%s", offer.Pending)
 	}
-	return rollout.Blocked(health.ManifestInvalid, "nothing is enforced until the manifest can be read: %s", offer.Fault)
+	return rollout.Blocked(health.FaultReason(offer), "nothing is enforced until the manifest can be read: %s", offer.Fault)
 }
 
 func (r *Reader) readCluster(ctx context.Context, s *Snapshot, m *Memory) *rollout.Obstacle {

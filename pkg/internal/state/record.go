@@ -32,6 +32,8 @@ type Record struct {
 	// Request is the ID of the last request that psm handled. Refusal says why psm refused that request, if it did.
 	Request string `json:"request,omitempty"`
 	Refusal string `json:"refusal,omitempty"`
+	// Releases has what psm must remember of a catalog's or a tag's other releases.
+	Releases Releases `json:"releases,omitzero"`
 	// Takeovers goes up each time another instance takes the record over. Commands compare the counters to find the newer record.
 	Takeovers int `json:"takeovers,omitempty"`
 	// CSVs lists the CSVs that psm has created or enforced, or is about to, and that may still exist.
@@ -74,6 +76,9 @@ type Revision struct {
 	Outcome     Outcome     `json:"outcome"`
 	// Cause says why the revision failed.
 	Cause string `json:"cause,omitempty"`
+	// Location is the tag that the image was pulled by. Release is zero unless the bundle is from a catalog.
+	Location string          `json:"location,omitempty"`
+	Release  desired.Release `json:"release,omitzero"`
 	// SignedBy names the key that has signed the revision's image, and ApprovedBy the user who has approved the revision.
 	SignedBy   string `json:"signedBy,omitempty"`
 	ApprovedBy string `json:"approvedBy,omitempty"`

@@ -96,7 +96,7 @@ func DropEndedPauses(cm *corev1.ConfigMap, now time.Time) (next time.Time) {
 	return next
 }
 
-// Request is the last `psm rollback` or `psm retry` of a component. Requests have their own
+// Request is the last `psm rollback`, `psm retry` or `psm approve` of a component. Requests have their own
 // ConfigMap, so that the right to pause does not include the right to roll back.
 type Request struct {
 	ID        string `json:"id"`
@@ -107,6 +107,8 @@ type Request struct {
 	From string `json:"from"`
 	// RollBackTo is a revision's number, or 0 for a retry.
 	RollBackTo int `json:"rollBackTo,omitempty"`
+	// Approve is zero unless the request is a psm approve.
+	Approve Approval `json:"approve,omitzero"`
 }
 
 // Key names the component.

@@ -50,6 +50,8 @@ type CSVStatus struct {
 	Revision string `json:"revision,omitempty"`
 	// Unsettled says why a wait must go on although the CSV may have rolled out, such as that psm may still roll it back.
 	Unsettled string `json:"unsettled,omitempty"`
+	// Waiting is the release that psm has not put in force yet, or nil.
+	Waiting *Waiting `json:"waiting,omitempty"`
 	// ReplacedBy is the CSV's successor.
 	ReplacedBy string             `json:"replacedBy,omitempty"`
 	Conditions []metav1.Condition `json:"conditions,omitempty"`

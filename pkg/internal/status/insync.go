@@ -126,7 +126,7 @@ func inSync(s *snapshot.Snapshot, d rollout.Decision, c plan.Comparison, p plan.
 			c.Rival, c.Contested, strings.Join(paths, ", ")))
 	case len(p.Drift) > 0:
 		return health.No(health.Drifted, strings.Join(p.Drift, "; "))
-	case offer.Status != "" && source.Reason == health.ManifestInvalid:
+	case offer.Status != "" && s.Offer.Fault != "":
 		offer.Message = text.Join("; ", source.Message, offer.Message) // the manifest that cannot be read may be the fix
 	}
 	return cmp.Or(offer, source, health.Yes(health.AsExpected, text.Join("; ", remarks(s, d, p, o)...)))
@@ -154,7 +154,7 @@ func sourceCondition(offer desired.Offer, c plan.Comparison) health.Condition {
 	const lastGood = "the last good version is in force: "
 	switch {
 	case offer.Fault != "":
-		return health.No(health.ManifestInvalid, lastGood+offer.Fault)
+		return health.No(health.FaultReason(offer), lastGood+offer.Fault)
 	case offer.Revision == nil:
 		return health.No(health.Applying, lastGood+offer.Pending)
 	case c.PlatformErr != nil:

@@ -37,16 +37,23 @@ func Build(s *snapshot.Snapshot, d rollout.Decision, c plan.Comparison, p plan.P
 	// Update Offered only together with InSync, or a wait would blame the new revision for the old one's refusal.
 	if s.Offer.Revision == nil {
 		status.Offered = ""
+	} else if target := d.Record.Target(); decided && target != nil && d.Check.Result == rollout.Deferred {
+		status.Offered = target.Digest
 	} else if decided {
 		status.Offered = s.Offer.Revision.Digest()
 	}
-	if decided && !s.Offer.Fetching {
+	if isOutdated := d.Check.Result == rollout.Deferred && d.Check.Reason == "" && s.Offer.Fault == ""; decided && !s.Offer.Fetching && !isOutdated {
 		status.Judged = cmp.Or(s.Offer.Spec, &desired.Spec{}).Object.Version()
 	}
 	for _, name := range slices.Sorted(maps.Keys(conditions)) {
-		csv, degradedAt := health.Report(describe(s, d, p, o, name, conditions[name]), s.Health[name], health.Enforcement{
+		csv, enforcement := describe(s, d, p, o, name, conditions[name]), health.Enforcement{
 			InSync: conditions[name], Pause: s.Pause, Serving: s.Offer.Wanted() && name == d.Step.Predecessor && snapshot.Serves(s.Live(name)),
-		}, s.Facts.Now, s.Options.DegradedAfter)
+		}
+		if decided && !s.Offer.Fetching {
+			csv.Waiting = waitingOf(s, d)
+		}
+		enforcement.UpToDate, enforcement.Deprecated = releaseConditions(s, csv.Waiting, csv)
+		csv, degradedAt := health.Report(csv, s.Health[name], enforcement, s.Facts.Now, s.Options.DegradedAfter)
 		if name == current && !decided {
 			csv.Unsettled = s.LastStatusOf(name).Unsettled
 		} else if name == current {

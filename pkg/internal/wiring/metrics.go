@@ -16,7 +16,7 @@ type metrics struct {
 	deletions     *prometheus.CounterVec
 	droppedEvents prometheus.Counter
 
-	repairs, writeErrors, condition, enforced, fight, rolledBack, blind *prometheus.Desc
+	repairs, writeErrors, condition, enforced, fight, rolledBack, waiting, waitingUntil, blind *prometheus.Desc
 }
 
 func newMetrics(statuses *store.Statuses, cache *watch.Cache) *metrics {
@@ -31,13 +31,15 @@ func newMetrics(statuses *store.Statuses, cache *watch.Cache) *metrics {
 		droppedEvents: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "psm_events_dropped_total", Help: "Events that psm could not store.",
 		}),
-		repairs:     perComponent("psm_repairs_total", "Changes to a CSV or its bundle's objects, deletions included, that psm has undone."),
-		writeErrors: perComponent("psm_write_errors_total", "Writes of a CSV that failed for a reason other than a conflict."),
-		condition:   perComponent("psm_component_condition", "A component's condition: 1 for True, 0 for False, -1 for Unknown.", "condition"),
-		enforced:    perComponent("psm_component_enforced", "0 for a CSV that is replaced, has lost its manifest or is another instance's; else 1."),
-		fight:       perComponent("psm_component_fight", "1 while psm is backing off from the named field manager; else absent.", "rival"),
-		rolledBack:  perComponent("psm_component_rolled_back", "1 while a rollback holds the component at an earlier revision; else 0."),
-		blind:       prometheus.NewDesc("psm_blind_watches", "Watches that have been failing for a minute or more.", []string{"kind"}, nil),
+		repairs:      perComponent("psm_repairs_total", "Changes to a CSV or its bundle's objects, deletions included, that psm has undone."),
+		writeErrors:  perComponent("psm_write_errors_total", "Writes of a CSV that failed for a reason other than a conflict."),
+		condition:    perComponent("psm_component_condition", "A component's condition: 1 for True, 0 for False, -1 for Unknown.", "condition"),
+		enforced:     perComponent("psm_component_enforced", "0 for a CSV that is replaced, has lost its manifest or is another instance's; else 1."),
+		fight:        perComponent("psm_component_fight", "1 while psm is backing off from the named field manager; else absent.", "rival"),
+		rolledBack:   perComponent("psm_component_rolled_back", "1 while a rollback holds the component at an earlier revision; else 0."),
+		waiting:      perComponent("psm_release_waiting", "1 while a release waits; else absent.", "version", "reason"),
+		waitingUntil: perComponent("psm_release_waiting_until_seconds", "The Unix time at which a release's wait ends, if no person has to act.", "version"),
+		blind:        prometheus.NewDesc("psm_blind_watches", "Watches that have been failing for a minute or more.", []string{"kind"}, nil),
 	}
 }
 
@@ -45,7 +47,7 @@ func newMetrics(statuses *store.Statuses, cache *watch.Cache) *metrics {
 func (m *metrics) Describe(out chan<- *prometheus.Desc) {
 	m.deletions.Describe(out)
 	m.droppedEvents.Describe(out)
-	for _, desc := range []*prometheus.Desc{m.repairs, m.writeErrors, m.condition, m.enforced, m.fight, m.rolledBack, m.blind} {
+	for _, desc := range []*prometheus.Desc{m.repairs, m.writeErrors, m.condition, m.enforced, m.fight, m.rolledBack, m.waiting, m.waitingUntil, m.blind} {
 		out <- desc
 	}
 }
@@ -71,7 +73,13 @@ func (m *metrics) Collect(out chan<- prometheus.Metric) {
 		send(m.repairs, prometheus.CounterValue, float64(c.RepairCount))
 		send(m.writeErrors, prometheus.CounterValue, float64(c.WriteErrors))
 		send(m.enforced, prometheus.GaugeValue, boolValues[health.Enforces(c)])
-		send(m.rolledBack, prometheus.GaugeValue, boolValues[health.ConditionOf(c.Conditions, health.InSync).Reason == health.RolledBack])
+		send(m.rolledBack, prometheus.GaugeValue, boolValues[health.IsRolledBack(c.Conditions)])
+		if w := c.Waiting; w != nil {
+			send(m.waiting, prometheus.GaugeValue, 1, w.Version, w.Reason)
+			if !w.Until.IsZero() {
+				send(m.waitingUntil, prometheus.GaugeValue, float64(w.Until.Unix()), w.Version)
+			}
+		}
 		for _, condition := range c.Conditions {
 			send(m.condition, prometheus.GaugeValue, statusValues[condition.Status], condition.Type)
 		}

@@ -1,0 +1,68 @@
+package rollout
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/psm-project/psm/pkg/internal/channel"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/state"
+)
+
+// mostSightings bounds a record. A release beyond the bound counts as seen once there is room, or once it is next.
+const mostSightings = 100
+
+// offerIsOutdated reports whether the offer was chosen while another revision was in force. The next choice is on its way.
+func (f Facts) offerIsOutdated() bool {
+	return f.Following != nil && f.Following.From != digestOf(f.Record.Target())
+}
+
+// noteReleases has a record remember the channel, and when psm first saw each release that it has yet to take.
+func (f Facts) noteReleases(record *state.Record) {
+	target, releases := record.Target(), &record.Releases
+	if target != nil && f.Offer != nil && f.Offer.Entry.Digest == target.Digest {
+		target.Location = f.Offer.Entry.Location
+	}
+	if f.Following == nil || f.offerIsOutdated() {
+		return
+	}
+	releases.Channel = cmp.Or(f.Following.Channel, releases.Channel)
+	isAhead := func(s desired.Sighting) bool {
+		isListed := slices.ContainsFunc(f.Following.Seen, func(listed desired.Sighting) bool { return listed.Name == s.Name })
+		return isListed || target == nil || (s.Name != target.ReleaseName() && !isLower(s.Version, target.Version))
+	}
+	releases.Seen = slices.DeleteFunc(slices.Clone(releases.Seen), func(s desired.Sighting) bool { return !isAhead(s) })
+	for _, seen := range f.Following.Seen {
+		seen.Time = stamp(f.Now).UTC()
+		switch known := releases.Sighting(seen.Name); {
+		case known == nil && (len(releases.Seen) < mostSightings || seen.Name == cmp.Or(f.Following.Next, &desired.NextRelease{}).Name):
+			releases.Seen = append(releases.Seen, seen)
+		case known == nil || seen.Digest == "":
+		case known.Digest == "":
+			known.Digest = seen.Digest
+		case known.Digest != seen.Digest:
+			*known = seen // other content under the same name starts the time anew
+		}
+	}
+}
+
+// reject has a record remember the releases that a rollback to a revision leaves, so that psm does not pick them again.
+func reject(record *state.Record, to *state.Revision) {
+	rejected := slices.DeleteFunc(slices.Clone(record.Releases.Rejected), func(r state.Rejection) bool {
+		return r.Name == to.ReleaseName() || (isLower(r.Version, to.Version) && isLower(to.Version, record.Target().Version))
+	})
+	for _, entry := range record.History {
+		left := state.Rejection{Name: entry.Release.Name, Version: entry.Version}
+		isLeft := entry.Number == record.InForce || (entry.Number > to.Number && entry.Number < record.InForce)
+		if isLeft && left.Name != "" && left.Name != to.ReleaseName() && !slices.Contains(rejected, left) {
+			rejected = append(rejected, left)
+		}
+	}
+	record.Releases.Rejected = rejected
+}
+
+func isLower(a, b string) bool {
+	first, firstErr := channel.ParseVersion(a, "")
+	second, secondErr := channel.ParseVersion(b, "")
+	return firstErr == nil && secondErr == nil && first.Compare(second) < 0
+}
