@@ -32,6 +32,11 @@ func (r *reader) properties(metadata Metadata) []desired.Property {
 	for i, p := range all {
 		all[i] = newProperty(p.Type, p.Value) // compact, so that equal values have equal bytes
 	}
+	return SortProperties(all)
+}
+
+// SortProperties sorts compact properties in place, and drops repeats.
+func SortProperties(all []desired.Property) []desired.Property {
 	order := func(a, b desired.Property) int {
 		return cmp.Or(cmp.Compare(a.Type, b.Type), bytes.Compare(a.Value, b.Value))
 	}

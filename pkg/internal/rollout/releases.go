@@ -21,7 +21,10 @@ func (f Facts) offerIsOutdated() bool {
 func (f Facts) noteReleases(record *state.Record) {
 	target, releases := record.Target(), &record.Releases
 	if target != nil && f.Offer != nil && f.Offer.Entry.Digest == target.Digest {
-		target.Location = f.Offer.Entry.Location
+		target.Location, target.Release = f.Offer.Entry.Location, f.Offer.Entry.Release
+		if target.Image == f.Offer.Entry.Image {
+			target.SignedBy = cmp.Or(f.Offer.Entry.SignedBy, target.SignedBy)
+		}
 	}
 	if f.Following == nil || f.offerIsOutdated() {
 		return

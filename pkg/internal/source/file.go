@@ -112,7 +112,7 @@ func parse(name string, data []byte, namespace string) *file {
 func (f *file) addRequest(object decode.Object, namespace string) error {
 	document, err := bundle.ParseDocument(object, namespace)
 	r := request{source: object.File, Document: document}
-	if r.Source != "" && !r.isImage() {
+	if r.Source != "" && !strings.Contains(r.Source, "://") {
 		if !filepath.IsAbs(r.Source) {
 			r.Source = filepath.Join(filepath.Dir(object.File), r.Source)
 		}

@@ -26,6 +26,10 @@ const stdin = "standard input"
 // Loader reads one list of sources. It is for one goroutine at a time.
 type Loader struct {
 	Registries
+	// CatalogAddress returns HOST:PORT of a CatalogSource, from any goroutine. It is nil without a cluster.
+	CatalogAddress func(ctx context.Context, key desired.Key) (string, error)
+	// ReadCluster, unless nil, gives LoadAll what the specs of a set need to know of the cluster. Watch relies on SetCluster.
+	ReadCluster func(ctx context.Context, set *desired.Set) *Cluster
 
 	namespace string
 	paths     []string
@@ -33,6 +37,8 @@ type Loader struct {
 	requests  []request
 	// objects is nil for a Loader that reads no ManagedOperators from a cluster.
 	objects atomic.Pointer[Objects]
+	// cluster is nil for a command without a cluster.
+	cluster atomic.Pointer[Cluster]
 
 	// loaded is the scan that files, metadata and readings came from. seen is the latest scan.
 	loaded, seen *scan
@@ -45,7 +51,10 @@ type Loader struct {
 
 	// Streams and pulls run in the background, and signal taskDone when their state changes.
 	streams   map[string]*stream
-	pulls     map[pullKey]*pull
+	images pulls[image.Image]
+	catalogs pulls[channel.Catalog]
+	// reload signals taskDone when the passing of time changes the choice of a release.
+	reload *time.Timer
 	taskDone  *desired.Latest[struct{}]
 	pullSlots sync.Map
 	tagPeriod time.Duration
@@ -85,6 +94,9 @@ func (l *Loader) LoadAll(ctx context.Context) Result {
 	result := l.Load()
 	for result.Set.AnyPending() && l.gaveUp == nil {
 		l.startTasks(ctx)
+		if l.ReadCluster != nil && len(result.Set.Followed()) > 0 {
+			l.SetCluster(l.ReadCluster(ctx, result.Set))
+		}
 		select {
 		case <-l.taskDone.Changed():
 		case <-ctx.Done():
@@ -117,7 +129,7 @@ func (l *Loader) scan() *scan {
 	started := time.Now()
 	s := scanPaths(l.paths, len(l.files))
 	for _, r := range l.readings {
-		if !r.request.isImage() {
+		if r.request.isFolder() {
 			s.addBundle(r.request.Source)
 		}
 	}
@@ -149,13 +161,8 @@ func (l *Loader) startTasks(ctx context.Context) {
 	for name, s := range l.streams {
 		s.start(name, l.namespace, func() { l.taskDone.Publish(nil) })
 	}
-	for _, p := range l.pulls {
-		if !p.isRunning() {
-			pullCtx, cancel := context.WithCancel(ctx)
-			p.done, p.cancel = pullCtx.Done(), cancel
-			go l.keepPulling(pullCtx, p)
-		}
-	}
+	l.images.start(ctx, func() { l.taskDone.Publish(nil) })
+	l.catalogs.start(ctx, func() { l.taskDone.Publish(nil) })
 }
 
 func (l *Loader) load(s *scan) Result {
@@ -172,7 +179,7 @@ func (l *Loader) load(s *scan) Result {
 	for _, f := range files {
 		requests, folders = append(requests, f.requests...), append(folders, f.folders...)
 	}
-	l.readRequests(requests, s)
+	l.readRequests(requests, s, objects.Pending)
 	dropPartsOfBundles(files, slices.AppendSeq(folders, maps.Keys(s.bundles)), s.places)
 	l.loaded = s
 	return Result{Set: l.set(s, files, objects.ObjectList), Warnings: l.takeWarnings(files)}

@@ -24,6 +24,8 @@ type request struct {
 	// object is set for a ManagedOperator in the cluster, and invalid says what is wrong with its spec.
 	object  *desired.ObjectSpec
 	invalid error
+	// neededAPI is set for a dependency that psm installs for the sake of an API.
+	neededAPI desired.API
 }
 
 // requestID stays the same when a request is edited. A --bundle flag has no name.
@@ -36,10 +38,17 @@ func (r request) id() requestID {
 	return requestID{r.source, desired.Key{Namespace: r.Namespace, Name: r.Name}}
 }
 
+func compareRequests(a, b request) int {
+	return cmp.Or(cmp.Compare(a.source, b.source), desired.CompareKeys(a.id().name, b.id().name))
+}
+
 func (r request) isImage() bool { return strings.HasPrefix(r.Source, desired.ImageScheme) }
 
+// isFolder reports whether the source is a bundle's folder.
+func (r request) isFolder() bool { return !r.isImage() && r.Catalog == nil }
+
 func (r request) explain(err error) error {
-	if errors.Is(err, bundle.ErrUnreadable) && !r.isImage() && strings.Contains(filepath.Base(r.Source), ":") {
+	if errors.Is(err, bundle.ErrUnreadable) && r.isFolder() && strings.Contains(filepath.Base(r.Source), ":") {
 		err = fmt.Errorf("%w, or write %s before an image", err, desired.ImageScheme)
 	}
 	if r.source == r.Source {
@@ -54,22 +63,32 @@ func (r request) explain(err error) error {
 type reading struct {
 	request request
 	stamp   stamp
-	image   *image.Image
+	pulled *pullState[image.Image]
 	// revision is the last good revision while there is an error or a pending pull.
 	revision *desired.Revision
 	err      error
+	// reason is InSync's for err, unless that is ManifestInvalid.
+	reason string
 	// warnings are cleared once they are reported.
 	warnings                        []decode.Warning
 	isPending, unreachable, refused bool
+
+	// following is nil unless the revision depends on what is installed. renderings then has the bundles to choose from.
+	following  *desired.Following
+	renderings map[renderingKey]*rendering
+	// tag is the reading of a followed tag's own image.
+	tag *reading
+	// minKubeVersions has the releases whose bundles have turned out to need a newer Kubernetes.
+	minKubeVersions map[string]string
 }
 
 func (r *reading) needsRetry() bool {
-	return errors.Is(r.err, bundle.ErrUnreadable) && !r.request.isImage()
+	return errors.Is(r.err, bundle.ErrUnreadable) && r.request.isFolder()
 }
 
-func (l *Loader) readRequests(requests []request, s *scan) {
-	readings, folders := map[requestID]*reading{}, map[string]stamp{}
-	pulls := map[pullKey]*pull{}
+func (l *Loader) readRequests(requests []request, s *scan, objectsPending bool) {
+	readings, folders, cluster := map[requestID]*reading{}, map[string]stamp{}, cmp.Or(l.cluster.Load(), &Cluster{})
+	var following []request
 	for _, r := range requests {
 		if readings[r.id()] != nil {
 			continue
@@ -78,39 +97,21 @@ func (l *Loader) readRequests(requests []request, s *scan) {
 		switch {
 		case r.invalid != nil:
 			readings[r.id()] = &reading{request: r, revision: previous.revision, err: r.invalid}
+		case r.Catalog != nil:
+			following = append(following, r)
+		case r.isTag() && r.Policy.MayDefer():
+			readings[r.id()] = l.followTag(r, previous, cluster)
 		case r.isImage():
-			key := pullKeyOf(r)
-			pulls[key] = cmp.Or(pulls[key], l.pulls[key], &pull{key: key})
-			readings[r.id()] = l.readImage(r, pulls[key].state.Load(), previous)
+			readings[r.id()] = l.readImage(r, previous)
 		default:
 			folders[r.Source] = s.addBundle(r.Source)
 			readings[r.id()] = l.readFolder(r, folders[r.Source], previous)
 		}
 	}
-	for key, p := range l.pulls {
-		if pulls[key] == nil && p.isRunning() {
-			p.cancel()
-		}
-	}
-	l.readings, l.pulls, s.bundles = readings, pulls, folders
-}
-
-func (l *Loader) readImage(r request, state *pullState, previous *reading) *reading {
-	switch {
-	case state == nil:
-		return &reading{request: r, revision: previous.revision, isPending: true}
-	case state.image == nil:
-		return &reading{
-			request: r, revision: previous.revision, err: fmt.Errorf("%s: %w", r.Source, state.err),
-			unreachable: state.isTransient(), refused: errors.Is(state.err, image.ErrRefused),
-		}
-	case state.image == previous.image && reflect.DeepEqual(r, previous.request):
-		return previous
-	}
-	next := &reading{request: r, image: state.image}
-	files, _ := state.image.Files.Open() // psm has packed the archive itself
-	l.read(next, files, previous.revision)
-	return next
+	l.readCatalogs(following, readings, cluster, objectsPending)
+	l.images.endLoad()
+	l.catalogs.endLoad()
+	l.readings, s.bundles = readings, folders
 }
 
 func (l *Loader) readFolder(r request, current stamp, previous *reading) *reading {
@@ -127,7 +128,7 @@ func (l *Loader) readFolder(r request, current stamp, previous *reading) *readin
 		next.err = fmt.Errorf("%s: is a file; name a bundle's folder, or give a Bundle document or a CSV to --manifests", r.Source)
 		return next
 	}
-	l.read(next, os.DirFS(target), previous.revision)
+	next.take(l.renderFiles(r, r.Source, os.DirFS(target)))
 	if !current.equal(scanPaths(nil, 0).addBundle(r.Source)) {
 		// The files may be from two versions. The next scan sees the change, and reads them again.
 		return &reading{request: r, revision: previous.revision, err: fmt.Errorf("%s: changed while it was being read; try again", r.Source)}
@@ -135,22 +136,3 @@ func (l *Loader) readFolder(r request, current stamp, previous *reading) *readin
 	return next
 }
 
-// read keeps lastGood if the bundle is broken or unchanged. Callers detect a change by comparing pointers.
-func (l *Loader) read(into *reading, files fs.FS, lastGood *desired.Revision) {
-	revision, warnings, err := bundle.Read(into.request.Source, files, into.request.Options)
-	into.revision, into.err = lastGood, err
-	if err != nil {
-		return
-	}
-	revision.Source = into.request.source
-	if into.image != nil {
-		revision.Bundle.Image, revision.Bundle.SignedBy = into.image.Pinned, into.image.SignedBy
-	}
-	for _, object := range revision.Bundle.Objects {
-		const compression = 10
-		l.parsedBytes += compression * int64(len(object.Content))
-	}
-	if !revision.Equal(lastGood) {
-		into.revision, into.warnings = revision, warnings
-	}
-}

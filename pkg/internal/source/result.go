@@ -43,8 +43,13 @@ func (l *Loader) set(s *scan, files map[string]*file, objects desired.ObjectList
 		}
 	}
 	for _, r := range l.sortedReadings() {
-		spec := desired.Spec{Key: r.request.id().name, Origin: r.request.source, Source: r.request.Source, Policy: r.request.Policy, Object: r.request.object}
-		fetch := &desired.Fetch{Spec: spec, Revision: r.revision, Pending: r.isPending, Unreachable: r.unreachable, Refused: r.refused}
+		spec := desired.Spec{
+			Key: r.request.id().name, Origin: r.request.source, Source: r.request.Source, Catalog: r.request.Catalog != nil,
+			Policy: r.request.Policy, Object: r.request.object,
+		}
+		fetch := &desired.Fetch{
+			Spec: spec, Revision: r.revision, Following: r.following, FaultReason: r.reason, Pending: r.isPending, Unreachable: r.unreachable, Refused: r.refused,
+		}
 		if r.err != nil {
 			fetch.Fault = r.request.explain(r.err).Error()
 		} else if r.isPending && l.gaveUp != nil {
@@ -64,7 +69,7 @@ func (l *Loader) unfinished(source string) error {
 
 func (l *Loader) sortedReadings() []*reading {
 	return slices.SortedFunc(maps.Values(l.readings), func(a, b *reading) int {
-		return cmp.Or(cmp.Compare(a.request.source, b.request.source), desired.CompareKeys(a.request.id().name, b.request.id().name))
+		return compareRequests(a.request, b.request)
 	})
 }
 
@@ -88,9 +93,9 @@ func (l *Loader) takeWarnings(files map[string]*file) []decode.Warning {
 	for _, r := range l.sortedReadings() {
 		warnings, r.warnings = append(warnings, r.warnings...), nil
 	}
-	for key, p := range l.pulls {
-		if state := p.state.Load(); state != p.reported && state.image != nil && state.err != nil {
-			warnings, p.reported = append(warnings, decode.Warningf("%s: stays at %s: %v", key.source, state.image.Pinned, state.err)), state
+	for key, p := range l.images.active {
+		if state := p.state.Load(); state != p.reported && state.value != nil && state.err != nil && distrustOf(state.err) == "" {
+			warnings, p.reported = append(warnings, decode.Warningf("%s: stays at %s: %v", key.source, state.value.Pinned, state.err)), state
 		}
 	}
 	warnings = decode.FirstWarnings("the manifests", warnings, 10*mostWarnings)

@@ -97,6 +97,7 @@ func (i *instance) use(set *desired.Set) {
 	i.components.Store(components)
 	i.store.Statuses.Await(keys)
 	i.dependencies.Use(components)
+	i.installedChanged()
 	i.operator.Queue.Add(struct{}{}) // without components, no status change would queue it
 	i.orphans.Use(namespaces...)
 	for _, key := range keys {

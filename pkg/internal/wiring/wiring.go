@@ -72,6 +72,8 @@ type instance struct {
 	publisher    *store.Publisher
 	// objects is nil unless the instance follows ManagedOperators.
 	objects *managed.Reconciler
+	// installed is nil unless the manifests are reloaded.
+	installed *installed.Reconciler
 
 	// manifests is set as soon as those have been read, and components once the stored state has too.
 	manifests, components atomic.Pointer[desired.Components]
@@ -111,6 +113,9 @@ func add(mgr manager.Manager, c *kube.Client, config Config, log logr.Logger, de
 	}
 	if i.objects != nil {
 		err = errors.Join(err, addController(mgr, i, "psm-managedoperators", 2, &i.objects.Queue, i.objects))
+	}
+	if i.installed != nil {
+		err = errors.Join(err, addController(mgr, i, "psm-installed", 1, &i.installed.Queue, i.installed))
 	}
 	if err != nil {
 		stop()
@@ -160,6 +165,10 @@ func (i *instance) connect(ctx context.Context, c *kube.Client) error {
 			component, _ := i.store.Records.Holder(csv)
 			return i.objects.Reference(component)
 		}
+	}
+	if config.SetCluster != nil {
+		i.installed = &installed.Reconciler{Components: i.components.Load, Publish: config.SetCluster}
+		i.installed.Reader = installed.NewReader(i.cache, c, i.store, i.installed.Changed)
 	}
 	r, err := reconciler.New(c, cluster, i.store, writes, options, clock.RealClock{})
 	if err != nil {
@@ -231,6 +240,13 @@ func (i *instance) recorded(components ...desired.Key) {
 	for _, component := range components {
 		i.objectChanged(component)
 	}
+	i.installedChanged()
+}
+
+func (i *instance) installedChanged() {
+	if i.installed != nil {
+		i.installed.Changed()
+	}
 }
 
 func (i *instance) objectChanged(component desired.Key) {
@@ -276,6 +292,8 @@ type Config struct {
 	Manifests *desired.Latest[desired.Set]
 	// Objects is nil unless ManagedOperators are among the sources of Manifests.
 	Objects *managed.Objects
+	// SetCluster, unless nil, tells the source of Manifests what is installed, so that it can follow catalogs.
+	SetCluster func(*source.Cluster)
 	// Only makes the instance ignore every component that is not in its manifests. `psm apply` sets it.
 	Only bool
 

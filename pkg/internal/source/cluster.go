@@ -1,0 +1,44 @@
+package source
+
+import (
+	"reflect"
+
+	"github.com/psm-project/psm/pkg/internal/channel"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/state"
+)
+
+// Cluster is what the choice of a release needs to know of the cluster. It is read-only. The zero value is for a command without a cluster.
+type Cluster struct {
+	// Pending is set until the cluster has been read. Fault says why Operators, KubeVersion or Served cannot be read.
+	Pending bool
+	Fault   string
+	// Installed has the components that the instance has a record of.
+	Installed   map[desired.Key]Installed
+	Operators   channel.Operators
+	KubeVersion string
+	// Served says for each API that a release requires whether the cluster serves it.
+	Served map[desired.API]bool
+}
+
+// Installed is the part of a component's record that the choice of a release depends on.
+type Installed struct {
+	// Entry is zero while no revision is in force. Revision is its content, or nil.
+	Entry    state.Revision
+	Revision *desired.Revision
+	// Replaced is set if someone else's CSV has taken the place of the entry's.
+	Replaced bool
+	Origin   string
+	Releases state.Releases
+}
+
+// SetCluster replaces what the loader knows of the cluster. Any goroutine may call it.
+func (l *Loader) SetCluster(cluster *Cluster) {
+	if !reflect.DeepEqual(l.cluster.Swap(cluster), cluster) {
+		l.taskDone.Publish(nil)
+	}
+}
+
+func (i Installed) hasFiles() bool {
+	return i.Revision != nil && i.Revision.Bundle != nil && len(i.Revision.Bundle.Files) > 0
+}
