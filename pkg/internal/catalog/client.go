@@ -1,4 +1,4 @@
-// Package catalog puts resolve's questions to a catalog's gRPC server.
+// Package catalog reads a catalog from an image, a folder or a gRPC server, and puts resolve's questions to a gRPC server.
 package catalog
 
 import (
