@@ -35,11 +35,14 @@ const afterDeadline = 5 * time.Minute
 
 type applyOptions struct {
 	enforceOptions
-	timeout time.Duration
+	// timeout is the flag, and limit the time that a rollout has.
+	timeout, limit time.Duration
+	// said has the results that an earlier round has printed.
+	said sets.Set[string]
 }
 
 func newApply(g *globals) *cobra.Command {
-	o := &applyOptions{}
+	o := &applyOptions{said: sets.New[string]()}
 	cmd := &cobra.Command{
 		Use:   "apply",
 		Short: "Install or upgrade operators, wait until they run, and exit",
@@ -69,28 +72,54 @@ func (o *applyOptions) run(cmd *cobra.Command, _ []string) error {
 		o.namespace = cmp.Or(o.contextNamespace(), o.namespace)
 	}
 	o.instance = cmp.Or(o.instance, desired.ApplyInstance)
-	started := time.Now()
-	ctx, cancel := context.WithTimeout(cmd.Context(), cmp.Or(o.timeout, o.deadline+afterDeadline))
-	defer cancel()
 	c, err := o.connect()
 	if err != nil {
 		return err
 	}
+	// An operator that follows a catalog takes one release in each round, and so does each of its dependencies.
+	started, taken := time.Now(), sets.New[string]()
+	for {
+		picked, err := o.applyOnce(cmd, c, started)
+		if err != nil {
+			return err
+		}
+		before := taken.Len()
+		for _, f := range picked.set.Followed() {
+			if f.Catalog && f.Revision != nil && f.Following.Next != nil {
+				taken.Insert(f.Key.String() + " " + f.Revision.Digest())
+			}
+		}
+		if taken.Len() == before {
+			return picked.err()
+		}
+	}
+}
+
+// applyOnce reads the manifests, and rolls them out. Its selection has the failures of the manifests that could not be read.
+func (o *applyOptions) applyOnce(cmd *cobra.Command, c *kube.Client, started time.Time) (*selection, error) {
+	if o.timeout == 0 {
+		started = time.Now() // the default is for one rollout
+	}
+	ctx, cancel := context.WithDeadline(cmd.Context(), started.Add(cmp.Or(o.timeout, o.deadline+afterDeadline)))
+	defer cancel()
 	config, err := o.config(c)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	picked, err := o.load(ctx, cmd, c, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := o.refuseEnforced(ctx, c, picked); err != nil {
-		return picked.err(err)
+		return nil, picked.err(err)
 	}
-	config.Manifests, o.timeout = desired.NewLatest(picked.set), cmp.Or(o.timeout, o.defaultTimeout(picked.set))
-	applying, stop := context.WithDeadline(cmd.Context(), started.Add(o.timeout))
+	config.Manifests, o.limit = desired.NewLatest(picked.set), cmp.Or(o.timeout, o.defaultTimeout(picked.set))
+	applying, stop := context.WithDeadline(cmd.Context(), started.Add(o.limit))
 	defer stop()
-	return picked.err(o.apply(applying, cmd, c, config, picked.newest()))
+	if err := o.apply(applying, cmd, c, config, picked.newest()); err != nil {
+		return nil, picked.err(err)
+	}
+	return picked, nil
 }
 
 // defaultTimeout lets a revision that rolls out just before the deadline become good. A Bundle document may ask for longer than --healthy-for.
@@ -170,14 +199,21 @@ func (o *applyOptions) apply(ctx context.Context, cmd *cobra.Command, c *kube.Cl
 		return wiring.Run(logr.NewContext(ctx, logr.New(&stepSink{display: t.display})), c, config)
 	})
 	stopShowing()
-	if err := cmp.Or(err, outcomeOf(cmd.Context(), t.result(), o.timeout)); err != nil {
+	if err := cmp.Or(err, outcomeOf(cmd.Context(), t.result(), o.limit)); err != nil {
 		return err
 	}
 	if unstored != nil {
 		return fmt.Errorf("the manifests have rolled out, but psm cannot store that; remove the cause, and run psm apply again: %w", unstored)
 	}
 	for _, revision := range revisions {
-		say(cmd.OutOrStdout(), "%s is rolled out at revision %s", revision.Key(), desired.ShortDigest(revision.Digest()))
+		line := fmt.Sprintf("%s is rolled out at revision %s", revision.Key(), desired.ShortDigest(revision.Digest()))
+		if waiting := t.result().Waiting[revision.Key()]; waiting != "" {
+			line = componentOf(revision).String() + ": " + waiting
+		}
+		if !o.said.Has(line) {
+			say(cmd.OutOrStdout(), "%s", line)
+		}
+		o.said.Insert(line)
 	}
 	return nil
 }

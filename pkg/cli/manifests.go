@@ -39,12 +39,21 @@ func (s *manifestFlags) load(ctx context.Context, cmd *cobra.Command, c *kube.Cl
 	if c != nil {
 		loader.Secret, loader.DefaultPullSecret = pullSecrets(c), desired.Key{Namespace: s.home, Name: s.pullSecret}
 	}
+	if c != nil {
+		loader.CatalogAddress, loader.ReadCluster = s.catalogAddress(c), installed.ReadOnce(c, s.owner())
+		loader.SetCluster(&source.Cluster{Pending: true})
+	}
 	result, finished := unlessCancelled(cmd.Context(), func() source.Result { return loader.LoadAll(ctx) })
 	if !finished {
 		return nil, errors.New("interrupted while reading the manifests")
 	}
 	for _, warning := range result.Warnings {
 		warn(cmd, "%s", warning)
+	}
+	for _, f := range result.Set.Followed() {
+		if f.Fault == "" && f.Following.Reason != "" {
+			warn(cmd, "%s: %s", f.Key, f.Following.Message)
+		}
 	}
 	if err := requireUsable(result.Set); err != nil {
 		return nil, err
@@ -57,6 +66,19 @@ func (s *manifestFlags) load(ctx context.Context, cmd *cobra.Command, c *kube.Cl
 		return nil, picked.err(err)
 	}
 	return picked, nil
+}
+
+// catalogAddress finds a CatalogSource's server, at the address of --catalog-address if that names the CatalogSource.
+func (s *manifestFlags) catalogAddress(c *kube.Client) func(context.Context, desired.Key) (string, error) {
+	var options catalogOptions
+	options.addresses, _ = s.flags.GetStringArray("catalog-address") // not every command has the flag
+	resolver, err := options.resolver("")
+	return func(ctx context.Context, key desired.Key) (string, error) {
+		if address, isGiven := resolver.Addresses[key]; isGiven || err != nil {
+			return address, err
+		}
+		return dependency.AddressOf(ctx, c, key)
+	}
 }
 
 // unlessCancelled returns when ctx ends, even if the work cannot be cancelled, such as parsing.

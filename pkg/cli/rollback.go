@@ -59,7 +59,7 @@ A component that is paused must be resumed first.`,
 		if target.Outcome == state.Failed {
 			warn(cmd, "revision %d has failed before: %s", target.Number, target.Cause)
 		}
-		if err := q.send(cmd.Context(), target.Number); err != nil {
+		if err := q.send(cmd.Context(), state.Request{RollBackTo: target.Number}, q.hasLeftRevision); err != nil {
 			return err
 		}
 		say(cmd.OutOrStdout(), "%s is rolling back to revision %d (version %s), and stays there until the manifests change",
@@ -98,11 +98,12 @@ func newRetry(g *globals) *cobra.Command {
 		Example: "  psm retry widget && psm status widget --wait 10m",
 	}, func(cmd *cobra.Command) error {
 		key := q.stored.Key()
-		if q.stored.Rollback == nil && !slices.ContainsFunc(q.stored.CSVs, func(csv state.CSV) bool { return csv.ReplacedBy != "" }) {
+		isReplaced := slices.ContainsFunc(q.stored.CSVs, func(csv state.CSV) bool { return csv.ReplacedBy != "" })
+		if q.stored.Rollback == nil && len(q.stored.Releases.Rejected) == 0 && !isReplaced {
 			say(cmd.OutOrStdout(), "%s is not rolled back", key)
 			return nil
 		}
-		if err := q.send(cmd.Context(), 0); err != nil {
+		if err := q.send(cmd.Context(), state.Request{}, func(s state.Status) bool { return !isRolledBack(s) }); err != nil {
 			return err
 		}
 		if q.running() {
@@ -131,12 +132,12 @@ func (q *requester) checkWritable() error {
 	return nil
 }
 
-// send stores a rollback, or a retry if to is 0, and waits for the answer of an instance that is running.
-func (q *requester) send(ctx context.Context, to int) error {
+// send stores a request, and waits for the answer of an instance that is running. isShown tells the status that follows from the request.
+func (q *requester) send(ctx context.Context, request state.Request, isShown func(state.Status) bool) error {
 	if err := q.checkWritable(); err != nil {
 		return err
 	}
-	request := state.Request{ID: rand.Text(), Namespace: q.stored.Namespace, Name: q.stored.Name, By: whoAmI(ctx, q.client), RollBackTo: to}
+	request.ID, request.Namespace, request.Name, request.By = rand.Text(), q.stored.Namespace, q.stored.Name, whoAmI(ctx, q.client)
 	if target := q.stored.Target(); target != nil {
 		request.From = target.Digest
 	}
@@ -157,7 +158,7 @@ func (q *requester) send(ctx context.Context, to int) error {
 		}
 		// Wait for the status too. It is stored after the record, and a following `psm status --wait` would read the old status.
 		answer = &records[at]
-		return answer.Request != request.ID || answer.Refusal != "" || isRolledBack(answer.Status()) == (to != 0)
+		return answer.Request != request.ID || answer.Refusal != "" || isShown(answer.Status())
 	})
 	switch {
 	case answer == nil:
@@ -169,6 +170,11 @@ func (q *requester) send(ctx context.Context, to int) error {
 		return fmt.Errorf("psm refuses: %s", answer.Refusal)
 	}
 	return nil
+}
+
+// hasLeftRevision is also true of an operator that follows a catalog, whose offer goes back with the rollback.
+func (q *requester) hasLeftRevision(status state.Status) bool {
+	return isRolledBack(status) || (len(q.stored.Releases.Channel) > 0 && q.stored.Target() != nil && status.Offered != q.stored.Target().Digest)
 }
 
 func isRolledBack(status state.Status) bool {

@@ -124,6 +124,8 @@ func (o *startOptions) run(cmd *cobra.Command, _ []string) error {
 		if o.managedOperators {
 			config.Objects = managed.Follow(ctx, c, loader.SetObjects)
 		}
+		loader.CatalogAddress, config.SetCluster = o.catalogAddress(c), loader.SetCluster
+		loader.SetCluster(&source.Cluster{Pending: true})
 		err = o.serving.start(ctx, c, registry)
 	}
 	loaded, finished := unlessCancelled(ctx, loader.Load)

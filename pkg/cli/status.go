@@ -127,6 +127,7 @@ type statusItem struct {
 	Stale             bool               `json:"stale"`
 	ReplacedBy        string             `json:"replacedBy,omitempty"`
 	Unsettled         string             `json:"unsettled,omitempty"`
+	Waiting *state.Waiting `json:"waiting,omitempty"`
 	Conditions        []metav1.Condition `json:"conditions"`
 	Repairs           []state.Repair     `json:"repairs"`
 }
@@ -147,7 +148,7 @@ func (o *statusOptions) layOut(r *report.Report, width int) (output string, noti
 		items = append(items, statusItem{
 			Namespace: e.Namespace, Name: e.Name, Component: e.Component, Version: e.Version, Revision: e.Revision, Phase: e.Phase,
 			Instance: e.Owner.Instance, InstanceNamespace: e.Owner.Namespace, Source: e.Source, Image: e.Image, Stale: e.Stale, ReplacedBy: e.ReplacedBy,
-			Unsettled: e.Unsettled, Conditions: orEmpty(e.Conditions), Repairs: orEmpty(e.Repairs),
+			Unsettled: e.Unsettled, Waiting: e.Waiting, Conditions: orEmpty(e.Conditions), Repairs: orEmpty(e.Repairs),
 		})
 	}
 	var out strings.Builder

@@ -28,6 +28,9 @@ import (
 // unwatchedPeriod is how soon psm notices a newly served API, or another version of Kubernetes.
 const unwatchedPeriod = 20 * time.Second
 
+// anyOperator is the index term that every CSV has.
+const anyOperator = "operator"
+
 // Reader reads the cluster for the loader. It sends no request until a spec follows a catalog or a tag. It is for one goroutine at a time.
 type Reader struct {
 	client *kube.Client
@@ -44,6 +47,7 @@ type Reader struct {
 func NewReader(cache *watch.Cache, c *kube.Client, stored *store.Store, changed func()) *Reader {
 	return &Reader{client: c, store: stored, csvs: watch.New(cache, watch.Kind[*kube.CSV, channel.Operator]{
 		Name: kube.CSVKind.Kind, List: &kube.CSVList{}, Labels: watch.Selector(kube.OriginalCSVs), Keep: operatorOf,
+		Everywhere: true, Index: func(*channel.Operator) []string { return []string{anyOperator} },
 	}, watch.OnAnyChange[channel.Operator](changed))}
 }
 
@@ -117,7 +121,7 @@ func (r *Reader) addOperators(ctx context.Context, cluster *source.Cluster, foll
 	case !watched.Usable():
 		return fmt.Errorf("the CSVs of all namespaces: %w", watched.Fault())
 	}
-	for _, operator := range r.csvs.All() {
+	for _, operator := range r.csvs.Lookup(anyOperator) {
 		cluster.Operators = append(cluster.Operators, *operator)
 	}
 	if time.Since(r.readAt) >= unwatchedPeriod {
@@ -162,4 +166,21 @@ func (r *Reconciler) Reconcile(ctx context.Context, _ struct{}) (reconcile.Resul
 		return reconcile.Result{}, err
 	}
 	return reconcile.Result{RequeueAfter: unwatchedPeriod}, nil
+}
+
+// ReadOnce returns a source.Loader's ReadCluster, for a command that runs no controller.
+func ReadOnce(c *kube.Client, owner desired.Owner) func(context.Context, *desired.Set) *source.Cluster {
+	var reader *Reader
+	return func(ctx context.Context, set *desired.Set) *source.Cluster {
+		if reader == nil {
+			cache := watch.NewSnapshot(ctx, c)
+			stored, err := store.Open(ctx, cache, c, owner)
+			if stored == nil { // the parts that cannot be decoded are left out, as by a controller
+				return &source.Cluster{Fault: "psm picks no release until it can " + err.Error()}
+			}
+			reader = NewReader(cache, c, stored, func() {})
+		}
+		cluster, _ := reader.Read(ctx, set) // the Fault has what matters
+		return cluster
+	}
 }

@@ -92,6 +92,9 @@ func detailsOf(e report.Entry) []string {
 			details = append(details, conditionLine(c))
 		}
 	}
+	if w := e.Waiting; w != nil && w.Digest != "" {
+		details = append(details, text.Join("; ", "Waiting: "+w.Version+", with the digest "+w.Digest, rightsOf(w)))
+	}
 	if e.Unsettled != "" {
 		details = append(details, unsettledLine(e))
 	}
@@ -99,6 +102,13 @@ func detailsOf(e report.Entry) []string {
 		details = append(details, repairLine(repair))
 	}
 	return details
+}
+
+func rightsOf(w *state.Waiting) string {
+	if len(w.NewRights) == 0 {
+		return ""
+	}
+	return "its new rights: " + strings.Join(w.NewRights, "; ")
 }
 
 func conditionLine(c metav1.Condition) string {

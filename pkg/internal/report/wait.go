@@ -16,6 +16,8 @@ type Progress struct {
 	Pending []string
 	// Failed gives the reason for each component that will not roll out, however long the wait.
 	Failed []string
+	// Waiting says, by CSV, why a release that psm has picked is not in force yet. The wait passes on the release that runs.
+	Waiting map[desired.Key]string
 	// rolledOut has the CSVs whose status passes the wait. Confirm checks them.
 	rolledOut []Entry
 }
@@ -66,9 +68,12 @@ func (r *Report) AwaitEntries() Progress {
 
 // AwaitRevisions checks that exactly these revisions have rolled out.
 func (r *Report) AwaitRevisions(revisions []*desired.Revision) Progress {
-	p := Progress{Pending: r.unreadable()}
+	p := Progress{Pending: r.unreadable(), Waiting: map[desired.Key]string{}}
 	for _, revision := range revisions {
 		entry, lacks, failed := r.awaitRevision(revision)
+		if entry.defers(revision) {
+			p.Waiting[revision.Key()] = entry.Waiting.Message
+		}
 		switch line := r.Name(revision.Key()) + ": " + lacks; {
 		case failed:
 			p.Failed = append(p.Failed, line)
@@ -101,6 +106,12 @@ func (r *Report) lacks(e Entry) string {
 }
 
 func (r *Report) awaitRevision(revision *desired.Revision) (_ Entry, lacks string, failed bool) {
+	if at := slices.IndexFunc(r.Entries, func(e Entry) bool { return e.defers(revision) }); at >= 0 {
+		if e := r.Entries[at]; e.Waiting.Declared {
+			return e, e.Waiting.Message, false
+		}
+		return r.Entries[at], r.lacks(r.Entries[at]), false
+	}
 	digest := revision.Digest()
 	entries := slices.DeleteFunc(slices.Clone(r.Entries), func(e Entry) bool {
 		return e.Namespace != revision.CSV.Namespace || (e.Revision != digest && e.Offered != digest)
@@ -122,6 +133,11 @@ func (r *Report) awaitRevision(revision *desired.Revision) (_ Entry, lacks strin
 		return best, lacks, false
 	}
 	return best, fmt.Sprintf("psm has read revision %s, and has not put it in force yet", desired.ShortDigest(digest)), false
+}
+
+// defers reports whether a running instance has read a revision, and has it wait.
+func (e Entry) defers(revision *desired.Revision) bool {
+	return !e.Stale && e.Namespace == revision.CSV.Namespace && e.Waiting != nil && e.Waiting.Revision == revision.Digest()
 }
 
 // refuses reports whether the instance has read a revision, and has declined to put it in force.

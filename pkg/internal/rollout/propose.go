@@ -301,6 +301,7 @@ func (f Facts) handleRequest(record *state.Record) *Candidate {
 	switch {
 	case request.Approve != state.Approval{}:
 		record.Releases.Approval = request.Approve
+		record.Releases.Approval.By = request.By
 	case request.From != digestOf(target):
 		record.Refusal = "another revision has come into force since the request was made"
 	case request.RollBackTo == 0:

@@ -13,8 +13,9 @@ import (
 const mostSightings = 100
 
 // offerIsOutdated reports whether the offer was chosen while another revision was in force. The next choice is on its way.
+// psm apply chooses once for each rollout.
 func (f Facts) offerIsOutdated() bool {
-	return f.Following != nil && f.Following.From != digestOf(f.Record.Target())
+	return f.Following != nil && !f.Policy.EndsEarly && f.Following.From != digestOf(f.Record.Target())
 }
 
 // noteReleases has a record remember the channel, and when psm first saw each release that it has yet to take.

@@ -288,7 +288,7 @@ func (f *follower) report() {
 	}
 	isNewChannel := f.channel == nil && f.installed.Releases.Channel != r.channelID()
 	switch {
-	case f.next.err != nil || (f.next.isPending && (o == nil || f.channel != nil)):
+	case f.next.err != nil || f.cluster.Pending || (f.next.isPending && (o == nil || f.channel != nil)):
 	case o != nil && (f.next.revision == nil || isNewChannel || (following.OutOfRange && o.reason != health.NotGoodYet)):
 		f.next.err, f.next.reason, f.next.unreachable = errors.New(o.message), string(o.reason), o.mayPass
 	case f.next.revision == nil:

@@ -30,7 +30,7 @@ type Rejection struct {
 type Approval struct {
 	Name   string `json:"name"`
 	Digest string `json:"digest"`
-	By     string `json:"by"`
+	By     string `json:"by,omitempty"`
 }
 
 // Sighting returns the entry with a release's name, or nil.

@@ -32,6 +32,8 @@ type Kind[O client.Object, T any] struct {
 	Optional bool
 	// OwnObjects marks a selector that matches only psm's objects, so one watch may cache all namespaces.
 	OwnObjects bool
+	// Everywhere has Use(metav1.NamespaceAll) cache the objects of every namespace.
+	Everywhere bool
 	// ChangesOnly skips the list, for a kind that has many objects and is read another way.
 	ChangesOnly bool
 }
@@ -84,7 +86,7 @@ func New[O client.Object, T any](cache *Cache, kind Kind[O, T], handlers Handler
 	}
 	untyped := Kind[client.Object, T]{
 		Name: kind.Name, List: kind.List, Labels: kind.Labels, Fields: kind.Fields, Index: kind.Index, Explain: kind.Explain,
-		Optional: kind.Optional, OwnObjects: kind.OwnObjects, ChangesOnly: kind.ChangesOnly,
+		Optional: kind.Optional, OwnObjects: kind.OwnObjects, Everywhere: kind.Everywhere, ChangesOnly: kind.ChangesOnly,
 		Keep: func(object client.Object, previous *T) *T {
 			if typed, ok := object.(O); ok {
 				return kind.Keep(typed, previous)

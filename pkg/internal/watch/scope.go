@@ -79,7 +79,7 @@ func (in *Informer[T]) dropUnwanted() {
 
 // holds reports whether the objects of a namespace are kept. It needs the lock.
 func (in *Informer[T]) holds(namespace string) bool {
-	return in.wanted[namespace] || (in.kind.OwnObjects && in.streams[""] != nil)
+	return in.wanted[namespace] || ((in.kind.OwnObjects || in.kind.Everywhere) && in.streams[""] != nil)
 }
 
 func (in *Informer[T]) namespacesOf(s *stream) []string {
