@@ -13,7 +13,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/psm-project/psm/pkg/internal/decode"
+	"github.com/psm-project/psm/pkg/internal/dependency"
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/installed"
 	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/report"
 	"github.com/psm-project/psm/pkg/internal/source"

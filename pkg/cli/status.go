@@ -127,7 +127,7 @@ type statusItem struct {
 	Stale             bool               `json:"stale"`
 	ReplacedBy        string             `json:"replacedBy,omitempty"`
 	Unsettled         string             `json:"unsettled,omitempty"`
-	Waiting *state.Waiting `json:"waiting,omitempty"`
+	Waiting           *state.Waiting     `json:"waiting,omitempty"`
 	Conditions        []metav1.Condition `json:"conditions"`
 	Repairs           []state.Repair     `json:"repairs"`
 }

@@ -56,7 +56,8 @@ func Choose(f Facts) Choice {
 	}
 	isOutside := !f.Within.Contains(f.Running.Version)
 	c := Choice{Requested: isOutside && f.TakenWithin != f.Within.String(), Message: f.Channel.WhyLast(f.Running, f.Within)}
-	if highest := f.Channel.highest(); isOutside || highest == nil || highest.Version.Compare(f.Running.Version) < 0 {
+	isAtEndOfRange := len(f.Channel.Successors(f.Running, Range{})) > 0
+	if highest := f.Channel.highest(); isOutside || highest == nil || (highest.Version.Compare(f.Running.Version) != 0 && !isAtEndOfRange) {
 		c.Reason = health.NoRelease
 	}
 	successors := f.Channel.Successors(f.Running, f.Within)

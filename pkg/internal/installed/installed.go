@@ -6,14 +6,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
 	"github.com/psm-project/psm/pkg/internal/channel"
 	"github.com/psm-project/psm/pkg/internal/desired"
@@ -61,7 +60,7 @@ func operatorOf(stored *kube.CSV, _ *channel.Operator) *channel.Operator {
 		Properties []desired.Property `json:"properties"`
 	}
 	_ = json.Unmarshal([]byte(stored.Annotations[desired.AnnotationProperties]), &annotation) // a CSV that was applied by hand has none
-	version, _ := channel.ParseVersion(csv.Version.Number, "")                              // a CSV without a version counts as 0.0.0
+	version, _ := channel.ParseVersion(csv.Version.Number, "")                                // a CSV without a version counts as 0.0.0
 	release := channel.Release{Package: csv.Version.Package, Name: csv.Name, Version: version, Provides: csv.Neighbour.Owned}
 	return &channel.Operator{
 		Release: release.WithProperties(annotation.Properties), Namespace: csv.Namespace, Live: true,

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/psm-project/psm/pkg/internal/bundle"
 	"github.com/psm-project/psm/pkg/internal/catalog"
 	"github.com/psm-project/psm/pkg/internal/channel"
 	"github.com/psm-project/psm/pkg/internal/desired"

@@ -30,7 +30,7 @@ type follower struct {
 	// running is nil for a first install. current is that release with the spec's config, or nil if its bundle cannot be had.
 	running   *channel.Release
 	current   *rendering
-	obstacle *obstacle
+	obstacle  *obstacle
 	recheckAt time.Time
 }
 

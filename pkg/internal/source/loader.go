@@ -18,7 +18,9 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/psm-project/psm/pkg/internal/bundle"
+	"github.com/psm-project/psm/pkg/internal/channel"
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/image"
 )
 
 const stdin = "standard input"
@@ -50,11 +52,11 @@ type Loader struct {
 	parsedBytes int64
 
 	// Streams and pulls run in the background, and signal taskDone when their state changes.
-	streams   map[string]*stream
-	images pulls[image.Image]
+	streams  map[string]*stream
+	images   pulls[image.Image]
 	catalogs pulls[channel.Catalog]
 	// reload signals taskDone when the passing of time changes the choice of a release.
-	reload *time.Timer
+	reload    *time.Timer
 	taskDone  *desired.Latest[struct{}]
 	pullSlots sync.Map
 	tagPeriod time.Duration

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -63,7 +62,7 @@ func (r request) explain(err error) error {
 type reading struct {
 	request request
 	stamp   stamp
-	pulled *pullState[image.Image]
+	pulled  *pullState[image.Image]
 	// revision is the last good revision while there is an error or a pending pull.
 	revision *desired.Revision
 	err      error
@@ -135,4 +134,3 @@ func (l *Loader) readFolder(r request, current stamp, previous *reading) *readin
 	}
 	return next
 }
-
