@@ -1,0 +1,1 @@
+GvAY2pyMMiknctH59hVMg+FSGX5tptadAu4dTDh0p7ldhrNxwgHbZRqTsWNffnvisRwBqJ+H9fdwMczJuD4FBA==
