@@ -109,7 +109,7 @@ func documentOf(name, namespace string, spec api.BundleSpec) (Document, *optionE
 			return d, &optionError{"spec.rollout.healthyFor", fmt.Sprintf("is %.40q; write a duration above zero, with its unit, such as 90s or 5m", *written)}
 		}
 	}
-	return d, cmp.Or(d.validateOwn(), d.validate())
+	return d, cmp.Or(d.validateOwn(), d.validateVerify(), d.validate())
 }
 
 func (d Document) validateOwn() *optionError {
