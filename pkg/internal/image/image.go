@@ -1,16 +1,18 @@
-// Package image pulls a bundle's image, and returns its files. When to pull is left to package source.
+// Package image pulls an image from its source or a mirror, verifies its signature, and returns its files.
+// When to pull is left to package source.
 package image
 
 import (
 	"cmp"
 	"context"
-	"crypto/x509"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"time"
 
+	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
@@ -18,7 +20,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/psm-project/psm/pkg/internal/bundle"
-	"github.com/psm-project/psm/pkg/internal/text"
+	"github.com/psm-project/psm/pkg/internal/signature"
 )
 
 // pullTimeout lets the largest image through at 1 MB/s.
@@ -55,14 +57,23 @@ func (r Reference) IsTag() bool {
 type Access struct {
 	// PullSecret has a login, a CA or both. Without a login there, psm uses Docker's or Podman's.
 	PullSecret *corev1.Secret
+	// DefaultSecret is the instance's Secret. Its CA is trusted too.
+	DefaultSecret *corev1.Secret
+	// Mirrors come before the cluster's mirrors of the same source.
+	Mirrors []Mirror
+	// Required must all be satisfied, and so must the cluster's policies.
+	Required []signature.Requirement
+	Cluster  Cluster
 }
 
 // Origin identifies an image that psm has accepted.
 type Origin struct {
-	// Pinned is the reference by digest.
+	// Pinned is the reference by digest. It names the source, also for an image from a mirror.
 	Pinned string
 	// SignedBy names the key that has signed the digest. It is empty if no signature was required.
 	SignedBy string
+	// verifiedFor identifies the requirements that the digest has satisfied.
+	verifiedFor [sha256.Size]byte
 }
 
 // Image is a pulled bundle. It is read-only.
@@ -71,14 +82,6 @@ type Image struct {
 	// Files has the folders of the manifests and the metadata.
 	Files bundle.Archive
 }
-
-// ErrContent marks an image that is no usable bundle, however often it is pulled.
-var ErrContent = errors.New("the image cannot be used")
-
-// ErrRefused marks a pull that fails until someone changes the reference, the registry's content, the login or the CA.
-var ErrRefused = errors.New("cannot pull the image")
-
-var errUnanswered = errors.New("cannot pull the image")
 
 // Pull fetches a bundle, or returns known if the reference still points to it.
 func (r Reference) Pull(ctx context.Context, access Access, known *Image) (*Image, error) {
@@ -99,34 +102,61 @@ func (r Reference) Pull(ctx context.Context, access Access, known *Image) (*Imag
 	return &pulled, nil
 }
 
-// Open calls read with the image, unless the reference still points to the known digest. The layers can be read only during that call.
+// Open calls read with the image, unless the reference still points to the known digest. The layers can be read only during that call,
+// and read is called again if one mirror fails and another has the image. A known digest is verified again if the keys have changed.
 func (r Reference) Open(ctx context.Context, access Access, known Origin, read func(v1.Image) error) (Origin, error) {
-	pullSecret := access.PullSecret
-	login, err := loginFor(r.name.Context(), pullSecret)
+	policies, err := access.Cluster.admit(r.name)
 	if err != nil {
 		return Origin{}, err
 	}
-	base, err := newTransport(pullSecret)
+	p := pull{source: r.name.Context(), required: slices.Concat(access.Required, policies), known: known, read: read}
+	if p.isCurrent(r.name.Identifier()) {
+		return known, nil
+	}
+	var failed attempts
+	for _, at := range r.locations(access) {
+		origin, err := p.from(ctx, at, access)
+		if ReasonOf(err) == "" || ctx.Err() != nil {
+			return origin, err
+		}
+		failed.add(at, err)
+	}
+	return Origin{}, &failed.failure
+}
+
+// pull is one call of Open.
+type pull struct {
+	source   name.Repository
+	required []signature.Requirement
+	known    Origin
+	read     func(v1.Image) error
+}
+
+func (p pull) pin(digest string) string { return p.source.Digest(digest).String() }
+
+func (p pull) isCurrent(digest string) bool {
+	return p.pin(digest) == p.known.Pinned && p.known.verifiedFor == fingerprintOf(p.required)
+}
+
+// from picks the login and the CAs anew for each location, so that a mirror never gets the source's login.
+func (p pull) from(ctx context.Context, at location, access Access) (Origin, error) {
+	if at.err != nil {
+		return Origin{}, at.err
+	}
+	login, loginAdvice, err := loginFor(at.name.Context(), access)
+	if err != nil {
+		return Origin{}, err
+	}
+	base, err := newTransport(at.name.Context().RegistryStr(), access)
 	if err != nil {
 		return Origin{}, err
 	}
 	defer base.CloseIdleConnections()
-	options := []remote.Option{
-		remote.WithContext(ctx), remote.WithTransport(secureTransport{stallTransport{base, stallTimeout}}),
-		remote.WithUserAgent("psm"), remote.WithRetryPredicate(isBusy),
+	origin, err := p.through(ctx, secureTransport{stallTransport{base, stallTimeout}}, at.name, login)
+	if err != nil {
+		return Origin{}, explain(err, loginAdvice)
 	}
-	loginAdvice := "log in to the registry or set spec.pullSecret"
-	if login != nil {
-		options = append(options, login)
-	} else {
-		loginAdvice = fmt.Sprintf("add a login: the Secret %s has no login for %s", pullSecret.Name, r.name.Context())
-	}
-	pulled, err := r.open(known, read, options...)
-	if err != nil && !errors.Is(err, ErrContent) {
-		advice, kind := adviceFor(err, loginAdvice)
-		return Origin{}, fmt.Errorf("%w: %s; %s", kind, text.Line(err.Error(), 500), advice)
-	}
-	return pulled, err
+	return origin, nil
 }
 
 // isBusy is asked about network errors and about answers such as 429 and 503. Only the answers
@@ -136,30 +166,46 @@ func isBusy(err error) bool {
 	return answered
 }
 
-func (r Reference) open(known Origin, read func(v1.Image) error, options ...remote.Option) (Origin, error) {
-	pin := func(digest v1.Hash) string { return r.name.Context().Digest(digest.String()).String() }
-	if known.Pinned != "" {
-		// A HEAD does not count against pull limits. Some registries refuse it, so ignore its error.
-		if head, err := remote.Head(r.name, options...); err == nil && pin(head.Digest) == known.Pinned {
-			return known, nil
-		}
-	}
-	descriptor, err := remote.Get(r.name, options...)
+func (p pull) through(ctx context.Context, network http.RoundTripper, reference name.Reference, login authn.Keychain) (Origin, error) {
+	// One Puller asks for one token, however many requests follow.
+	puller, err := remote.NewPuller(remote.WithTransport(network), remote.WithAuthFromKeychain(login), remote.WithUserAgent("psm"),
+		remote.WithRetryPredicate(isBusy))
 	if err != nil {
 		return Origin{}, err
 	}
-	if pin(descriptor.Digest) == known.Pinned {
-		return known, nil
+	if _, isTag := reference.(name.Tag); isTag && p.known.Pinned != "" {
+		// A HEAD does not count against pull limits. Some registries refuse it, so ignore its error.
+		if head, err := puller.Head(ctx, reference); err == nil && p.isCurrent(head.Digest.String()) {
+			return p.known, nil
+		}
+	}
+	descriptor, err := puller.Get(ctx, reference)
+	if err != nil {
+		return Origin{}, err
+	}
+	digest := descriptor.Digest.String()
+	if p.isCurrent(digest) {
+		return p.known, nil
+	}
+	// The digest is computed from the manifest that is read below, so a tag that moves meanwhile changes nothing.
+	origin := Origin{Pinned: p.pin(digest), verifiedFor: fingerprintOf(p.required)}
+	origin.SignedBy, err = verify(reference.Context().Digest(digest), p.required, []remote.Option{remote.WithContext(ctx), remote.Reuse(puller)})
+	if err != nil || origin.Pinned == p.known.Pinned {
+		return origin, err
 	}
 	img, err := imageOf(descriptor)
 	if err != nil {
 		return Origin{}, err
 	}
-	return Origin{Pinned: pin(descriptor.Digest)}, read(img)
+	return origin, p.read(img)
 }
 
 // imageOf takes the first image of an index, since a bundle is the same on every platform.
 func imageOf(descriptor *remote.Descriptor) (v1.Image, error) {
+	// For this type, go-containerregistry takes the registry's word for the digest.
+	if descriptor.MediaType.IsSchema1() {
+		return nil, fmt.Errorf("%w: it has Docker's obsolete schema 1; push the image again", ErrContent)
+	}
 	if !descriptor.MediaType.IsIndex() {
 		return descriptor.Image()
 	}
@@ -189,19 +235,4 @@ func imageOf(descriptor *remote.Descriptor) (v1.Image, error) {
 		}
 	}
 	return nil, fmt.Errorf("%w: its index lists no image; push the bundle again", ErrContent)
-}
-
-func adviceFor(err error, loginAdvice string) (advice string, kind error) {
-	if refusal, ok := errors.AsType[*transport.Error](err); ok {
-		switch refusal.StatusCode {
-		case http.StatusUnauthorized, http.StatusForbidden:
-			return "check the reference, and " + loginAdvice, ErrRefused
-		case http.StatusNotFound:
-			return "check the repository and the tag", ErrRefused
-		}
-	}
-	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
-		return "add the registry's CA to SSL_CERT_FILE, or as ca.crt to the Secret that spec.pullSecret or psm start --pull-secret names", ErrRefused
-	}
-	return "check that the registry is up, and any HTTPS_PROXY", errUnanswered
 }

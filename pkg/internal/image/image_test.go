@@ -365,12 +365,16 @@ func TestAStalledDownloadEnds(t *testing.T) {
 	defer server.Close()
 	reference := mustParse(t, server.Listener.Addr().String()+"/bundles/w:1")
 	require.NoError(t, remote.Write(reference.name, imageWith(t, layer(withFile("manifests/a", "a")))))
-	impatient := remote.WithTransport(stallTransport{server.Client().Transport, time.Second})
-	_, err := reference.pull(nil, impatient)
+	impatient := stallTransport{server.Client().Transport, time.Second}
+	p := pull{source: reference.name.Context(), read: func(img v1.Image) error {
+		_, err := extract(img)
+		return err
+	}}
+	_, err := p.through(t.Context(), impatient, reference.name, logins{})
 	require.NoError(t, err)
 
 	stalls.Store(true)
-	_, err = reference.pull(nil, impatient)
+	_, err = p.through(t.Context(), impatient, reference.name, logins{})
 	require.ErrorContains(t, err, "made no progress for 1s")
 	assert.NotErrorIs(t, err, ErrContent, "the pull must be tried again")
 }
