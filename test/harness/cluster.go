@@ -147,6 +147,21 @@ func (c *Cluster) InstallCRDs(definitions ...*apiextensionsv1.CustomResourceDefi
 
 // OpenShift installs OpenShift's real configuration CRDs and a highly available Infrastructure.
 func OpenShift(c *Cluster) error {
+	if err := c.installOpenShiftCRDs("*_infrastructures-Default.crd.yaml", "*_apiservers-Default.crd.yaml", "*_clusteroperators.crd.yaml"); err != nil {
+		return err
+	}
+	if err := c.Create(context.Background(), Infrastructure()); err != nil {
+		return err
+	}
+	return c.SetTopology(configv1.HighlyAvailableTopologyMode)
+}
+
+// OpenShiftImages installs OpenShift's real CRDs for mirrors, image policies, registries and the proxy.
+func OpenShiftImages(c *Cluster) error {
+	return c.installOpenShiftCRDs("*mirrorsets.crd.yaml", "*_clusterimagepolicies.crd.yaml", "*_images.crd.yaml", "*_proxies.crd.yaml")
+}
+
+func (c *Cluster) installOpenShiftCRDs(patterns ...string) error {
 	list := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", "github.com/openshift/api")
 	list.Dir = fixture.Root()
 	module, err := Output(list)
@@ -154,17 +169,12 @@ func OpenShift(c *Cluster) error {
 		return err
 	}
 	options := envtest.CRDInstallOptions{MaxTime: Patience, ErrorIfPathMissing: true}
-	for _, pattern := range []string{"*_infrastructures-Default.crd.yaml", "*_apiservers-Default.crd.yaml", "*_clusteroperators.crd.yaml"} {
+	for _, pattern := range patterns {
 		matches, _ := filepath.Glob(filepath.Join(strings.TrimSpace(module), "config/v1/zz_generated.crd-manifests", pattern))
 		options.Paths = append(options.Paths, matches...)
 	}
-	if _, err := envtest.InstallCRDs(c.Config, options); err != nil {
-		return err
-	}
-	if err := c.Create(context.Background(), Infrastructure()); err != nil {
-		return err
-	}
-	return c.SetTopology(configv1.HighlyAvailableTopologyMode)
+	_, err = envtest.InstallCRDs(c.Config, options)
+	return err
 }
 
 // Infrastructure returns the cluster's, with only its name set.
