@@ -30,6 +30,8 @@ type Client struct {
 	client.WithWatch
 	// ClusterOperators is OpenShift's typed client. Its callers must name the field manager themselves.
 	ClusterOperators configv1client.ClusterOperatorInterface
+	// OpenShift reads OpenShift's configuration.
+	OpenShift configv1client.ConfigV1Interface
 
 	config    *rest.Config
 	http      *http.Client
@@ -58,7 +60,7 @@ func New(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create the client of OpenShift's configuration: %w", err)
 	}
-	c.ClusterOperators = openshift.ClusterOperators()
+	c.OpenShift, c.ClusterOperators = openshift, openshift.ClusterOperators()
 	if c.WithWatch, err = client.NewWithWatch(config, c.options(newScheme())); err != nil {
 		return nil, fmt.Errorf("create the API client: %w", err)
 	}

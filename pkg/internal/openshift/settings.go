@@ -1,4 +1,5 @@
 // Package openshift watches OpenShift's Infrastructure and APIServer objects, for the topology and the TLS profile.
+// It also reads the cluster's settings for images.
 package openshift
 
 import (

@@ -18,7 +18,7 @@ import (
 	"github.com/psm-project/psm/test/harness"
 )
 
-func TestMain(m *testing.M) { kubetest.Main(m, harness.OpenShift) }
+func TestMain(m *testing.M) { kubetest.Main(m, harness.OpenShift, harness.OpenShiftImages) }
 
 type world struct {
 	*kubetest.World
