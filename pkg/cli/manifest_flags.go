@@ -45,8 +45,7 @@ type manifestFlags struct {
 	globalNamespace, nodeSelectorText    string
 	// managedOperators is a flag of start alone.
 	managedOperators bool
-	// pullSecret is a flag of start alone. The other commands take it from the controller's settings.
-	pullSecret string
+	registryFlags
 	// home is the controller's namespace, if one was found.
 	home string
 	// stdin keeps the standard input for a command that loads the manifests twice.
@@ -62,6 +61,7 @@ func (s *manifestFlags) bindSources(cmd *cobra.Command, g *globals) {
 	s.flags.StringArrayVar(&s.manifests, "manifests", nil,
 		"file or folder with CSVs and Bundle documents, 'embedded' for the package server, or '-' for standard input; repeatable (default embedded)")
 	s.flags.StringArrayVar(&s.bundles, "bundle", nil, "whole bundle, as a folder or oci://REFERENCE; repeatable")
+	s.bindRegistries(s.flags)
 }
 
 func (s *manifestFlags) bind(cmd *cobra.Command, g *globals) {
@@ -143,7 +143,7 @@ func (s *manifestFlags) allIgnored() []string {
 func (s *manifestFlags) settings() state.Settings {
 	settings := state.Settings{
 		Topology: string(s.fixedTopology()), Ignore: s.allIgnored(), GlobalNamespace: s.globalNamespace, Adopt: s.adopts, AllowDowntime: s.allowDowntime,
-		AllowDataLoss: s.allowDataLoss, PullSecret: s.pullSecret,
+		AllowDataLoss: s.allowDataLoss, PullSecret: s.pullSecret, VerifyKeys: s.verifyKeys, RegistryMirrors: s.mirrors,
 	}
 	if s.embedded() {
 		settings.Embedded = &state.Embedded{
@@ -159,7 +159,7 @@ func (s *manifestFlags) adoptInstance(instance store.Instance) *state.Instance {
 		s.namespace = s.home
 	}
 	stored := instance.Settings
-	s.pullSecret = stored.PullSecret
+	s.adoptRegistries(s.flags, stored)
 	unlessGiven(s.flags, "instance", &s.instance, cmp.Or(instance.Owner().Instance, s.instance))
 	unlessGiven(s.flags, "topology", &s.topology, cmp.Or(stored.Topology, s.topology))
 	unlessGiven(s.flags, "global-namespace", &s.globalNamespace, cmp.Or(stored.GlobalNamespace, s.globalNamespace))

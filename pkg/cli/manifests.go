@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/psm-project/psm/pkg/internal/decode"
@@ -36,8 +35,8 @@ func (s *manifestFlags) load(ctx context.Context, cmd *cobra.Command, c *kube.Cl
 	if err != nil {
 		return nil, err
 	}
-	if c != nil {
-		loader.Secret, loader.DefaultPullSecret = pullSecrets(c), desired.Key{Namespace: s.home, Name: s.pullSecret}
+	if loader.Registries, err = s.registries(c, s.home); err != nil {
+		return nil, err
 	}
 	result, finished := unlessCancelled(cmd.Context(), func() source.Result { return loader.LoadAll(ctx) })
 	if !finished {
@@ -104,13 +103,6 @@ func (s *selection) newest() []*desired.Revision {
 func (s *selection) fail(err error) { s.failures = append(s.failures, err) }
 
 func (s *selection) err(more ...error) error { return errors.Join(append(s.failures, more...)...) }
-
-func pullSecrets(c *kube.Client) func(context.Context, string, string) (*corev1.Secret, error) {
-	return func(ctx context.Context, namespace, name string) (*corev1.Secret, error) {
-		secret := &corev1.Secret{}
-		return secret, c.Get(ctx, desired.Key{Namespace: namespace, Name: name}, secret)
-	}
-}
 
 func problemsOf(set *desired.Set) []string {
 	return firstFew(set.Problems(), "sources that cannot be used")

@@ -119,8 +119,12 @@ func (o *startOptions) run(cmd *cobra.Command, _ []string) error {
 	// Serve the probes while the manifests load. If serving fails, an error in the manifests is still reported.
 	registry := prometheus.NewRegistry()
 	c, err := o.connect()
+	o.usesClusterProxy = true
+	var flagErr error
+	if loader.Registries, flagErr = o.registries(c, o.namespace); flagErr != nil {
+		return flagErr
+	}
 	if err == nil {
-		loader.Secret, loader.DefaultPullSecret = pullSecrets(c), desired.Key{Namespace: o.namespace, Name: o.pullSecret}
 		if o.managedOperators {
 			config.Objects = managed.Follow(ctx, c, loader.SetObjects)
 		}

@@ -131,6 +131,10 @@ type Settings struct {
 	AllowDataLoss []string `json:"allowDataLoss,omitempty"`
 	// PullSecret is the Secret in the instance's namespace for images whose spec names no Secret.
 	PullSecret string `json:"pullSecret,omitempty"`
+	// VerifyKeys are PEM public keys, one of which must have signed each image.
+	VerifyKeys []string `json:"verifyKeys,omitempty"`
+	// RegistryMirrors each have the form SOURCE=MIRROR.
+	RegistryMirrors []string `json:"registryMirrors,omitempty"`
 	// Embedded is nil unless the instance enforces the embedded CSV.
 	Embedded *Embedded `json:"embedded,omitempty"`
 }
