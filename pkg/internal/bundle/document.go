@@ -108,7 +108,7 @@ func documentOf(name, namespace string, spec api.BundleSpec) (Document, *optionE
 	problem := cmp.Or(
 		parseDuration("spec.rollout.healthyFor", spec.Rollout.HealthyFor, &d.Policy.HealthyFor), d.addCatalog(spec.Catalog), d.addUpgradePolicy(spec.Rollout),
 	)
-	return d, cmp.Or(problem, d.validateOwn(), d.validate())
+	return d, cmp.Or(problem, d.validateOwn(), d.validateVerify(), d.validate())
 }
 
 // parseDuration leaves into as it is for a field that is not set.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/blang/semver/v4"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/health"
@@ -156,7 +157,7 @@ func (f Facts) oldEnough(fit []*Entry) (next *Entry, recheckAt time.Time) {
 	}
 	flawed := f.Channel.flawed()
 	dueAt := func(e *Entry) time.Time {
-		seen := cmp.Or(f.Releases.Sighting(e.Name), &desired.Sighting{Time: f.Now}).Time
+		seen := cmp.Or(f.Releases.Sighting(e.Name), &desired.Sighting{Time: metav1.NewTime(f.Now)}).Time
 		if flawed[e.Name] && !flawed[fit[0].Name] {
 			return seen.Add(2 * f.Policy.MinAge) // the publisher has withdrawn the release, so its replacement gets the time to come of age
 		}

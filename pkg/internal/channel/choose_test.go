@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/health"
@@ -71,7 +72,7 @@ func rejected(names ...string) factsOption {
 
 func seenHoursAgo(name string, hours time.Duration) factsOption {
 	return func(f *Facts) {
-		f.Releases.Seen = append(f.Releases.Seen, desired.Sighting{Name: name, Time: noon.Add(-hours * time.Hour)})
+		f.Releases.Seen = append(f.Releases.Seen, desired.Sighting{Name: name, Time: metav1.NewTime(noon.Add(-hours * time.Hour))})
 	}
 }
 

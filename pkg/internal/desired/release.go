@@ -2,7 +2,8 @@ package desired
 
 import (
 	"strings"
-	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // DependencyOrigin starts the Origin of a component that psm has added for another. The dependent's name follows.
@@ -25,8 +26,8 @@ type Sighting struct {
 	Name    string `json:"name"`
 	Version string `json:"version"`
 	// Digest is shortened. It is empty until psm has pulled a release that its catalog names by tag.
-	Digest string    `json:"digest,omitempty"`
-	Time   time.Time `json:"time"`
+	Digest string      `json:"digest,omitempty"`
+	Time   metav1.Time `json:"time"`
 }
 
 // Following is how far a component that follows a catalog or a tag has come.

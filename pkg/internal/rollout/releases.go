@@ -37,7 +37,7 @@ func (f Facts) noteReleases(record *state.Record) {
 	}
 	releases.Seen = slices.DeleteFunc(slices.Clone(releases.Seen), func(s desired.Sighting) bool { return !isAhead(s) })
 	for _, seen := range f.Following.Seen {
-		seen.Time = stamp(f.Now).UTC()
+		seen.Time = stamp(f.Now)
 		switch known := releases.Sighting(seen.Name); {
 		case known == nil && (len(releases.Seen) < mostSightings || seen.Name == cmp.Or(f.Following.Next, &desired.NextRelease{}).Name):
 			releases.Seen = append(releases.Seen, seen)

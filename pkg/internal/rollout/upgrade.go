@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	api "github.com/psm-project/psm/pkg/api/v1alpha1"
 	"github.com/psm-project/psm/pkg/internal/channel"
 	"github.com/psm-project/psm/pkg/internal/desired"
@@ -103,7 +105,7 @@ func (f Facts) CheckWait(c Candidate, newRights []string) Check {
 			version, f.Record.Namespace, f.Record.Name, why)
 	}
 	if !isDeclared && !c.Downgrade && f.Policy.MinAge > 0 {
-		earliest = cmp.Or(c.Record.Releases.Sighting(f.Offer.Entry.ReleaseName()), &desired.Sighting{Time: f.Now}).Time.Add(f.Policy.MinAge)
+		earliest = cmp.Or(c.Record.Releases.Sighting(f.Offer.Entry.ReleaseName()), &desired.Sighting{Time: metav1.NewTime(f.Now)}).Time.Add(f.Policy.MinAge)
 	}
 	isYoung := earliest.After(f.Now)
 	if !isYoung {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "github.com/psm-project/psm/pkg/api/v1alpha1"
 	"github.com/psm-project/psm/pkg/internal/desired"
@@ -53,7 +54,7 @@ func approved(digest string) option {
 
 func seen(hoursAgo time.Duration, digest string) option {
 	return func(f *rollout.Facts) {
-		f.Record.Releases.Seen = []desired.Sighting{{Name: "widget.v2", Version: "2.0.0", Digest: digest, Time: now.Add(-hoursAgo * time.Hour)}}
+		f.Record.Releases.Seen = []desired.Sighting{{Name: "widget.v2", Version: "2.0.0", Digest: digest, Time: metav1.NewTime(now.Add(-hoursAgo * time.Hour))}}
 	}
 }
 

@@ -45,7 +45,7 @@ func (l *Loader) wantRelease(r request, c *channel.Catalog, release *channel.Rel
 	var state *pullState[image.Image]
 	switch {
 	case release.Image != "":
-		state = l.wantImage(key, 0)
+		state = l.wantImage(key, l.tagPeriod)
 	case l.requiresKeys(key.access):
 		state = &pullState[image.Image]{err: image.CannotVerify(errors.New("the catalog holds the bundle itself, and only a catalog's image can be signed"))}
 	default:
@@ -60,6 +60,9 @@ func (l *Loader) wantRelease(r request, c *channel.Catalog, release *channel.Rel
 			}
 			return &image.Image{Files: files}, nil
 		})
+	}
+	if state != nil && distrustOf(state.err) != "" {
+		return &pullState[image.Image]{err: state.err}
 	}
 	if state == nil || state.value == nil || !key.access.vouched {
 		return state

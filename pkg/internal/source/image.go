@@ -17,6 +17,7 @@ import (
 )
 
 const (
+	// tagPeriod is how soon psm notices a moved tag, or changed keys. Checking a digest again costs the registry nothing.
 	tagPeriod = 5 * time.Minute
 	// pullsPerRegistry bounds memory and load, and lets no registry hold up another.
 	pullsPerRegistry = 4
@@ -46,11 +47,7 @@ func (l *Loader) wantImage(key pullKey, period time.Duration) *pullState[image.I
 func (r request) isTag() bool { return r.isImage() && desired.ImageDigest(r.Source) == "" }
 
 func (l *Loader) readImage(r request, previous *reading) *reading {
-	var period time.Duration
-	if r.isTag() {
-		period = l.tagPeriod
-	}
-	state := l.wantImage(pullKey{source: r.Source, access: accessKeyOf(r)}, period)
+	state := l.wantImage(pullKey{source: r.Source, access: accessKeyOf(r)}, l.tagPeriod)
 	switch {
 	case state == nil:
 		return &reading{request: r, revision: previous.revision, isPending: true}
