@@ -33,6 +33,7 @@ const (
 	Prompted      = "Prompted"
 	Withdrawn     = "Withdrawn"
 	RolledBack    = "RolledBack"
+	NewRights     = "NewRights"
 	Retired       = "Retired"
 	Pruned        = "Pruned"
 	Collected     = "Collected"

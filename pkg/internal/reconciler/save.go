@@ -30,6 +30,7 @@ func (r *Reconciler) saveRecord(ctx context.Context, s *snapshot.Snapshot, d rol
 		r.forget(ctx, s)
 	case !s.Options.Prune.Observe && !equality.Semantic.DeepEqual(o.Record, s.Facts.Record):
 		r.Store.Records.Put(o.Record)
+		r.announceRights(ctx, s, o.Record)
 	}
 	if s.Offer.MovedTo != "" && len(o.Record.CSVs) == 0 {
 		r.Queue.Add(desired.Key{Namespace: s.Offer.MovedTo, Name: key.Name})
