@@ -50,6 +50,10 @@ type historyItem struct {
 	Outcome  state.Outcome `json:"outcome"`
 	Cause    string        `json:"cause,omitempty"`
 	InForce  bool          `json:"inForce"`
+
+	SignedBy   string   `json:"signedBy,omitempty"`
+	ApprovedBy string   `json:"approvedBy,omitempty"`
+	NewRights  []string `json:"newRights,omitempty"`
 }
 
 func newHistory(g *globals) *cobra.Command {
@@ -87,6 +91,7 @@ func printHistory(out io.Writer, format string, record state.Record) error {
 		items = append(items, historyItem{
 			Revision: r.Number, Version: r.Version, Digest: r.Digest, Source: r.Source, Image: r.Image,
 			Time: r.Time, Outcome: r.Outcome, Cause: r.Cause, InForce: r.Number == record.InForce,
+			SignedBy: r.SignedBy, ApprovedBy: r.ApprovedBy, NewRights: r.NewRights,
 		})
 	}
 	return printData(out, format, listOf(items))

@@ -36,9 +36,10 @@ func newDiff(g *globals) *cobra.Command {
 		Long: `Without manifests, compare every component with the revision that psm has stored,
 and show who changed what.
 
-With --manifests or --bundle, show what psm would do with them: an upgrade as a
-change from the installed version, the pods that would roll, what would be
-deleted, and what would be refused. Other flags default to the controller's.
+With --manifests or --bundle, show what psm would do with them: the rights that
+an operator would gain, an upgrade as a change from the installed version, the
+pods that would roll, what would be deleted, and what would be refused. Other
+flags default to the controller's.
 
 Nothing is changed. Exits 0 when nothing differs, 1 when something does and 2 on an error.`,
 		Example:           "  psm diff\n  psm diff -n operators --manifests ./operators\n  psm diff -n operators --bundle ./bundle -o json",
@@ -239,6 +240,9 @@ func (d *differ) note(p *preview.Preview) {
 	for _, err := range p.Uncompared {
 		d.goOnAfter(p.Component, err)
 	}
+	for _, warning := range p.Warnings {
+		warn(d.cmd, "%s: %s", p.CSV, warning)
+	}
 	for _, err := range p.Unverified {
 		if !d.warned[err.Error()] {
 			d.warned[err.Error()] = true
@@ -270,6 +274,10 @@ type diffItem struct {
 	Refusal  string       `json:"refusal,omitempty"`
 	Rolls    []string     `json:"rolls"`
 	Objects  []objectItem `json:"objects"`
+	// NewRights are those that an upgrade gains, and GrantedRights those of a first install.
+	NewRights     []string `json:"newRights"`
+	GrantedRights []string `json:"grantedRights,omitempty"`
+	Warnings      []string `json:"warnings,omitempty"`
 }
 
 type objectDiff struct {
@@ -330,7 +338,12 @@ func (d *differ) result() diffResult {
 func diffItemOf(p *preview.Preview) diffItem {
 	item := diffItem{
 		Namespace: p.CSV.Namespace, Name: p.CSV.Name, Component: p.Component.Name, InSync: !differs(p), Replaces: p.Replaces, Refusal: p.Refusal,
-		objectDiff: objectDiffOf(preview.Difference{}), Rolls: orEmpty(p.Rolls), Objects: []objectItem{},
+		objectDiff: objectDiffOf(preview.Difference{}), Rolls: orEmpty(p.Rolls), Objects: []objectItem{}, NewRights: []string{}, Warnings: p.Warnings,
+	}
+	if p.IsFirstInstall {
+		item.GrantedRights = p.Rights
+	} else {
+		item.NewRights = orEmpty(p.Rights)
 	}
 	for _, d := range p.Differences {
 		if d.IsCSV() {

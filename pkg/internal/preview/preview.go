@@ -42,6 +42,11 @@ type Preview struct {
 	ReplacedBy string
 	// Refusal says why the manifests' revision would not be put in force.
 	Refusal string
+	// Rights describes what the manifests' revision may do and the running revision may not. With IsFirstInstall, no revision runs.
+	Rights         []string
+	IsFirstInstall bool
+	// Warnings hold nothing, and are worth knowing.
+	Warnings []string
 	// Differences are in the order of the writes, so the CSV's is the last.
 	Differences []Difference
 	// Rolls has the Deployments whose pods would be replaced.
@@ -58,6 +63,8 @@ type Removal struct {
 	Kept string
 	// Withdrawn is set for a successor that never succeeded.
 	Withdrawn bool
+	// Lifted is set for OLM's cluster-wide copy of a Role or RoleBinding.
+	Lifted bool
 }
 
 // Previewer plans on one look at the cluster.
@@ -163,6 +170,13 @@ func (p *Previewer) preview(ctx context.Context, offer desired.Offer) (*Preview,
 	if preview.Replaces != "" {
 		p.pairRights(ctx, steps, preview)
 	}
+	if preview.Refusal == "" {
+		p.addLifted(ctx, s, steps, preview)
+	}
+	if offer.Revision != nil {
+		p.addRights(ctx, s, d, preview)
+		p.addWarnings(ctx, d, steps.Revision, preview)
+	}
 	return preview, nil
 }
 
@@ -197,6 +211,7 @@ func (p *Previewer) Retirements(ctx context.Context) (previews []*Preview, _ err
 		}
 		preview := &Preview{Component: offer.Key, CSV: s.Key(s.CurrentCSV(record))}
 		p.addRemovals(ctx, steps, preview)
+		p.addLifted(ctx, s, steps, preview)
 		previews = append(previews, preview)
 	}
 	return previews, errors.Join(failures...)

@@ -160,7 +160,7 @@ func (p *page) events(d report.Description, now time.Time) {
 	}
 }
 
-// History is a table of a component's revisions, the newest first, followed by why any failed.
+// History is a table of a component's revisions, the newest first, followed by the causes of rollbacks, the signers, the approvers and the new rights.
 func History(record state.Record, width int) string {
 	p := &page{width: width}
 	p.history("", record)
@@ -180,6 +180,15 @@ func (p *page) history(indent string, record state.Record) {
 	for _, r := range record.History {
 		if r.Cause != "" {
 			p.line(indent, "Revision %d was rolled back: %s", r.Number, r.Cause)
+		}
+		if r.SignedBy != "" {
+			p.line(indent, "Revision %d was signed by %s", r.Number, r.SignedBy)
+		}
+		if r.ApprovedBy != "" {
+			p.line(indent, "Revision %d was approved by %s", r.Number, r.ApprovedBy)
+		}
+		if len(r.NewRights) > 0 {
+			p.line(indent, "Revision %d gained rights: %s", r.Number, strings.Join(r.NewRights, "; "))
 		}
 	}
 }

@@ -20,6 +20,7 @@ const listedPaths = 8
 // Diff is a unified diff from the live objects to the desired ones. All else is in comments, which tools that read a diff skip.
 func Diff(p *preview.Preview) (string, error) {
 	out := &page{}
+	out.rights(p)
 	if p.Replaces != "" {
 		out.line("# ", "%s replaces %s", p.CSV, p.Replaces)
 	}
@@ -38,6 +39,8 @@ func Diff(p *preview.Preview) (string, error) {
 		switch {
 		case r.Withdrawn:
 			out.line("# ", "%s would be deleted: it never succeeded, and its pods go back to the version that it was to replace", objectName(r.Ref))
+		case r.Lifted && r.Kept == "":
+			out.line("# ", "%s would be deleted: it is OLM's cluster-wide copy of a right that the operator no longer needs there", objectName(r.Ref))
 		case r.Kept == "":
 			out.line("# ", "%s would be deleted: the manifests no longer have it", objectName(r.Ref))
 		default:
@@ -45,6 +48,26 @@ func Diff(p *preview.Preview) (string, error) {
 		}
 	}
 	return out.String(), nil
+}
+
+// listedRights is how many lines of rights stand above a diff. The JSON has them all.
+const listedRights = 12
+
+func (p *page) rights(of *preview.Preview) {
+	if len(of.Rights) == 0 {
+		return
+	}
+	if of.IsFirstInstall {
+		p.line("# ", "%s would be granted these rights:", of.CSV)
+	} else {
+		p.line("# ", "%s would gain NEW RIGHTS:", of.CSV)
+	}
+	for _, right := range of.Rights[:min(len(of.Rights), listedRights)] {
+		p.line("#   ", "%s", right)
+	}
+	if more := len(of.Rights) - listedRights; more > 0 {
+		p.line("#   ", "and %d more, which -o json lists", more)
+	}
 }
 
 func objectName(object desired.Ref) string {

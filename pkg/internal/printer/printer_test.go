@@ -86,6 +86,7 @@ func rolledBackRecord() state.Record {
 		{
 			Number: 2, Version: "2.0.0", Digest: "fedcba9876543210fedcba98", Source: "/manifests/widget.yaml", Time: metav1.NewTime(noon),
 			Outcome: state.Failed, Cause: "it was not good within 10m0s: ImagePullBackOff",
+			SignedBy: "release.pub", ApprovedBy: "ada", NewRights: []string{"get secrets in all namespaces", "list pods in namespace team"},
 		},
 		{
 			Number: 1, Version: "1.0.0", Digest: "0123456789abcdef01234567", Source: "/manifests/widget.yaml", Time: metav1.NewTime(noon.Add(-time.Hour)),
@@ -162,6 +163,12 @@ func TestGolden(t *testing.T) {
 	upgrade.Removals = []preview.Removal{
 		{Ref: desired.Ref{Kind: "Service", Namespace: "olm", Name: "old"}},
 		{Ref: desired.Ref{Kind: "CustomResourceDefinition", Name: "things.example.com"}, Kept: "deleting a CRD deletes its custom resources"},
+		{Ref: desired.Ref{Kind: "ClusterRole", Name: "widget-pods"}, Lifted: true},
+	}
+	upgrade.Rights = []string{"get secrets in all namespaces"}
+	first := preview.Preview{IsFirstInstall: true}
+	for i := range listedRights + 2 {
+		first.Rights = append(first.Rights, fmt.Sprintf("get secrets in namespace team-%d", i))
 	}
 	for name, output := range map[string]string{
 		"status":                Status(fleet("olm"), StatusOptions{Width: 80}),
@@ -172,6 +179,7 @@ func TestGolden(t *testing.T) {
 		"describe":              Description(troubled(), noon, 100),
 		"describe-stale":        Description(report.Description{Entry: entry(stale()), PodsErr: forbidden}, noon, 0),
 		"diff-drift":            diffOf(t, preview.Preview{}, changedBy("kubectl-edit", 10)),
+		"diff-install":          diffOf(t, first),
 		"diff-upgrade":          diffOf(t, upgrade, missingRole(), changedBy(preview.PendingWriter, 1)),
 	} {
 		t.Run(name, func(t *testing.T) {
