@@ -213,6 +213,11 @@ func (o Options) validate() *optionError {
 			return &optionError{fmt.Sprintf("spec.targetNamespaces[%d]", i), fmt.Sprintf(`%.70q is no namespace name; for all namespaces, write [""]`, target)}
 		}
 	}
+	for i, secret := range o.ImagePullSecrets {
+		if reasons := validation.IsDNS1123Subdomain(secret.Name); len(reasons) > 0 {
+			return &optionError{fmt.Sprintf("spec.imagePullSecrets[%d].name", i), fmt.Sprintf("%.70q is no Secret's name: %s", secret.Name, reasons[0])}
+		}
+	}
 	for i, patch := range o.Patches {
 		if _, err := compile(patch); err != nil {
 			return &optionError{fmt.Sprintf("spec.patches[%d]", i), err.Error()}

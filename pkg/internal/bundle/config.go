@@ -10,18 +10,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// applyConfig writes into the CSV what OLM would write into the Deployments for a Subscription's config.
+// applyConfig writes into the CSV what OLM would write into the Deployments for a Subscription's config, and adds the pull secrets.
 func (r *reader) applyConfig() error {
 	config := r.options.Config
-	if config == nil {
+	if config == nil && len(r.options.ImagePullSecrets) == 0 {
 		return nil
 	}
+	config = cmp.Or(config, &v1alpha1.SubscriptionConfig{})
 	if config.Selector != nil {
 		r.warnCosmetic("%s: spec.config.selector: has no effect, as in a Subscription; remove it", r.source)
 	}
 	deployments := r.csv.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs
 	for i := range deployments {
 		configure(&deployments[i].Spec.Template, config.DeepCopy())
+		pod := &deployments[i].Spec.Template.Spec
+		pod.ImagePullSecrets = appendNew(pod.ImagePullSecrets, r.options.ImagePullSecrets)
 	}
 	return r.editCSV(func(configured []byte) ([]byte, error) { return configured, nil })
 }
