@@ -11,12 +11,15 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/psm-project/psm/pkg/component"
 	"github.com/psm-project/psm/pkg/internal/decode"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/platform"
 )
+
+const formatImages = "images"
 
 type renderOptions struct {
 	manifestFlags
@@ -33,12 +36,14 @@ func newRender(g *globals) *cobra.Command {
 order of their creation, and the CSVs. Warn of what cannot run.
 
 No cluster is asked, so --topology auto means HighlyAvailable and the embedded
-CSV gets no TLS flags. As JSON, several objects come as a List.`,
-		Example: "  psm render --manifests ./csvs --topology SingleReplica\n  psm render -n operators --bundle ./bundle --strict >/dev/null",
-		RunE:    o.run,
+CSV gets no TLS flags. As JSON, several objects come as a List.
+With -o images, list the images that a mirror needs instead, one a line.`,
+		Example: "  psm render --manifests ./csvs --topology SingleReplica\n  psm render -n operators --bundle ./bundle --strict >/dev/null\n" +
+			"  psm render --manifests ./operators -o images",
+		RunE: o.run,
 	}
 	o.bind(cmd, g)
-	outputFlag(cmd, &o.format, formatYAML, formatJSON)
+	outputFlag(cmd, &o.format, formatYAML, formatJSON, formatImages)
 	cmd.Flags().BoolVar(&o.strict, "strict", false, "exit 1 on a warning about something that can change how the operator runs")
 	return cmd
 }
@@ -63,6 +68,10 @@ func (o *renderOptions) run(cmd *cobra.Command, names []string) error {
 		picked.fail(fmt.Errorf("--strict allows no warning that can change how the operator runs, and the manifests have %d:\n%s",
 			len(serious), strings.Join(firstFew(decode.Texts(serious), "warnings"), "\n")))
 	}
+	if o.format == formatImages {
+		printImages(cmd.OutOrStdout(), picked.components)
+		return picked.err(nil)
+	}
 	return picked.err(printManifests(cmd.OutOrStdout(), o.format, rendered))
 }
 
@@ -86,6 +95,16 @@ func (o *renderOptions) render(revision *desired.Revision) ([]json.RawMessage, e
 		return nil, fmt.Errorf("encode %s: %w", revision.Key(), err)
 	}
 	return append(objects, data.Bytes()), nil
+}
+
+func printImages(out io.Writer, revisions []*desired.Revision) {
+	images := sets.New[string]()
+	for _, revision := range revisions {
+		images.Insert(revision.Images()...)
+	}
+	for _, image := range sets.List(images) {
+		say(out, "%s", strings.ReplaceAll(image, "\n", " "))
+	}
 }
 
 func printManifests(out io.Writer, format string, manifests []json.RawMessage) error {
