@@ -132,7 +132,9 @@ func TestPreviewOfRights(t *testing.T) {
 		"of a first install": {steps: steps{
 			bundle(v1), shows(true, false, "get, list and watch namespaces in all namespaces", "list nodes and pods in all namespaces"),
 		}},
-		"of an upgrade":        {steps: steps{running, shows(false, false), bundle(v2), shows(false, false), bundle(v2, mayGetSecrets), shows(false, false, getsSecrets)}},
+		"of an upgrade": {steps: steps{
+			running, shows(false, false), bundle(v2), shows(false, false), bundle(v2, mayGetSecrets), shows(false, false, getsSecrets),
+		}},
 		"of a refused upgrade": {steps: steps{running, subscribed, bundle(v2, mayGetSecrets), shows(false, true, getsSecrets)}},
 		"of a release that was rolled back": {options{withRollback}, steps{
 			stuckUpgrade(bundle(v1), bundle(v2, mayGetSecrets)), after(rollout.DefaultDeadline), history(rolledBack), lacksCSV(v2), shows(false, true, getsSecrets),

@@ -57,7 +57,8 @@ func parse[T any](text string) (value T) {
 // rule takes lists with commas, and "-" for the core group.
 func rule(verbs, groups, resources string, names ...string) rbacv1.PolicyRule {
 	return rbacv1.PolicyRule{
-		Verbs: strings.Split(verbs, ","), APIGroups: strings.Split(strings.TrimPrefix(groups, "-"), ","), Resources: strings.Split(resources, ","), ResourceNames: names,
+		Verbs: strings.Split(verbs, ","), APIGroups: strings.Split(strings.TrimPrefix(groups, "-"), ","),
+		Resources: strings.Split(resources, ","), ResourceNames: names,
 	}
 }
 
@@ -265,7 +266,8 @@ func TestRolesAndBindings(t *testing.T) {
 		"away from an account with roles": {before: options{runsAs("robot")}, cluster: robotIsAdmin},
 		"an account with the same roles":  {after: options{runsAs("robot")}, cluster: having(bound("cluster-admin", robot+","+ownAccount))},
 		"an account's token": {cluster: robotIsAdmin, want: lines(admin), after: options{ships(
-			"{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token, metadata: {name: t, annotations: {kubernetes.io/service-account.name: robot}}}")}},
+			"{apiVersion: v1, kind: Secret, type: kubernetes.io/service-account-token, " +
+				"metadata: {name: t, annotations: {kubernetes.io/service-account.name: robot}}}")}},
 		"a right that only the cluster has given": {
 			after: options{renamed("robot"), everywhere(secrets)}, cluster: having(clusterRole("a", "", "secrets"), bound("a", ownAccount)),
 			want: lines("get secrets in all namespaces"),
@@ -316,10 +318,13 @@ func TestWebhooks(t *testing.T) {
 			want: lines("see and refuse requests to create pods in namespace home"),
 		},
 		"a wildcard has no subresources": {
-			before: options{validates(`"*"`)}, after: options{validates("pods, pods/exec")}, want: lines("see and refuse requests to create pods/exec in namespace home"),
+			before: options{validates(`"*"`)}, after: options{validates("pods, pods/exec")},
+			want: lines("see and refuse requests to create pods/exec in namespace home"),
 		},
 		"an APIService": {want: lines("answer every request for the API metrics.k8s.io/v1"), after: options{withCSV(func(csv *fixture.CSV) {
-			csv.Spec.APIServiceDefinitions.Owned = []v1alpha1.APIServiceDescription{{Name: "a", Group: "metrics.k8s.io", Version: "v1", Kind: "A", DeploymentName: "app"}}
+			csv.Spec.APIServiceDefinitions.Owned = []v1alpha1.APIServiceDescription{
+				{Name: "a", Group: "metrics.k8s.io", Version: "v1", Kind: "A", DeploymentName: "app"},
+			}
 		})}},
 	})
 }
@@ -396,7 +401,8 @@ func TestPublishedBundles(t *testing.T) {
 	gains := map[string][]string{
 		"kepler-operator":            {"get, list and watch nodes in all namespaces"},
 		"odf-node-recovery-operator": {"get the path /metrics"},
-		"syndesis":                   {"get and list consoles.config.openshift.io, consoles.operator.openshift.io and customresourcedefinitions.apiextensions.k8s.io in all namespaces"},
+		"syndesis": {"get and list consoles.config.openshift.io, consoles.operator.openshift.io " +
+			"and customresourcedefinitions.apiextensions.k8s.io in all namespaces"},
 	}
 	for _, path := range fixture.Shared("bundles/previous/*") {
 		gained := rights.Gained(read(path), read(filepath.Join(path, "../../current", filepath.Base(path))), &cluster{})
