@@ -185,7 +185,9 @@ func (o *catalogCommand) printReleases(cmd *cobra.Command, p *channel.Package, f
 	} else if entries = followed.Installable(within); len(entries) > 0 {
 		list.Install = entries[0].Name
 		summary = fmt.Sprintf("A first install from the channel %s takes %s.", followed.Name, entries[0].Name)
-		slices.SortFunc(entries, func(a, b *channel.Entry) int { return cmp.Or(a.Version.Compare(b.Version), cmp.Compare(a.Name, b.Name)) })
+		slices.SortFunc(entries, func(a, b *channel.Entry) int {
+			return cmp.Or(a.Version.Compare(b.Version), cmp.Compare(a.Name, b.Name))
+		})
 	} else {
 		summary = text.Join(" ", "The channel", followed.Name, "has no release", labelled("in the range ", within.String())) + "."
 	}

@@ -121,12 +121,17 @@ type recordedCall struct {
 	Replies                  []string
 }
 
-// replay serves what operator-registry answered, to requests that are the recorded ones byte for byte.
-func replay(t *testing.T, path string) string {
+// replay serves what operator-registry answered, to requests that are the recorded ones byte for byte. It also reports the missing packages as not found.
+func replay(t *testing.T, path string, missing ...string) string {
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
 	var calls []recordedCall
 	require.NoError(t, json.Unmarshal(data, &calls))
+	for _, name := range missing {
+		request, err := proto.Marshal(&registry.PackageQuery{Name: name})
+		require.NoError(t, err)
+		calls = append(calls, recordedCall{Method: registry.Registry_GetPackage_FullMethodName, Request: hex.EncodeToString(request), Status: codes.NotFound})
+	}
 	// An Empty keeps every field as unknown bytes, and so carries any message unchanged.
 	server := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		var message emptypb.Empty

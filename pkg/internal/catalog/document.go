@@ -27,34 +27,35 @@ const (
 )
 
 // document has the fields of all four schemas that choosing a release needs.
+// The YAML library matches a field's name in lower case, so each name here and below is that of its key.
 type document struct {
-	Schema         string     `json:"schema"         yaml:"schema"`
-	Package        string     `json:"package"        yaml:"package"`
-	Name           string     `json:"name"           yaml:"name"`
-	DefaultChannel string     `json:"defaultChannel" yaml:"defaultChannel"`
-	Image          string     `json:"image"          yaml:"image"`
-	Entries        []entry    `json:"entries"        yaml:"entries"`
-	Properties     []property `json:"properties"     yaml:"properties"`
+	Schema         string     `json:"schema"`
+	Package        string     `json:"package"`
+	Name           string     `json:"name"`
+	DefaultChannel string     `json:"defaultChannel"`
+	Image          string     `json:"image"`
+	Entries        []entry    `json:"entries"`
+	Properties     []property `json:"properties"`
 }
 
 // entry belongs to an olm.channel, or with Reference and Message to an olm.deprecations.
 type entry struct {
-	Name      string    `json:"name"      yaml:"name"`
-	Replaces  string    `json:"replaces"  yaml:"replaces"`
-	Skips     []string  `json:"skips"     yaml:"skips"`
-	SkipRange string    `json:"skipRange" yaml:"skipRange"`
-	Reference reference `json:"reference" yaml:"reference"`
-	Message   string    `json:"message"   yaml:"message"`
+	Name      string    `json:"name"`
+	Replaces  string    `json:"replaces"`
+	Skips     []string  `json:"skips"`
+	SkipRange string    `json:"skipRange"`
+	Reference reference `json:"reference"`
+	Message   string    `json:"message"`
 }
 
 type reference struct {
-	Schema string `json:"schema" yaml:"schema"`
-	Name   string `json:"name"   yaml:"name"`
+	Schema string `json:"schema"`
+	Name   string `json:"name"`
 }
 
 type property struct {
-	Type  string `json:"type"  yaml:"type"`
-	Value value  `json:"value" yaml:"value"`
+	Type  string `json:"type"`
+	Value value  `json:"value"`
 }
 
 // value is decoded only once its property's type is known.

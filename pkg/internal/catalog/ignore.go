@@ -38,8 +38,10 @@ func (r ignoreRules) exclude(name string) bool {
 	return path.Base(name) != ignoreFile && (excluded || isProse(name))
 }
 
-// isPrivate recognizes the folders of git, and the folders behind the links of a mounted ConfigMap.
-func isPrivate(base string) bool { return base == ".git" || strings.HasPrefix(base, "..") }
+// isPrivate recognizes git's folder, the folders behind the links of a mounted ConfigMap, macOS's attribute files and Emacs's locks.
+func isPrivate(base string) bool {
+	return base == ".git" || strings.HasPrefix(base, "..") || strings.HasPrefix(base, "._") || strings.HasPrefix(base, ".#")
+}
 
 // isProse recognizes documentation, whose examples must not count as a part of the catalog.
 func isProse(name string) bool {

@@ -244,28 +244,36 @@ func (b *documentBudget) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// packageKey finds the package in the text of a broken document: the key package, or else the name of an olm.package.
-var packageKey = sync.OnceValue(func() [3]*regexp.Regexp {
+// packagePatterns find the packages in the text of a broken document: by the key package, and by the name of an olm.package.
+type packagePatterns struct{ packageKey, packageSchema, nameKey *regexp.Regexp }
+
+var compiledPatterns = sync.OnceValue(func() packagePatterns {
 	key := func(name, value string) *regexp.Regexp {
 		return regexp.MustCompile(`(?m)(?:^` + name + `: +["']?|"` + name + `"\s*:\s*")(` + value + `)["'\s]`)
 	}
-	return [3]*regexp.Regexp{key("package", `[\w.-]+`), key("schema", `olm\.package`), key("name", `[\w.-]+`)}
+	return packagePatterns{key("package", `[\w.-]+`), key("schema", `olm\.package`), key("name", `[\w.-]+`)}
 })
 
-// fail records a document that cannot be parsed.
+// fail records a text that cannot be parsed. The text names several packages if it lacks a separator or a line break.
 func (f *fileParser) fail(where string, text []byte, cause error) {
 	const searched = 1 << 20
 	found := failure{message: where + ": " + cause.Error()}
 	if bytes.Contains(text, []byte("olm.")) {
 		found.extent = catalogDocument
 	}
-	text = text[:min(len(text), searched)]
-	match := packageKey()[0].FindSubmatch(text)
-	if match == nil && packageKey()[1].Match(text) {
-		match = packageKey()[2].FindSubmatch(text)
+	text, patterns := text[:min(len(text), searched)], compiledPatterns()
+	matches := patterns.packageKey.FindAllSubmatch(text, -1)
+	if matches == nil && patterns.packageSchema.Match(text) {
+		matches = patterns.nameKey.FindAllSubmatch(text, 1)
 	}
-	if match != nil {
-		found.packageName = string(match[1])
+	var names []string
+	for _, match := range matches {
+		names = append(names, string(match[1]))
 	}
-	f.addFailure(found)
+	if names == nil {
+		f.addFailure(found)
+	}
+	for _, found.packageName = range sortedSet(names, strings.Compare) {
+		f.addFailure(found)
+	}
 }

@@ -25,44 +25,44 @@ type releaseBuilder struct {
 }
 
 type apiValue struct {
-	Group   string `json:"group"   yaml:"group"`
-	Version string `json:"version" yaml:"version"`
-	Kind    string `json:"kind"    yaml:"kind"`
+	Group   string `json:"group"`
+	Version string `json:"version"`
+	Kind    string `json:"kind"`
 }
 
 type packageValue struct {
-	PackageName  string `json:"packageName"  yaml:"packageName"`
-	Version      string `json:"version"      yaml:"version"`
-	Release      string `json:"release"      yaml:"release"`
-	VersionRange string `json:"versionRange" yaml:"versionRange"`
+	PackageName  string `json:"packageName"`
+	Version      string `json:"version"`
+	Release      string `json:"release"`
+	VersionRange string `json:"versionRange"`
 }
 
 type csvValue struct {
-	MinKubeVersion string `json:"minKubeVersion" yaml:"minKubeVersion"`
+	MinKubeVersion string `json:"minKubeVersion"`
 }
 
 type objectValue struct {
-	Data string `json:"data" yaml:"data"`
+	Data string `json:"data"`
 }
 
 type labelValue struct {
-	Label string `json:"label" yaml:"label"`
+	Label string `json:"label"`
 }
 
 type constraint struct {
-	FailureMessage string        `json:"failureMessage" yaml:"failureMessage"`
-	Package        *packageValue `json:"package"        yaml:"package"`
-	API            *apiValue     `json:"gvk"            yaml:"gvk"`
-	All            *compound     `json:"all"            yaml:"all"`
-	Any            *compound     `json:"any"            yaml:"any"`
-	Not            *compound     `json:"not"            yaml:"not"`
+	FailureMessage string        `json:"failureMessage"`
+	Package        *packageValue `json:"package"`
+	GVK            *apiValue     `json:"gvk"`
+	All            *compound     `json:"all"`
+	Any            *compound     `json:"any"`
+	Not            *compound     `json:"not"`
 	CEL            *struct {
-		Rule string `json:"rule" yaml:"rule"`
-	} `json:"cel" yaml:"cel"`
+		Rule string `json:"rule"`
+	} `json:"cel"`
 }
 
 type compound struct {
-	Constraints []constraint `json:"constraints" yaml:"constraints"`
+	Constraints []constraint `json:"constraints"`
 }
 
 // with decodes a value and uses it.
@@ -152,8 +152,8 @@ func (b *releaseBuilder) constrain(c constraint) error {
 	if c.Package != nil {
 		errs = append(errs, b.requirePackage(*c.Package))
 	}
-	if c.API != nil {
-		errs = append(errs, b.requireAPI(*c.API))
+	if c.GVK != nil {
+		errs = append(errs, b.requireAPI(*c.GVK))
 	}
 	for _, inner := range cmp.Or(c.All, &compound{}).Constraints {
 		inner.FailureMessage = cmp.Or(inner.FailureMessage, c.FailureMessage)
@@ -167,7 +167,7 @@ func (b *releaseBuilder) constrain(c constraint) error {
 		other = "an olm.constraint with any"
 	case c.Not != nil:
 		other = "an olm.constraint with not"
-	case c.Package == nil && c.API == nil && c.All == nil:
+	case c.Package == nil && c.GVK == nil && c.All == nil:
 		other = "an olm.constraint of an unknown kind"
 	default:
 		return cmp.Or(errs...)

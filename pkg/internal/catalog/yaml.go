@@ -65,6 +65,7 @@ func (f *fileParser) addYAML(line int, data []byte) error {
 		}
 		switch top := root.Content[0]; {
 		case top.Kind == yaml.MappingNode:
+			lowerKeys(top)
 			var d document
 			err := top.Decode(&d)
 			if err != nil && d.Schema == "" { // a repeated key stops the library before it reads any field
@@ -80,12 +81,22 @@ func (f *fileParser) addYAML(line int, data []byte) error {
 
 // isDirectives recognizes the lines such as %YAML 1.2 before a file's first separator.
 func isDirectives(data []byte) bool {
-	for line := range bytes.Lines(data) {
+	for line := range bytes.FieldsFuncSeq(data, func(r rune) bool { return r == '\n' || r == '\r' }) {
 		if line = bytes.TrimSpace(line); len(line) > 0 && line[0] != '%' && line[0] != '#' {
 			return false
 		}
 	}
 	return true
+}
+
+// lowerKeys makes the case of a key irrelevant, as it is for opm and in JSON.
+func lowerKeys(n *yaml.Node) {
+	for i, child := range n.Content {
+		if n.Kind == yaml.MappingNode && i%2 == 0 {
+			child.Value = strings.ToLower(child.Value)
+		}
+		lowerKeys(child)
+	}
 }
 
 // expansion measures a document as if its aliases were written out.

@@ -9,6 +9,9 @@ import (
 	"strings"
 )
 
+// bytesPerEntry makes a long path count as several entries, since it takes as much memory.
+const bytesPerEntry = 256
+
 // node is a folder, a symbolic link or a file.
 type node struct {
 	// layer is the last layer that has written the node, or something below it.
@@ -33,7 +36,7 @@ func (t *layeredTree) add(at position, name string, header *tar.Header) bool {
 	if name == "" || t.size > maxCatalogEntries {
 		return false
 	}
-	t.size++
+	t.size += 1 + (len(name)+len(header.Linkname))/bytesPerEntry
 	above, base := path.Split(name)
 	parent := t.makeFolder(above, at.layer)
 	hidden, isWhiteout := strings.CutPrefix(base, ".wh.")
@@ -131,10 +134,14 @@ func (t *layeredTree) filesIn(folder string) (map[string]position, error) {
 		return nil, fmt.Errorf("%w: it lacks the folder %.200q, which its label %s names; build the catalog again", ErrContent, "/"+folder, CatalogLabel)
 	}
 	files, entered := map[string]position{}, map[*node]bool{t.root: true, top: true}
+	var listed int
 	var list func(in *node, name, resolved string)
 	list = func(in *node, name, resolved string) {
 		for _, base := range slices.Sorted(maps.Keys(in.children)) {
+			listed += 1 + len(name)/bytesPerEntry
 			switch child, at := t.find(path.Join(resolved, base)); {
+			case listed > maxCatalogEntries:
+				return
 			case child == nil:
 				files[path.Join(name, base)] = nowhere
 			case child.children == nil:
@@ -146,5 +153,8 @@ func (t *layeredTree) filesIn(folder string) (map[string]position, error) {
 		}
 	}
 	list(top, "", topPath)
+	if listed > maxCatalogEntries {
+		return nil, errCatalogTooLarge
+	}
 	return files, nil
 }
