@@ -23,6 +23,8 @@ type draft struct {
 	part
 	// unread describes the pieces of files that belong to the package and cannot be read.
 	unread []string
+	// nearby describes a piece of the package's files that cannot be read and names no package. It may explain a missing document.
+	nearby string
 }
 
 type drafts map[string]*draft
@@ -63,6 +65,11 @@ func assemble(parts map[string]*part) *channel.Catalog {
 			blamed, warn := f.blame(name, inFile[name], inFolder[path.Dir(name)])
 			for _, packageName := range blamed {
 				all.of(packageName).unread = append(all.of(packageName).unread, message)
+			}
+			for packageName := range inFile[name] {
+				if len(blamed) == 0 && all[packageName].nearby == "" {
+					all[packageName].nearby = "see also " + message
+				}
 			}
 			if warn && len(c.Warnings) < maxWarnings {
 				c.Warnings = append(c.Warnings, message)
@@ -109,7 +116,7 @@ func (d *draft) build(name string) *channel.Package {
 	p := &channel.Package{Name: name, Channels: map[string]*channel.Channel{}, Releases: make(map[string]*channel.Release, len(d.releases))}
 	for _, step := range []func(*channel.Package) []string{d.addReleases, d.addChannels, d.addDefaultChannel} {
 		if faults := step(p); len(faults) > 0 {
-			return &channel.Package{Name: name, Fault: slices.Min(faults)}
+			return &channel.Package{Name: name, Fault: text.Join("; ", slices.Min(faults), d.nearby)}
 		}
 	}
 	d.deprecate(p)
