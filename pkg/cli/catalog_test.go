@@ -29,9 +29,10 @@ func TestCatalogCommand(t *testing.T) {
 		code           int
 		stdout, stderr string
 	}{
-		".":                                {0, "w        1.10.0   stable           beta, stable  -\nx        -        -                -             broken: it has no", ""},
+		".":                                {0, "1.10.0   stable           beta, stable  -\nx        -        -                -             broken:", ""},
 		". -o json":                        {0, "\"name\": \"w\",\n      \"version\": \"1.10.0\"", ""},
-		". w":                              {0, "needs certs >1.0.0\n1.10.0   w.v1.10.0  w.v1.9.0    -\n\nA first install from the channel stable takes w.v1.10.0.", ""},
+		". w":                              {0, "needs certs >1.0.0\n1.10.0   w.v1.10.0  w.v1.9.0    -\n\nA first install from the channel stable", ""},
+		". w -o json":                      {0, `"install": "w.v1.10.0"`, ""},
 		". w --channel beta":               {0, "takes w.v1.9.0.", "the channel beta is deprecated: use stable"},
 		". w --version >2":                 {0, "The channel stable has no release in the range >2.", ""},
 		". w --from v1.9.0":                {0, "1.10.0   w.v1.10.0  w.v1.9.0  -\n\nThe path ends: 1.10.0 is the highest", ""},

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -158,58 +157,12 @@ func (f *fileParser) goOn() error {
 	return f.stop
 }
 
-// readJSON reads a stream of objects. After a syntax error it goes on at the next line that starts with a brace.
-func (f *fileParser) readJSON(text io.Reader) error {
-	budget := &documentBudget{text: text}
-	for decoder := json.NewDecoder(budget); ; {
-		if err := f.goOn(); err != nil {
-			return err
-		}
-		budget.bytes, budget.values = 0, 0
-		var d document
-		err := decoder.Decode(&d)
-		if _, wrongType := errors.AsType[*json.UnmarshalTypeError](err); err == nil || wrongType {
-			f.documents++
-			f.add(fmt.Sprintf("document %d", f.documents), &d, explainJSON(err))
-			continue
-		}
-		if _, wrongSyntax := errors.AsType[*json.SyntaxError](err); errors.Is(err, io.EOF) {
-			return nil
-		} else if !wrongSyntax && !errors.Is(err, io.ErrUnexpectedEOF) && !errors.Is(err, errDocumentTooLarge) {
-			return err
-		}
-		buffered, _ := io.ReadAll(decoder.Buffered()) // it is in memory
-		rest := bufio.NewReader(io.MultiReader(bytes.NewReader(bytes.TrimLeft(buffered, " \t\r\n")), budget.text))
-		if next, _ := rest.Peek(len("---")); string(next) == "---" { // JSON documents with YAML's separator between them
-			return f.readYAML(rest)
-		}
-		if err := f.skipJSON(rest, err); err != nil {
-			return err
-		}
-		budget.text = rest
-		decoder = json.NewDecoder(budget)
-	}
-}
-
-// skipJSON passes over the text that the JSON decoder has refused.
-func (f *fileParser) skipJSON(rest *bufio.Reader, cause error) error {
-	skipped, err := readUntil(rest, nil, func(line []byte) bool { return bytes.HasPrefix(line, []byte("{")) })
-	if err != nil && !errors.Is(err, io.EOF) {
-		return err
-	}
-	f.documents++
-	f.fail(fmt.Sprintf("document %d", f.documents), skipped, explainJSON(cause))
-	return nil
-}
-
-// readUntil appends one line, and then the lines before the next line that starts a document. It drops what is past maxDocumentBytes.
-func readUntil(text *bufio.Reader, data []byte, startsDocument func(line []byte) bool) ([]byte, error) {
-	const longestMarker = 8
-	for {
+// readUntil appends one line, and then the lines before the next line that starts a document. Past limit it stops with errDocumentTooLarge.
+func readUntil(text *bufio.Reader, data []byte, limit int, startsDocument func(line []byte) bool) ([]byte, error) {
+	const longestMarker = 4
+	for len(data) <= limit {
 		line, err := text.ReadSlice('\n')
-		if len(data) <= maxDocumentBytes {
-			data = append(data, line...)
-		}
+		data = append(data, line...)
 		if errors.Is(err, bufio.ErrBufferFull) {
 			continue
 		}
@@ -217,31 +170,16 @@ func readUntil(text *bufio.Reader, data []byte, startsDocument func(line []byte)
 			return data, err
 		}
 	}
+	return data, errDocumentTooLarge
 }
 
-func explainJSON(err error) error {
-	if wrong, isType := errors.AsType[*json.UnmarshalTypeError](err); isType {
-		return fmt.Errorf("the field %q cannot be a JSON %s", wrong.Field, wrong.Value)
+// readDocument is readUntil that drops what is past maxDocumentBytes.
+func readDocument(text *bufio.Reader, data []byte, startsDocument func(line []byte) bool) ([]byte, error) {
+	data, err := readUntil(text, data, maxDocumentBytes, startsDocument)
+	for dropped := []byte(nil); errors.Is(err, errDocumentTooLarge); {
+		dropped, err = readUntil(text, dropped[:0], bufferBytes, startsDocument)
 	}
-	if errors.Is(err, io.ErrUnexpectedEOF) {
-		return errors.New("ends too early; check that the file is complete")
-	}
-	return err
-}
-
-// documentBudget fails once more has been read than one document may have.
-type documentBudget struct {
-	text          io.Reader
-	bytes, values int
-}
-
-func (b *documentBudget) Read(p []byte) (int, error) {
-	if b.bytes > maxDocumentBytes || b.values > maxDocumentValues {
-		return 0, errDocumentTooLarge
-	}
-	n, err := b.text.Read(p[:min(len(p), bufferBytes)])
-	b.bytes, b.values = b.bytes+n, b.values+bytes.Count(p[:n], []byte(","))
-	return n, err
+	return data, err
 }
 
 // packagePatterns find the packages in the text of a broken document: by the key package, and by the name of an olm.package.

@@ -1,9 +1,11 @@
 package catalog
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -32,7 +34,8 @@ func version(number, release string) channel.Version {
 
 func TestAPackageAsPeopleSaveIt(t *testing.T) {
 	documents := newPackage("w", withDocument(deprecations), withDocument("{schema: example.com/other, name: 7, entries: none}"))
-	older := &channel.Release{Package: "w", Name: "w.v1.0.0", Version: version("1.0.0", ""), Image: "registry.example/w:1.0.0", Deprecation: deprecatedWithoutMessage}
+	older := &channel.Release{Package: "w", Name: "w.v1.0.0", Version: version("1.0.0", ""), Image: "registry.example/w:1.0.0"}
+	older.Deprecation = deprecatedWithoutMessage
 	head := &channel.Release{Package: "w", Name: "w.v1.1.0", Version: version("1.1.0", ""), Image: "registry.example/w:1.1.0"}
 	want := &channel.Catalog{Packages: map[string]*channel.Package{"w": {
 		Name: "w", DefaultChannel: "stable", Deprecation: "use x", Releases: map[string]*channel.Release{older.Name: older, head.Name: head},
@@ -49,6 +52,8 @@ func TestAPackageAsPeopleSaveIt(t *testing.T) {
 		"JSON":                     asJSON(documents),
 		"JSON on one line":         encode(documents, json.Marshal, "", ""),
 		"indented JSON":            encode(documents, indented, "\r\n", ""),
+		"JSON without indentation": strings.ReplaceAll(encode(documents, indented, "", "\n"), "\t", ""),
+		"JSON with a long line":    strings.Replace(asJSON(documents), "}\n", strings.Repeat(" ", 9<<20)+"}\n", 1),
 		"JSON between separators":  encode(documents, json.Marshal, "", "\n---\n"),
 		"JSON files, joined":       encode(documents, json.Marshal, "\ufeff", "\n"),
 		"JSON in UTF-16":           utf16(unicode.BigEndian, asJSON(documents)),
@@ -63,7 +68,8 @@ func TestAPackageAsPeopleSaveIt(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			assert.Equal(t, want, parseAll(t, files{"catalog": content}))
-			file, err := (&parser{}).parse(t.Context(), "catalog", iotest.OneByteReader(strings.NewReader(content)))
+			inPieces := io.MultiReader(iotest.OneByteReader(strings.NewReader(content[:500])), strings.NewReader(content[500:]))
+			file, err := (&parser{}).parse(t.Context(), "catalog", inPieces)
 			require.NoError(t, err)
 			assert.Equal(t, want, assemble(map[string]*part{"catalog": file}))
 		})
@@ -247,6 +253,17 @@ func TestTheOrderOfFilesAndDocumentsMeansNothing(t *testing.T) {
 		}
 		require.Equal(r, parseAll(t, files{"c": asJSON(documents)}), parseAll(t, spread))
 	})
+}
+
+func TestBothJSONLibrariesAgreeWhereverAFileIsDamaged(t *testing.T) {
+	whole := asJSON(newPackage("w", withDocument(deprecations), withProperty("olm.csv.metadata", `{a: [1.5, true, null, "\""], minKubeVersion: 1.30.0}`)))
+	for at := range whole {
+		for _, content := range []string{whole[:at], whole[:at] + whole[at+1:], whole[:at] + "}" + whole[at:], whole[:at] + "," + whole[at:]} {
+			quick, plain := &fileParser{parser: &parser{}, part: &part{}}, &fileParser{parser: &parser{}, part: &part{}}
+			require.Equal(t, plain.readJSONStream(strings.NewReader(content)), quick.readJSON(bufio.NewReader(strings.NewReader(content))))
+			require.Equal(t, plain.part, quick.part, content)
+		}
+	}
 }
 
 // FuzzParse has mutated seeds, so that a plain test run tries broken files too.

@@ -22,7 +22,7 @@ func (f *fileParser) readYAML(text *bufio.Reader) error {
 			return err
 		}
 		var err error
-		if data, err = readUntil(text, data[:0], isSeparator); err != nil && !errors.Is(err, io.EOF) {
+		if data, err = readDocument(text, data[:0], isSeparator); err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
 		if cause := f.addYAML(line, data); cause != nil {
