@@ -84,7 +84,7 @@ OpenShift's package-server-manager. Every command takes kubectl's connection fla
 		return fmt.Errorf("%w; see '%s --help'", err, cmd.CommandPath())
 	})
 	g.bind(root)
-	addGroup(root, "Install and remove:", newStart(g), newApply(g), newDelete(g), newGC(g))
+	addGroup(root, "Install and remove:", newStart(g), newApply(g), newImport(g), newDelete(g), newGC(g))
 	addGroup(root, "Inspect:", newStatus(g), newDescribe(g), newHistory(g))
 	addGroup(root, "Check a change:", newRender(g), newDiff(g), newResolve(g))
 	addGroup(root, "Intervene:", newPause(g), newResume(g), newRollback(g), newRetry(g))
