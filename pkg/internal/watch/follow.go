@@ -138,6 +138,8 @@ func (f *follower[T]) put(event apiwatch.EventType, payload any) error {
 			return nil
 		}
 		next.value = in.kind.Keep(object, in.Get(key))
+	} else if in.kind.Deleted != nil {
+		in.kind.Deleted(object)
 	}
 	in.update(key, next, func(cached item[T]) bool {
 		observed := event != apiwatch.Deleted && cached.version == version // Observe cached it while Keep ran

@@ -23,6 +23,9 @@ type Kind[O client.Object, T any] struct {
 	Fields fields.Selector
 	// Keep reduces an object to the read-only value to cache, or to nil to skip it. previous may be nil.
 	Keep func(object O, previous *T) *T
+	// Deleted gets the last state of an object from the watch, before the cache drops the object. It may be nil.
+	// An object that a list no longer has is not reported, since its last state is unknown.
+	Deleted func(client.Object)
 	// Index returns the terms that Lookup finds a value by. It may be nil.
 	Index func(*T) []string
 	// Explain may replace a list's error with a clearer error. It may be nil.
@@ -84,7 +87,7 @@ func New[O client.Object, T any](cache *Cache, kind Kind[O, T], handlers Handler
 	}
 	untyped := Kind[client.Object, T]{
 		Name: kind.Name, List: kind.List, Labels: kind.Labels, Fields: kind.Fields, Index: kind.Index, Explain: kind.Explain,
-		Optional: kind.Optional, OwnObjects: kind.OwnObjects, ChangesOnly: kind.ChangesOnly,
+		Optional: kind.Optional, OwnObjects: kind.OwnObjects, ChangesOnly: kind.ChangesOnly, Deleted: kind.Deleted,
 		Keep: func(object client.Object, previous *T) *T {
 			if typed, ok := object.(O); ok {
 				return kind.Keep(typed, previous)
