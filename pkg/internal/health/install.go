@@ -1,6 +1,7 @@
 package health
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -23,6 +24,27 @@ type Wanted struct {
 	// digest covers the Deployment's spec except the values in env, which OLM may override.
 	digest string
 	env    map[string]string
+	// configured covers the whole spec with a Subscription's config. It is empty if there is no such config.
+	configured string
+}
+
+// WithConfig returns copies of wanted that also know the CSV as a Subscription's config changes it.
+func WithConfig(wanted []*Wanted, configured *v1alpha1.ClusterServiceVersion) (all []*Wanted) {
+	digests := map[string]string{}
+	for _, w := range WantedBy(configured) {
+		digests[w.Name] = w.digestWithout(nil)
+	}
+	for _, w := range wanted {
+		own := *w
+		own.configured = digests[w.Name]
+		all = append(all, &own)
+	}
+	return all
+}
+
+// changedSince reports whether OLM has another spec to install. Moving a Subscription's config into the CSV changes nothing for OLM.
+func (w *Wanted) changedSince(last state.Install) bool {
+	return last.Spec != w.digestWithout(last.Overridden) && (last.Configured == "" || last.Configured != cmp.Or(w.configured, w.digestWithout(nil)))
 }
 
 // WantedBy describes a CSV's deployments.
@@ -85,7 +107,7 @@ func (o *Observation) installs() (installs map[string]state.Install, lagging []s
 		case d == nil:
 		case d.Owner != o.CSV.Name && o.Predecessor != nil:
 			lagging = append(lagging, w.Name)
-		case known && last.Spec != w.digestWithout(last.Overridden) && !d.installedSince(last, o.CSV.Written):
+		case known && w.changedSince(last) && !d.installedSince(last, o.CSV.Written):
 			last.Deployment = d.Install
 			installs[w.Name], lagging = last, append(lagging, w.Name)
 		default:
@@ -103,7 +125,7 @@ func (d *Deployment) installedSince(last state.Install, csvWritten time.Time) bo
 }
 
 func (w Workload) install() state.Install {
-	install := state.Install{Deployment: w.Deployment.Install}
+	install := state.Install{Deployment: w.Deployment.Install, Configured: w.configured}
 	for _, name := range slices.Sorted(maps.Keys(w.env)) {
 		if w.Deployment.Env[name] != w.env[name] {
 			install.Overridden = append(install.Overridden, name)
@@ -117,7 +139,7 @@ func (w Workload) install() state.Install {
 func BeforeChange(installs map[string]state.Install, before []*Wanted) map[string]state.Install {
 	result := map[string]state.Install{}
 	for _, w := range before {
-		result[w.Name] = state.Install{Spec: w.digestWithout(nil)}
+		result[w.Name] = state.Install{Spec: w.digestWithout(nil), Configured: w.configured}
 	}
 	maps.Copy(result, installs)
 	return result

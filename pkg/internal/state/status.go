@@ -92,6 +92,8 @@ type Install struct {
 	Deployment string `json:"deployment,omitempty"`
 	// Overridden lists the environment variables that OLM overrides. Spec leaves them out.
 	Overridden []string `json:"overridden,omitempty"`
+	// Configured is a digest of the deployment with a Subscription's config. It is empty if there is no such config.
+	Configured string `json:"configured,omitempty"`
 }
 
 // Repair describes drift that psm reverted.
