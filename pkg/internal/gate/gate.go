@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -63,6 +64,8 @@ type Candidate struct {
 	Live, Replaced *observe.CSV
 	// NewRights is set from stageWait on. It describes the rights that the revision would gain, one line each.
 	NewRights []string
+	// hasLeftovers is set once a check has met an object of a component that is gone from the namespace.
+	hasLeftovers atomic.Bool
 }
 
 func (c *Candidate) isBundle() bool { return c.Target.Revision.Bundle != nil }

@@ -23,12 +23,12 @@ import (
 var _ = register(gate{stage: stageStorage, writes: true, check: inheritObjects})
 
 // inheritObjects gives a bundle those of its cluster-scoped objects that a component in a deleted namespace has applied,
-// and all the objects that its operator had under an earlier name.
+// and all the objects that its operator had under an earlier name, also if the CSV of that time is gone.
 // That component's field manager would otherwise contest each change to the object, and keep the object from being deleted.
 func inheritObjects(ctx context.Context, c *Checker, candidate *Candidate) (rollout.Check, error) {
-	former := formerManager(candidate)
+	isRenamed := formerManager(candidate) != "" || candidate.hasLeftovers.Load()
 	objects := slices.DeleteFunc(slices.Clone(candidate.Target.Revision.Objects()), func(o *desired.Object) bool {
-		return o.Phase == desired.PhaseNamespace || (former == "" && (o.Namespace != "" || o.Phase == desired.PhasePermissions))
+		return o.Phase == desired.PhaseNamespace || (!isRenamed && (o.Namespace != "" || o.Phase == desired.PhasePermissions))
 	})
 	errs := make([]error, len(objects))
 	apply.Concurrently(len(objects), func(i int) {
@@ -67,16 +67,38 @@ func formerManager(candidate *Candidate) string {
 
 // isGone reports whether another component's field manager will never write an object again.
 func (c *Checker) isGone(ctx context.Context, candidate *Candidate, object metav1.Object, manager string) (bool, error) {
-	if isFormer := manager == formerManager(candidate); isFormer || object.GetNamespace() != "" {
-		return isFormer, nil
+	namespace, name, _ := strings.Cut(strings.TrimPrefix(manager, drift.ManagerOf("")), "/")
+	switch {
+	case manager == formerManager(candidate):
+		return true, nil
+	case namespace == candidate.Record.Namespace:
+		return c.hasLeft(ctx, candidate, desired.Key{Namespace: namespace, Name: name})
+	case object.GetNamespace() != "":
+		return false, nil
 	}
-	namespace, _, _ := strings.Cut(strings.TrimPrefix(manager, drift.ManagerOf("")), "/")
 	key := desired.Key{Name: namespace}
 	found, err := c.Client.Find(ctx, key, kube.Metadata(corev1.SchemeGroupVersion.WithKind("Namespace"), key))
 	if err != nil && !apierrors.IsForbidden(err) {
 		return false, fmt.Errorf("read namespace %s: %w", namespace, err)
 	}
 	return !found && err == nil, nil
+}
+
+// hasLeft reports whether only objects are left of a component, as after a ManagedOperator with Keep whose CSV was deleted later.
+// A component of another instance has a CSV with its name in a label.
+func (c *Checker) hasLeft(ctx context.Context, candidate *Candidate, other desired.Key) (bool, error) {
+	s := candidate.Snapshot
+	if record := c.Store.Records.Get(other).Latest; len(record.CSVs)+len(record.Inventory) > 0 || s.Components.Offer(desired.Known{Key: other}).Wanted() {
+		return false, nil
+	}
+	csvs := kube.MetadataList(kube.CSVKind)
+	if err := c.Client.List(ctx, csvs, client.InNamespace(other.Namespace), client.MatchingLabels{component.LabelComponent: other.Name}); err != nil {
+		return false, fmt.Errorf("list the CSVs of %s: %w", other, err)
+	}
+	if len(csvs.Items) == 0 {
+		candidate.hasLeftovers.Store(true)
+	}
+	return len(csvs.Items) == 0, nil
 }
 
 // inherit changes an object's managed fields in memory, so that the candidate's field manager replaces those that are gone.
