@@ -208,7 +208,7 @@ func TestABadManagedOperatorStopsNoOther(t *testing.T) {
 func TestDeletingAManagedOperator(t *testing.T) {
 	p := newPlatform(t)
 	psm := p.start()
-	p.install("online", "offline", "kept", "hasty")
+	p.install("online", "offline", "kept", "hasty", "unseen", "paused")
 	require.NoError(t, p.edit("kept", "deletionPolicy: Keep"))
 	p.await("kept", isReady)
 	var things []string
@@ -225,17 +225,60 @@ func TestDeletingAManagedOperator(t *testing.T) {
 	awaitRemoved("online")
 	harness.Until(p, func() bool { return p.Status(firstCSV("hasty")).Name == "" }, "psm does not let go")
 
+	p.MustRun("pause", "paused")
+	p.Delete(p.object("paused"))
+	p.Await(firstCSV("paused"), "InSync=False/NotInManifests", "pause")
+
 	psm.Stop()
-	p.Delete(p.object("kept"), p.object("offline"))
+	require.NoError(t, p.edit("unseen", "deletionPolicy: Keep"))
+	p.Delete(p.object("kept"), p.object("offline"), p.object("unseen"))
 	p.start("--prune", "--gc-grace", "1ms")
+	for _, operator := range []string{"offline", "unseen"} {
+		p.Await(firstCSV(operator), "InSync=False/NotInManifests", "did not see its ManagedOperator being deleted")
+	}
+	p.MustRun("resume", "paused")
+	awaitRemoved("paused")
+	p.install("offline")
+	p.Delete(p.object("offline"))
 	awaitRemoved("offline")
+	p.Create(p.object("unseen", p.source("unseen", v1), "deletionPolicy: Keep"))
+	p.await("unseen", isReady)
+	p.Delete(p.object("unseen"))
+	harness.Until(p, func() bool { return p.Status(firstCSV("unseen")).Name == "" }, "psm does not let go")
 	harness.Until(p, func() bool { return p.Status(firstCSV("kept")).Name == "" }, "psm does not let go")
 	p.install("marker")
 	p.kubectl("get", "-f", strings.Join(things, ","))
 	for _, request := range p.deletions() {
-		assert.NotRegexp(t, "kept|hasty|customresourcedefinitions", request.Path)
+		assert.NotRegexp(t, "kept|hasty|unseen|customresourcedefinitions", request.Path)
 	}
 	p.MustRun("status", "--wait", "20s")
+}
+
+func TestAKeptOperatorIsDeclaredAgain(t *testing.T) {
+	p := newPlatform(t)
+	p.start()
+	again := map[string]struct{ name, version string }{
+		"older": {"older", v1}, "renamed": {"renamed-2", v3}, "both": {"both-2", v1}, "bare": {"bare-2", v3},
+	}
+	for operator := range again {
+		p.Create(p.object(operator, p.source(operator, v2), "deletionPolicy: Keep"))
+	}
+	for operator := range again {
+		p.await(operator, isReady)
+		p.Delete(p.object(operator))
+		harness.Until(p, func() bool { return p.Status(operator+".v"+v2).Name == "" }, "psm does not let go")
+	}
+	p.Delete(p.Ref("bare.v" + v2))
+	p.AwaitGone(p.Ref("bare.v" + v2))
+	for operator, next := range again {
+		p.Create(p.object(next.name, p.source(operator, next.version)))
+	}
+	for operator, next := range again {
+		assert.Equal(t, next.version, p.await(next.name, isReady).Version)
+		p.AwaitGone(p.Ref(operator + ".v" + v2))
+		p.Delete(p.object(next.name))
+		p.AwaitGone(&corev1.ConfigMap{ObjectMeta: p.Meta(operator + "-settings")})
+	}
 }
 
 func TestOnlyADeletionOfTheObjectRemovesItsOperator(t *testing.T) {

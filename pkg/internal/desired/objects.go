@@ -36,6 +36,8 @@ type Lifetime struct {
 	CRD types.UID `json:"crd"`
 	// Keep is set for the deletion policy Keep.
 	Keep bool `json:"keep,omitempty"`
+	// DeletionSeen is set once psm has watched the object being deleted. Only then is Keep sure to be the last policy.
+	DeletionSeen bool `json:"deletionSeen,omitempty"`
 }
 
 // ObjectList says how far the cluster's ManagedOperators are known. The zero value is for an instance that has read them all, or reads none.
@@ -43,7 +45,7 @@ type ObjectList struct {
 	// Pending is set until they have been listed once. Fault says why they cannot be listed.
 	Pending bool
 	Fault   string
-	// Keep says for each object that this process has seen whether its last deletion policy was Keep. A record may have an older policy.
+	// Keep says for each object whose deletion this process has watched whether its last deletion policy was Keep. A record may have an older policy.
 	Keep map[Key]bool
 }
 
@@ -244,6 +246,7 @@ func (c *Components) completeObjectOffer(o *Offer, own *Fetch, known Known) {
 	default:
 		keep, isSeen := list.Keep[o.Key]
 		o.Fault, o.Kept = list.Fault, keep || (!isSeen && known.Lifetime.Keep)
+		o.DeletionSeen = isSeen || known.Lifetime.DeletionSeen
 		o.RemovalBlocked = c.whyIncomplete(func(f *Fetch) bool { return c.isNew(f) && f.Key.Namespace == o.Key.Namespace && f.pulls(known.Image) })
 	}
 }

@@ -136,6 +136,13 @@ func TestALoserKeepsTheOperatorThatItInstalled(t *testing.T) {
 	assert.NotEmpty(t, offer.RemovalBlocked)
 }
 
+func TestADeletionCountsAsSeenOnlyIfAWatchHasShownIt(t *testing.T) {
+	record := withRecord("a", objectA, ofObject)
+	assert.False(t, offerOf(record).DeletionSeen)
+	assert.True(t, offerOf(record, withList(ObjectList{Keep: map[Key]bool{inNS("a"): false}})).DeletionSeen)
+	assert.True(t, offerOf(withRecord("a", objectA, ofObject, func(k *Known) { k.Lifetime.DeletionSeen = true })).DeletionSeen, "before a restart")
+}
+
 func TestOfferOfAnObject(t *testing.T) {
 	const listing, pulling = "the list of ManagedOperators is still being read", objectA + " is still being read"
 	type want struct {

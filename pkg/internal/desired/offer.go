@@ -35,6 +35,8 @@ type Offer struct {
 	Fetching, Unreachable bool
 	// Kept is set if the component's ManagedOperator was deleted with the policy Keep.
 	Kept bool
+	// DeletionSeen is set if psm has watched that deletion, and so knows the last policy.
+	DeletionSeen bool
 }
 
 // Wanted reports whether the manifests have the component, or may have it once they can be read.

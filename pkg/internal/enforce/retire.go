@@ -3,12 +3,17 @@ package enforce
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/go-logr/logr"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/psm-project/psm/pkg/internal/apply"
 	"github.com/psm-project/psm/pkg/internal/desired"
@@ -35,6 +40,9 @@ func (e *Enforcer) retire(ctx context.Context, s *snapshot.Snapshot, p plan.Plan
 		}
 		return err == nil
 	}
+	if p.Link != nil && succeeded(p.Link.CSV.Name, e.link(ctx, *p.Link)) {
+		o.Record.CSVs, o.Record.Inventory = nil, nil
+	}
 	for _, d := range p.Deletions {
 		if d.Now {
 			succeeded(d.CSV.Name, e.deleteCSV(ctx, remover, p, d))
@@ -58,6 +66,27 @@ func (e *Enforcer) retire(ctx context.Context, s *snapshot.Snapshot, p plan.Plan
 		}
 		o.Record = o.Record.Without(removal.Item)
 	}
+}
+
+// link writes what OLM would have written, had the Subscription installed the CSV.
+func (e *Enforcer) link(ctx context.Context, l plan.Link) error {
+	heir := desired.Key{Namespace: l.Subscription.Namespace, Name: l.Subscription.Name}
+	patch, err := json.Marshal(map[string]any{
+		"metadata": map[string]any{"resourceVersion": l.Subscription.ResourceVersion},
+		"status":   map[string]any{"currentCSV": l.CSV.Name, "installedCSV": l.CSV.Name, "lastUpdated": metav1.NewTime(e.Clock.Now())},
+	})
+	if err == nil {
+		err = e.Client.Status().Patch(ctx, kube.Unstructured(kube.SubscriptionKind, heir), client.RawPatch(types.MergePatchType, patch))
+	}
+	switch {
+	case kube.IsStale(err) || apierrors.IsNotFound(err):
+		return apply.ErrStale
+	case err != nil:
+		return fmt.Errorf("link Subscription %s to the CSV: %w", heir.Name, err)
+	}
+	logr.FromContextOrDiscard(ctx).Info("Left the operator to its Subscription", "csv", l.CSV.Key().String(), "subscription", heir.Name)
+	e.Events.Normal(l.CSV.Key(), l.CSV.UID, event.Subscribed, "Linked Subscription "+heir.Name+" to this CSV, because the ManagedOperator is gone")
+	return nil
 }
 
 func (e *Enforcer) deleteCSV(ctx context.Context, remover apply.Remover, p plan.Plan, d plan.Deletion) error {

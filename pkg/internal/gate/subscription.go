@@ -1,25 +1,121 @@
 package gate
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"strings"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/psm-project/psm/pkg/component"
+	"github.com/psm-project/psm/pkg/internal/apply"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/kube"
 	"github.com/psm-project/psm/pkg/internal/observe"
+	"github.com/psm-project/psm/pkg/internal/prune"
 	"github.com/psm-project/psm/pkg/internal/rollout"
+	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/subscription"
 )
 
-var _ = register(gate{stage: stageReads, check: subscription})
+var _ = register(gate{stage: stageFacts, check: watchedSubscription})
 
-// subscription holds a revision of an operator that OLM would go on upgrading.
-func subscription(ctx context.Context, c *Checker, candidate *Candidate) (rollout.Check, error) {
+// watchedSubscription goes by the watch, so that its hold ends as soon as the Subscription is deleted.
+func watchedSubscription(_ context.Context, _ *Checker, candidate *Candidate) (rollout.Check, error) {
+	s := candidate.Snapshot
+	if candidate.Rollback || s.Offer.Revision == nil || s.Offer.Revision.Bundle == nil {
+		return pass()
+	}
+	return heldBySubscription(s.Subscriptions, s.Offer.Revision, s.Live(s.Offer.Revision.CSV.Name), s.Live(candidate.Predecessor))
+}
+
+var _ = register(gate{stage: stageReads, check: listedSubscription})
+
+// listedSubscription also finds a Subscription that the watch has yet to show.
+func listedSubscription(ctx context.Context, c *Checker, candidate *Candidate) (rollout.Check, error) {
 	if !candidate.needsRequests() {
 		return pass()
 	}
-	subscriptions, err := observe.ListSubscriptions(ctx, c.Client, candidate.CSV.Namespace)
+	subscriptions, err := observe.ReadSubscriptions(ctx, c.Client, candidate.CSV.Namespace)
+	if err != nil {
+		return passUnlessFailed(err)
+	}
+	return heldBySubscription(subscriptions, candidate.Target.Revision, candidate.Live, candidate.Replaced)
+}
+
+// heldBySubscription holds a revision of an operator that OLM would go on upgrading. The bundle of the very CSV that the
+// Subscription has installed may go in force, because the CSV must have the Subscription's config before the Subscription is deleted.
+func heldBySubscription(subscriptions []subscription.Subscription, revision *desired.Revision, live, replaced *observe.CSV) (rollout.Check, error) {
+	isBundle := revision.Bundle != nil
 	for _, s := range subscriptions {
-		installed := s.InstalledCSV == candidate.CSV.Name || (candidate.Replaced != nil && s.InstalledCSV == candidate.Replaced.Name)
-		if installed || (candidate.isBundle() && s.Package == candidate.Target.Revision.Package) {
+		switch installed := s.InstalledCSV == revision.CSV.Name; {
+		case installed && isBundle && live != nil && live.HasBody():
+			if fields := conflicts(live, revision.CSV, s.Config); len(fields) > 0 {
+				return refuse("Subscription %s would apply its %s on top of this revision, and OLM would start pods that neither asks for; "+
+					"give both the same config, or delete the Subscription, which restarts the pods", s.Name, strings.Join(fields, ", "))
+			}
+		case installed || (replaced != nil && s.InstalledCSV == replaced.Name) || (isBundle && s.Package == revision.Package):
 			return refuse("Subscription %s manages this operator; delete the Subscription, which leaves the operator running", s.Name)
 		}
 	}
-	return passUnlessFailed(err)
+	return pass()
+}
+
+func conflicts(live *observe.CSV, wanted *v1alpha1.ClusterServiceVersion, config *v1alpha1.SubscriptionConfig) []string {
+	if config == nil {
+		return nil
+	}
+	return subscription.Conflicts(live.Live().CSV, wanted, config)
+}
+
+var _ = register(gate{stage: stageCSV, check: installedObjects})
+
+// installedObjects makes the objects of a release that an InstallPlan has installed the component's own.
+// As someone else's objects, they would hold the first upgrade that changes one of them, and would outlive the operator.
+func installedObjects(ctx context.Context, c *Checker, candidate *Candidate) (check rollout.Check, _ error) {
+	s, live := candidate.Snapshot, candidate.Live
+	if !candidate.isBundle() || live == nil || s.Facts.Record.Target() != nil || (!live.Subscribed() && s.SubscriptionOf(live.Name) == nil) {
+		return pass()
+	}
+	items := rollout.OfferOf(candidate.Target.Revision).Objects
+	own, errs := make([]bool, len(items)), make([]error, len(items))
+	apply.Concurrently(len(items), func(i int) {
+		if items[i].Phase != desired.PhaseOperatorGroup {
+			own[i], errs[i] = c.isInstalledOnlyFor(ctx, items[i], live.Namespace)
+		}
+	})
+	for i, item := range items {
+		if own[i] {
+			check.Objects = append(check.Objects, item)
+		}
+	}
+	return check, cmp.Or(errs...)
+}
+
+// isInstalledOnlyFor reports whether an object exists, and no operator in another namespace is known to use it.
+func (c *Checker) isInstalledOnlyFor(ctx context.Context, item state.Item, namespace string) (bool, error) {
+	object := kube.Metadata(item.GroupVersionKind(), item.Key())
+	found, err := c.Client.Find(ctx, item.Key(), object)
+	if client.IgnoreNotFound(err) != nil {
+		return false, fmt.Errorf("read %s: %w", item.Ref, err)
+	}
+	return found && object.Labels[component.LabelManaged] != apply.Shared && !isTiedElsewhere(object, namespace), nil
+}
+
+func isTiedElsewhere(object metav1.Object, namespace string) bool {
+	for key, csv := range object.GetAnnotations() {
+		if strings.HasPrefix(key, "operatorframework.io/installed-alongside-") && !strings.HasPrefix(csv, namespace+"/") {
+			return true
+		}
+	}
+	for key := range object.GetLabels() {
+		// OLM cuts a key that would be too long, so such a key does not tell the namespace.
+		if operator, isOfOLM := strings.CutPrefix(key, v1alpha1.GroupName+"/"); isOfOLM && len(operator) < 62 && !strings.HasSuffix(operator, "."+namespace) {
+			return true
+		}
+	}
+	return cmp.Or(object.GetLabels()[prune.LabelOwnerNamespace], namespace) != namespace
 }

@@ -10,6 +10,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	api "github.com/psm-project/psm/pkg/api/v1alpha1"
 	"github.com/psm-project/psm/pkg/internal/bundle"
@@ -44,8 +45,14 @@ func Follow(ctx context.Context, c *kube.Client, publish func(*source.Objects)) 
 		Name: api.ManagedOperatorKind, List: kube.UnstructuredList(kube.ManagedOperatorKind),
 		Keep: func(u *unstructured.Unstructured, previous *object) *object {
 			next := objectOf(u, previous)
-			o.seen.note(next.spec.Key, next.spec.ObjectSpec) // before the cache has it, so that no list lacks an object whose last policy is unknown
+			o.seen.note(next.spec.Key, next.spec.ObjectSpec)
 			return next
+		},
+		Deleted: func(deleted client.Object) {
+			if u, ok := deleted.(*unstructured.Unstructured); ok {
+				last := objectOf(u, nil).spec
+				o.seen.noteDeletion(last.Key, last.ObjectSpec)
+			}
 		},
 	}, watch.Handlers[object]{Changed: o.changed, Refreshed: func(string) { o.specsChanged.Publish(nil) }})
 	o.crd = watch.New(cache, watch.Kind[*metav1.PartialObjectMetadata, crdIdentity]{

@@ -38,6 +38,17 @@ func (l *lastSeen) note(key desired.Key, object desired.ObjectSpec) {
 	l.objects[key] = object
 }
 
+// noteDeletion takes the state in which the watch has shown an object being deleted.
+func (l *lastSeen) noteDeletion(key desired.Key, object desired.ObjectSpec) {
+	l.note(key, object)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if last := l.objects[key]; last.UID == object.UID {
+		last.Lifetime.DeletionSeen = true
+		l.objects[key] = last
+	}
+}
+
 // crdOf returns the CRD that a noted object was created under. A watch that lags may still have the objects of a CRD that has been
 // deleted and created again. With the new CRD's UID, their end would pass for a deletion that removes their operators.
 func (l *lastSeen) crdOf(key desired.Key, object desired.ObjectSpec, current crdIdentity) types.UID {
@@ -51,13 +62,15 @@ func (l *lastSeen) crdOf(key desired.Key, object desired.ObjectSpec, current crd
 	return last.Lifetime.CRD
 }
 
-// policies says for each object whether its last deletion policy was Keep.
+// policies says for each object whose deletion the watch has shown whether its last deletion policy was Keep.
 func (l *lastSeen) policies() map[desired.Key]bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	keep := make(map[desired.Key]bool, len(l.objects))
 	for key, object := range l.objects {
-		keep[key] = object.Lifetime.Keep
+		if object.Lifetime.DeletionSeen {
+			keep[key] = object.Lifetime.Keep
+		}
 	}
 	return keep
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/snapshot"
 	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/subscription"
 )
 
 // Retirement is the part of a Plan for what the manifests no longer have.
@@ -29,6 +30,14 @@ type Retirement struct {
 	RetainedCRDs []state.Item
 	// NarrowedRoles are the roles of an operator that does not watch all namespaces, and so must not keep OLM's cluster-wide copies of them.
 	NarrowedRoles []state.Item
+	// Link, unless nil, must succeed before the record may go.
+	Link *Link
+}
+
+// Link tells a Subscription which CSV it has. OLM adopts no CSV by itself, and fails the resolution of the whole namespace instead.
+type Link struct {
+	Subscription *subscription.Subscription
+	CSV          *observe.CSV
 }
 
 // Schedule says whether and when something is deleted.
@@ -57,8 +66,11 @@ type Removal struct {
 // retireComponent is for a component without a manifest. Its CSVs go first, then their objects, and then its record.
 func (p *Plan) retireComponent(s *snapshot.Snapshot, c Comparison) {
 	p.Retires, p.Timers.Deletions, p.Record = true, nil, p.Record.Clone()
+	if lifetime := p.Record.Lifetime; lifetime != nil && s.Offer.DeletionSeen {
+		p.Record.Lifetime = &desired.Lifetime{CRD: lifetime.CRD, Keep: s.Offer.Kept, DeletionSeen: true} // the removal may outlast this process
+	}
 	if s.LetGo && !s.Options.Prune.Observe {
-		p.Record.CSVs, p.Record.Inventory = nil, nil
+		p.letGo(s)
 		return
 	}
 	p.Record.CSVs = slices.DeleteFunc(p.Record.CSVs, func(entry state.CSV) bool {
@@ -78,6 +90,22 @@ func (p *Plan) retireComponent(s *snapshot.Snapshot, c Comparison) {
 		p.Record.Inventory = nil
 	default:
 		p.addRemovals(s, c, prune.DeletionCandidate{}, nil)
+	}
+}
+
+// letGo forgets the operator and deletes nothing. The record stays until a Subscription has been linked, so that a crash does not lose the link.
+func (p *Plan) letGo(s *snapshot.Snapshot) {
+	var csv *observe.CSV
+	for _, entry := range p.Record.CSVs {
+		if live := s.Live(entry.Name); snapshot.Serves(live) && (csv == nil || live.Version.Replaces == csv.Name) {
+			csv = live
+		}
+	}
+	switch {
+	case s.Heir == nil || csv == nil || snapshot.Serves(s.Live(s.Heir.InstalledCSV)):
+		p.Record.CSVs, p.Record.Inventory = nil, nil
+	case s.Pause == nil && !s.Options.DryRun:
+		p.Link = &Link{s.Heir, csv}
 	}
 }
 

@@ -3,13 +3,19 @@ package snapshot
 import (
 	"cmp"
 	"context"
+	"slices"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/ptr"
 
 	api "github.com/psm-project/psm/pkg/api/v1alpha1"
+	"github.com/psm-project/psm/pkg/component"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/observe"
 	"github.com/psm-project/psm/pkg/internal/rollout"
+	"github.com/psm-project/psm/pkg/internal/state"
 )
 
 // readDeletion finds out whether someone has deleted the ManagedOperator of a component that the manifests no longer have.
@@ -31,6 +37,7 @@ func (r *Reader) readDeletion(ctx context.Context, s *Snapshot) *rollout.Obstacl
 	namespace, _, _ := unstructured.NestedString(object.Object, "spec", "namespace")
 	switch err := cmp.Or(crdErr, objectErr); {
 	case crdErr == nil && (!crdExists || crd.DeletionTimestamp != nil || crd.UID != lifetime.CRD):
+		s.objectIsGone = true
 		return keep("its ManagedOperator went with psm's CRD")
 	case err != nil:
 		return rollout.Unreadable("ManagedOperator "+name, err).RetriedFor(err)
@@ -38,6 +45,44 @@ func (r *Reader) readDeletion(ctx context.Context, s *Snapshot) *rollout.Obstacl
 		s.RecheckAt = s.Facts.Now.Add(UnwatchedRecheck)
 		return keep("its ManagedOperator exists, although a list lacked it")
 	}
+	if s.objectIsGone = true; !s.Offer.Kept && !s.Offer.DeletionSeen {
+		s.Prune.Prune, s.Offer.RemovalBlocked = true, "psm did not see its ManagedOperator being deleted, and the last deletionPolicy may have been Keep; "+
+			"to finish, declare it again, wait for Ready, and delete it while psm runs"
+		return nil
+	}
 	s.Prune.Prune, s.Prune.Grace, s.LetGo = true, 0, s.Offer.Kept
 	return nil
+}
+
+// readHeir looks for a Subscription to the operator of a deleted ManagedOperator.
+// It reads live, because the Subscription may have been created a moment before the deletion.
+func (r *Reader) readHeir(ctx context.Context, s *Snapshot) *rollout.Obstacle {
+	subscriptions, err := observe.ReadSubscriptions(ctx, r.Client, s.Offer.Key.Namespace)
+	if err != nil && !apierrors.IsForbidden(err) && !apierrors.IsNotFound(err) { // without the right, psm goes by OLM's label on the CSV
+		return rollout.Unreadable("Subscriptions", err).RetriedFor(err)
+	}
+	for _, csv := range s.Facts.Record.Known().CSVs {
+		name := desired.Stem(csv)
+		if live := s.Live(csv); live != nil {
+			name = cmp.Or(live.Version.Package, name)
+		}
+		for i, heir := range subscriptions {
+			if heir.Package == name || heir.InstalledCSV == csv {
+				s.Heir, s.LetGo = &subscriptions[i], true
+			}
+		}
+	}
+	return nil
+}
+
+// isLeftByObject reports whether a CSV is from a ManagedOperator whose record psm has dropped or lost, as with Keep or an uninstall.
+// The ManagedOperator that now declares the operator may replace such a CSV, even with an older version.
+func (s *Snapshot) isLeftByObject(csv *observe.CSV) bool {
+	former := s.Key(csv.Labels[component.LabelComponent])
+	if s.Offer.Spec == nil || s.Offer.Spec.Object == nil || !s.IsLabelled(csv) || former.Name == "" ||
+		(former != s.Offer.Key && s.Components.Component(former) != nil) {
+		return false
+	}
+	record := s.Facts.Record
+	return record.Target() == nil || slices.ContainsFunc(record.CSVs, func(entry state.CSV) bool { return ptr.Deref(entry.Replaces, "") == csv.Name })
 }

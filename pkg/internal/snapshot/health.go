@@ -151,7 +151,7 @@ func (r *Reader) observe(s *Snapshot, name string, manifest *desired.Revision) *
 	o.Unread.CSVs, o.Copied = r.Cluster.CSVs.State(key.Namespace).Fault(), live != nil && live.Copied
 	var wanted []*health.Wanted
 	if live != nil && !live.Copied {
-		o.CSV, wanted, o.LoadBalancer = &live.Status, live.Wanted(), live.Labels[component.LabelLoadBalancer]
+		o.CSV, wanted, o.LoadBalancer = &live.Status, s.WithConfig(name, live.Wanted()), live.Labels[component.LabelLoadBalancer]
 		o.Predecessor, o.Successor = s.neighboursOf(live)
 		if s.Live(name) != nil {
 			r.Cluster.APIs.Observe(live.Version, o)

@@ -55,6 +55,9 @@ func (r *Reader) Read(ctx context.Context, components *desired.Components, offer
 		s.Facts.Obstacle = r.readDeletion(ctx, s)
 	}
 	s.Facts.Obstacle = cmp.Or(s.Facts.Obstacle, r.readCluster(ctx, s, m))
+	if s.objectIsGone && s.Facts.Obstacle == nil {
+		s.Facts.Obstacle = r.readHeir(ctx, s)
+	}
 	r.addPolicy(s)
 	if !r.Options.DryRun && offer.Wanted() {
 		r.assess(s, &m.health)
@@ -255,12 +258,14 @@ func Succeeded(csv *observe.CSV) bool {
 func (r *Reader) addCSVFacts(s *Snapshot, m *Memory) *rollout.Obstacle {
 	// OLM labels a CSV some time after a Subscription has taken it, which is too late for a CSV that psm may delete.
 	mayBeSubscribed := func(csv *observe.CSV) bool {
-		return csv.Subscribed() || (s.Prune.Prune && s.IsLabelled(csv) && s.Offer.Manifest(csv.Name) == nil)
+		return s.Offer.IsBundle || csv.Subscribed() || (s.Prune.Prune && s.IsLabelled(csv) && s.Offer.Manifest(csv.Name) == nil)
 	}
-	if key := s.Offer.Key; !slices.ContainsFunc(s.CSVs, mayBeSubscribed) {
+	if key := s.Offer.Key; !s.Offer.IsBundle && !slices.ContainsFunc(s.CSVs, mayBeSubscribed) {
 		r.Cluster.Subscriptions.Forget(key)
 	} else if r.Cluster.Subscriptions.Track(key); r.Cluster.Subscriptions.Pending(key.Namespace) {
 		return rollout.Waiting()
+	} else {
+		s.Subscriptions = r.Cluster.Subscriptions.In(key.Namespace)
 	}
 	for _, csv := range s.CSVs {
 		_, recorded := r.Store.Records.Holder(csv.Key())
@@ -268,7 +273,7 @@ func (r *Reader) addCSVFacts(s *Snapshot, m *Memory) *rollout.Obstacle {
 		recorded = recorded || (s.IsLabelled(csv) && s.Facts.Record.LastOf(csv.Name) != nil)
 		fact := rollout.CSV{
 			Version: csv.Version, Phase: csv.Status.Phase, Reason: csv.Status.Reason, Terminating: csv.Status.Terminating, Copied: csv.Copied,
-			Ours: recorded || s.Names(csv.Name), Instance: m.claimant(csv.Name),
+			Ours: recorded || s.Names(csv.Name) || s.isLeftByObject(csv), Instance: m.claimant(csv.Name),
 		}
 		if _, other := s.OtherOwner(csv); other {
 			claim := m.claims[csv.Name]

@@ -16,6 +16,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/prune"
 	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/state"
+	"github.com/psm-project/psm/pkg/internal/subscription"
 )
 
 // UnwatchedRecheck is how often psm looks again at what it does not watch, such as OLM's copy of a CSV or another instance.
@@ -51,8 +52,14 @@ type Snapshot struct {
 	Pause *state.Pause
 	// Prune is the instance's policy, except that a deleted ManagedOperator asks for the removal of its component.
 	Prune prune.Policy
-	// LetGo is set if that ManagedOperator's deletion policy was Keep.
+	// LetGo is set if that ManagedOperator's deletion policy was Keep, or if there is an Heir.
 	LetGo bool
+	// objectIsGone is set once the API server has confirmed that the component's ManagedOperator no longer exists.
+	objectIsGone bool
+	// Heir is the Subscription that takes over the operator of a deleted ManagedOperator, or nil.
+	Heir *subscription.Subscription
+	// Subscriptions has those of the namespace, for a bundle and for a CSV that a Subscription may own.
+	Subscriptions []subscription.Subscription
 	// CSVs has the live CSVs that may be versions of the component.
 	CSVs []*observe.CSV
 	// CSVsCurrent is false while their watch is failing, when a new CSV could go unseen.

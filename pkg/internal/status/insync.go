@@ -59,7 +59,9 @@ func retired(s *snapshot.Snapshot, p plan.Plan, o plan.Outcome) map[string]healt
 		return conditions
 	}
 	for _, entry := range o.Record.CSVs {
-		if !s.Offer.Wanted() {
+		if s.Heir != nil {
+			conditions[entry.Name] = health.No(health.NotInManifests, notInManifests+linkFate(s.Heir.Name, o.NotDeleted[entry.Name]))
+		} else if !s.Offer.Wanted() {
 			conditions[entry.Name] = health.No(health.Replaced, "replaced by "+entry.ReplacedBy)
 		}
 	}
@@ -74,6 +76,13 @@ func retired(s *snapshot.Snapshot, p plan.Plan, o plan.Outcome) map[string]healt
 		conditions[deletion.CSV.Name] = health.No(health.NotInManifests, notInManifests+fateOf(deletion.Schedule, o.NotDeleted[deletion.CSV.Name]))
 	}
 	return conditions
+}
+
+func linkFate(subscription string, failure error) string {
+	if failure != nil {
+		return failure.Error()
+	}
+	return "psm leaves the operator to Subscription " + subscription + ", unless psm is paused or only observes"
 }
 
 func fateOf(schedule plan.Schedule, failure error) string {
@@ -176,7 +185,7 @@ func remarks(s *snapshot.Snapshot, d rollout.Decision, p plan.Plan, o plan.Outco
 	for _, csv := range s.Facts.CSVs {
 		switch shared := csv.Shared(offered); {
 		case csv.Name == current && csv.Subscription != "":
-			remarks = append(remarks, "Subscription "+csv.Subscription+" owns this CSV too, and may replace it")
+			remarks = append(remarks, s.SubscriptionAdvice(csv.Subscription, current))
 		case shared != "" && !csv.Copied && !csv.Ours && !csv.Related(offered) && csv.Name != d.Step.Predecessor:
 			remarks = append(remarks, desired.OverlapMessage(shared, current+", "+csv.Name))
 		}

@@ -117,7 +117,7 @@ func withWrites(status state.Status, s *snapshot.Snapshot, current string, o pla
 		csvStatus(name).RepairCount++
 	}
 	if o.Updated != nil && len(o.Updated.Installed) > 0 {
-		csvStatus(current).Installs = health.BeforeChange(csvStatus(current).Installs, o.Updated.Installed)
+		csvStatus(current).Installs = health.BeforeChange(csvStatus(current).Installs, s.WithConfig(current, o.Updated.Installed))
 	}
 	if isWriteError(o.Obstacle) {
 		csvStatus(current).WriteErrors++
