@@ -28,8 +28,11 @@ func TestAnOperatorMovesFromItsSubscription(t *testing.T) {
 	level := corev1.EnvVar{Name: "LEVEL", Value: "debug"}
 	subscription := p.subscribe("theirs", v1alpha1.SubscriptionSpec{Package: "widget", Config: &v1alpha1.SubscriptionConfig{Env: []corev1.EnvVar{level}}})
 	p.SetStatus(subscription, harness.Patch(`{"status": {"installedCSV": %q, "lastUpdated": "2030-01-01T00:00:00Z"}}`, firstCSV("widget")))
-	bundle := fixture.NewBundle("widget").Write(t, filepath.Join(t.TempDir(), "bundle"))
-	p.kubectl("create", "-f", p.WriteFile("installed.yaml", p.MustRun("render", "--bundle", bundle)))
+	// The API server gives the port a protocol, so the live CSV differs from the bundle's.
+	release := fixture.NewBundle("widget", fixture.WithCSV(func(csv *fixture.CSV) { fixture.Container(csv).Ports = []corev1.ContainerPort{{ContainerPort: 80}} }))
+	bundle, source := release.Write(t, filepath.Join(t.TempDir(), "bundle")), fmt.Sprintf("source: %q", release.Push(t, p.registry, v1))
+	p.kubectl("apply", "-f", p.WriteFile("installed.yaml", p.MustRun("render", "--bundle", bundle)))
+	p.kubectl("label", "csv", firstCSV("widget"), "psm.instance-")
 	p.subscribe("broken", v1alpha1.SubscriptionSpec{})
 
 	imported := p.Run("import")
@@ -38,12 +41,14 @@ func TestAnOperatorMovesFromItsSubscription(t *testing.T) {
 	assert.Contains(t, p.kubectl("create", "--dry-run=server", "-o", "yaml", "-f", p.WriteFile("imported.yaml", imported.Stdout)), "LEVEL")
 
 	p.start()
-	p.Create(p.object("widget", p.source("widget", v1)))
-	p.await("widget", "InSync=True/AsExpected", "keep Subscription theirs", "config.env")
-	require.NoError(t, p.edit("widget", "config: {env: [{name: LEVEL, value: debug}]}"))
+	const theirs = "config: {env: [{name: LEVEL, value: debug}]}"
+	p.Create(p.object("widget", source, "config: {env: [{name: LEVEL, value: debug}, {name: MORE}]}"))
+	p.await("widget", "Stalled=True/RolloutHeld", "exists with other content")
+	require.NoError(t, p.edit("widget", theirs))
 	p.await("widget", "InSync=True/AsExpected", "Subscription theirs can be deleted")
 	assert.Contains(t, fixture.Container(p.CSV(firstCSV("widget"))).Env, level)
-	p.await("widget", isReady)
+	require.NoError(t, p.edit("widget", "config: null"))
+	p.await("widget", "InSync=True/AsExpected", "keep Subscription theirs", "config.env")
 
 	require.NoError(t, p.edit("widget", p.source("widget", v2)))
 	p.await("widget", "Stalled=True/RolloutHeld", "Subscription theirs")

@@ -18,7 +18,7 @@ func csv(ctx context.Context, c *Checker, candidate *Candidate) (rollout.Check, 
 	}
 	if live := candidate.Live; live != nil && !candidate.Snapshot.Facts.Policy.Adopt {
 		if _, labelled := desired.OwnerOf(live.Labels); !labelled && !equality.Semantic.DeepEqual(live.Live().CSV.Spec, candidate.CSV.Spec) {
-			return refuseForeign("CSV " + live.Name)
+			return c.refuseUnlessConfigured(ctx, candidate)
 		}
 	}
 	return rollout.Check{}, unlessNamespaceMissing(c.CSVs.Try(ctx, candidate.CSV, candidate.Live))

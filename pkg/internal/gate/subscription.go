@@ -71,6 +71,23 @@ func conflicts(live *observe.CSV, wanted *v1alpha1.ClusterServiceVersion, config
 	return subscription.Conflicts(live.Live().CSV, wanted, config)
 }
 
+// refuseUnlessConfigured holds a revision whose CSV exists with another spec, unless a Subscription's config is all the difference.
+// Anything more is someone's edit, or would restart the pods.
+func (c *Checker) refuseUnlessConfigured(ctx context.Context, candidate *Candidate) (rollout.Check, error) {
+	if owner, live := candidate.Snapshot.SubscriptionOf(candidate.Live.Name), candidate.Live.Live(); owner != nil {
+		stored := live.Forced(candidate.CSV).DeepCopy()
+		switch err := c.CSVs.Client.Update(ctx, stored, client.DryRunAll); { // the live CSV has the server's defaults
+		case kube.IsStale(err):
+			return rollout.Check{}, apply.ErrStale
+		case err != nil:
+			return rollout.Check{}, fmt.Errorf("write CSV %s: %w", candidate.Live.Key(), err)
+		case subscription.SameButForConfig(live.CSV, stored, owner.Config):
+			return pass()
+		}
+	}
+	return refuseForeign("CSV " + candidate.Live.Name)
+}
+
 var _ = register(gate{stage: stageCSV, check: installedObjects})
 
 // installedObjects makes the objects of a release that an InstallPlan has installed the component's own.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/psm-project/psm/pkg/internal/crd"
 )
@@ -51,12 +52,22 @@ func Lacking(csv *v1alpha1.ClusterServiceVersion, config *v1alpha1.SubscriptionC
 
 // Conflicts names the fields of config with which OLM would make pods of wanted that neither run now nor are wanted.
 func Conflicts(live, wanted *v1alpha1.ClusterServiceVersion, config *v1alpha1.SubscriptionConfig) []string {
-	wanted = wanted.DeepCopy()
-	KeepVolumeOrder(wanted, live, config)
-	if samePods(Configured(wanted, config), Configured(live, config)) {
+	if samePods(bothConfigured(live, wanted, config)) {
 		return nil
 	}
 	return Lacking(wanted, config)
+}
+
+// SameButForConfig reports whether two CSVs have the same spec once OLM has applied config to both.
+func SameButForConfig(live, wanted *v1alpha1.ClusterServiceVersion, config *v1alpha1.SubscriptionConfig) bool {
+	live, wanted = bothConfigured(live, wanted, config)
+	return equality.Semantic.DeepEqual(&live.Spec, &wanted.Spec)
+}
+
+func bothConfigured(live, wanted *v1alpha1.ClusterServiceVersion, config *v1alpha1.SubscriptionConfig) (_, _ *v1alpha1.ClusterServiceVersion) {
+	wanted = wanted.DeepCopy()
+	KeepVolumeOrder(wanted, live, config)
+	return Configured(live, config), Configured(wanted, config)
 }
 
 // KeepVolumeOrder gives wanted the volumes and mounts of the running pods, if only their order differs. config may be nil.
