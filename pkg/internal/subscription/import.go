@@ -56,7 +56,7 @@ func (c Cluster) Import(u *unstructured.Unstructured) (_ *unstructured.Unstructu
 	}
 	switch groups := c.Groups[s.Namespace]; {
 	case len(groups) != 1:
-		warnings = append(warnings, fmt.Sprintf("targetNamespaces is left out, because %d OperatorGroups were found in the namespace, and OLM needs one", len(groups)))
+		warnings = append(warnings, fmt.Sprintf("targetNamespaces is left out: psm found %d OperatorGroups in the namespace, and OLM needs one", len(groups)))
 	case groups[0].Targets == nil:
 		warnings = append(warnings, "targetNamespaces is left out, because OperatorGroup "+groups[0].Name+" has a selector; psm goes on using that group")
 	default:
