@@ -45,6 +45,8 @@ type Content struct {
 	decoded weak.Pointer[drift.Live]
 	// wanted is lazy, because a CSV that is repaired at once never needs it.
 	wanted func() []*health.Wanted
+	// specDigest is lazy for the same reason.
+	specDigest func() string
 }
 
 // Key is the CSV's namespace and name.
@@ -69,6 +71,14 @@ func (c *Content) Wanted() []*health.Wanted {
 		return nil
 	}
 	return c.wanted()
+}
+
+// SpecDigest identifies the spec, whatever its encoding. It is empty if the spec is not cached.
+func (c *Content) SpecDigest() string {
+	if c.specDigest == nil {
+		return ""
+	}
+	return c.specDigest()
 }
 
 // sameButForDetails reports whether two states of a CSV differ only in what psm does not act on, such as OLM's message.
@@ -195,6 +205,7 @@ func contentOf(stored *kube.CSV, withBody bool) *Content {
 		}
 		annotations := stored.Annotations
 		c.spec, c.decoded = stored.Spec, weak.Make(live)
+		c.specDigest = sync.OnceValue(func() string { return desired.DigestOf(&c.under(metav1.ObjectMeta{}).CSV.Spec) })
 		c.wanted = sync.OnceValue(func() []*health.Wanted {
 			return health.WantedBy(c.under(metav1.ObjectMeta{Annotations: annotations}).CSV)
 		})

@@ -48,6 +48,8 @@ type CSVStatus struct {
 	Phase string `json:"phase,omitempty"`
 	// Revision is the digest of the last revision that psm applied completely.
 	Revision string `json:"revision,omitempty"`
+	// SpecDigest is the digest of the live CSV's spec when psm last found the CSV in sync.
+	SpecDigest string `json:"specDigest,omitempty"`
 	// Unsettled says why a wait must go on although the CSV may have rolled out, such as that psm may still roll it back.
 	Unsettled string `json:"unsettled,omitempty"`
 	// ReplacedBy is the CSV's successor.

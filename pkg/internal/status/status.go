@@ -51,6 +51,9 @@ func Build(s *snapshot.Snapshot, d rollout.Decision, c plan.Comparison, p plan.P
 			csv.Unsettled = s.LastStatusOf(name).Unsettled
 		} else if name == current {
 			csv.Rival, csv.Unsettled = c.Rival, unsettled(s, p, o)
+			if live := s.Live(name); live != nil && conditions[name].Status == metav1.ConditionTrue {
+				csv.SpecDigest = live.SpecDigest()
+			}
 		}
 		// The health of the revision in force is unseen while InSync is unknown, and counts only once the revision is whole.
 		if last := s.LastStatusOf(name); last.Revision != csv.Revision || wasUnknown(last, conditions[name]) {
