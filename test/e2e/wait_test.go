@@ -17,10 +17,21 @@ func TestAWaitDoesNotTrustAKilledPsm(t *testing.T) {
 	o.MustRun("status", "--wait", harness.Patience.String())
 	psm.Kill()
 	csv := o.Ref(o.app + ".v1.0.0")
+	o.Edit(csv.GetName(), "editor", harness.Patch(`{"spec": {"displayName": "Edited"}}`))
+	assert.Contains(t, o.FailedWait(), "the CSV's spec has changed")
 	o.Delete(csv)
 	o.AwaitGone(csv)
 	assert.Contains(t, o.FailedWait(), "the CSV does not exist")
 	assert.Contains(t, o.FailedWait("--bundle", folder), "the CSV does not exist")
+}
+
+func TestAWaitPassesAnIgnoredEdit(t *testing.T) {
+	o := newOperator(t)
+	o.Start("--bundle", o.folder("1.0.0"), "--ignore", o.app+":/spec/displayName")
+	o.MustRun("status", "--wait", harness.Patience.String())
+	o.Edit(o.app+".v1.0.0", "editor", harness.Patch(`{"spec": {"displayName": "Edited"}}`))
+	o.MustRun("status", "--wait", harness.Patience.String())
+	assert.Equal(t, "Edited", o.CSV(o.app+".v1.0.0").Spec.DisplayName)
 }
 
 func writesStatus(r harness.Request) bool { return r.Writes() && strings.Contains(r.Path, ".status-") }

@@ -15,6 +15,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/drift"
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/observe"
 	"github.com/psm-project/psm/pkg/internal/watch"
 )
 
@@ -87,6 +88,8 @@ func (n *liveNamespace) contradicts(e Entry) string {
 		return "the CSV is being deleted"
 	case phase != v1alpha1.CSVPhaseSucceeded && string(phase) != e.Phase:
 		return fmt.Sprintf("the CSV's phase is now %q", phase)
+	case e.SpecDigest != "" && e.SpecDigest != observe.CSVOf(csv, nil, true).SpecDigest():
+		return "the CSV's spec has changed since"
 	case n.deployments == nil:
 		return ""
 	}

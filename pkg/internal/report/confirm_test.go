@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/psm-project/psm/pkg/internal/kube"
+	"github.com/psm-project/psm/pkg/internal/observe"
 )
 
 func TestContradicts(t *testing.T) {
@@ -40,5 +41,22 @@ func TestContradicts(t *testing.T) {
 			tc.change(n)
 			assert.Equal(t, tc.want, n.contradicts(reportOf(running("a", status(v1))).Entries[0]))
 		})
+	}
+}
+
+func TestAChangedSpecContradicts(t *testing.T) {
+	const changed = "the CSV's spec has changed since"
+	csvOf := func(spec string) kube.CSV {
+		return kube.CSV{ObjectMeta: metav1.ObjectMeta{Name: v1.CSV.Name}, Status: kube.CSVStatus{Phase: "Succeeded"}, Spec: json.RawMessage(spec)}
+	}
+	entry := reportOf(running("a", status(v1))).Entries[0]
+	entry.SpecDigest = observe.CSVOf(new(csvOf(`{"displayName": "Widget", "version": "1.0.0"}`)), nil, true).SpecDigest()
+	for spec, want := range map[string]string{
+		`{"version":"1.0.0","keywords":[],"displayName":"Widget"}`: "",
+		`{"displayName": "Gadget", "version": "1.0.0"}`:            changed,
+		`{"displayName": "Widget", "version": "latest"}`:           changed,
+	} {
+		n := &liveNamespace{csvs: &kube.CSVList{Items: []kube.CSV{csvOf(spec)}}}
+		assert.Equal(t, want, n.contradicts(entry), spec)
 	}
 }
