@@ -35,6 +35,8 @@ type Deployment struct {
 	ScaledByHand bool
 
 	Available bool
+	// At most one of these times is set, by the status of the condition Available.
+	AvailableSince, UnavailableSince time.Time
 	// Rolling is set until every pod is of the current template and the rollout has been seen to complete.
 	Rolling bool
 	// Stalled is set when the rollout has exceeded its own deadline.
@@ -63,6 +65,11 @@ func DeploymentOf(d *appsv1.Deployment) *Deployment {
 		case appsv1.DeploymentAvailable:
 			// With maxUnavailable at the replica count, Kubernetes calls a Deployment with no pod available.
 			result.Available = c.Status == corev1.ConditionTrue && (result.Ready > 0 || result.WantedPods == 0)
+			if c.Status == corev1.ConditionTrue {
+				result.AvailableSince = c.LastTransitionTime.Time
+			} else {
+				result.UnavailableSince = c.LastTransitionTime.Time
+			}
 		case appsv1.DeploymentProgressing:
 			result.Stalled = c.Reason == "ProgressDeadlineExceeded"
 			completed = c.Reason == "NewReplicaSetAvailable"

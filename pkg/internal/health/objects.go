@@ -23,6 +23,8 @@ type Pod struct {
 	Created time.Time
 	// Waiting says why a container is not running, unless it is simply starting.
 	Waiting string
+	// Crashes is of the first container that is not ready and has exited, or zero.
+	Crashes Crashes
 }
 
 // PodOf returns nil for a pod that is ready or has ended, because its warnings are about past faults.
@@ -36,6 +38,11 @@ func PodOf(p *corev1.Pod) *Pod {
 	result := &Pod{Ref: Ref{p.Name, p.UID}, Labels: p.Labels, Created: p.CreationTimestamp.Time}
 	for _, c := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses) {
 		result.Waiting = cmp.Or(result.Waiting, text.Line(waiting(c), maxCause))
+	}
+	for _, c := range p.Status.ContainerStatuses {
+		if !c.Ready {
+			result.Crashes = cmp.Or(result.Crashes, crashesOf(c))
+		}
 	}
 	return result
 }

@@ -174,6 +174,19 @@ func (w *Workloads) Observe(namespace string, wanted []*health.Wanted, o *health
 	}
 }
 
+// Uptime reads a CSV's Deployments and pods. pending is set while a watch has yet to list them.
+func (w *Workloads) Uptime(namespace string, wanted []*health.Wanted) (_ health.Uptime, pending bool) {
+	pending = w.deployments.State(namespace).Phase == watch.Pending || w.pods.State(namespace).Phase == watch.Pending
+	workloads := make([]health.Workload, len(wanted))
+	for i, d := range wanted {
+		workloads[i].Deployment = w.Deployment(desired.Key{Namespace: namespace, Name: d.Name})
+		if live := workloads[i].Deployment; live != nil && !live.Available {
+			workloads[i].Pods = w.podsOf(namespace, d.Selector)
+		}
+	}
+	return health.UptimeOf(workloads), pending
+}
+
 func values[T any](all []*namespaced[T]) []*T {
 	var result []*T
 	for _, item := range all {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/state"
 )
 
@@ -39,6 +40,8 @@ type Facts struct {
 	WritesSuspended bool
 	// Health is that of the revision in force.
 	Health Health
+	// Uptime is that revision's too. It is set only while the revision has LeftHealthy.
+	Uptime health.Uptime
 	// ActiveSince is since when this process has been free to act on the component, and able to see it.
 	ActiveSince time.Time
 }

@@ -54,7 +54,7 @@ func (r *Reader) Read(ctx context.Context, components *desired.Components, offer
 	if !offer.Wanted() && entry.Latest.Lifetime != nil {
 		s.Facts.Obstacle = r.readDeletion(ctx, s)
 	}
-	s.Facts.Obstacle = cmp.Or(s.Facts.Obstacle, r.readCluster(ctx, s, m))
+	s.Facts.Obstacle = cmp.Or(s.Facts.Obstacle, r.readCluster(ctx, s, m), r.readUptime(s))
 	r.addPolicy(s)
 	if !r.Options.DryRun && offer.Wanted() {
 		r.assess(s, &m.health)
