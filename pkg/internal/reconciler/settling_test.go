@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -157,8 +158,14 @@ func TestAWait(t *testing.T) {
 func TestAReleaseThatRanWellIsNotRolledBack(t *testing.T) {
 	const bothGood = "*2.0.0:Good 1.0.0:Good"
 	fails := func(w *world) { w.SetPhase(w.csv(v2), v1alpha1.CSVPhaseFailed, v1alpha1.CSVReasonComponentUnhealthy) }
-	controllerStartsAfter := func(d time.Duration) step {
-		return all(bundle(v1), good(v1), upgraded(), fails, func(w *world) {
+	downAfter := func(d time.Duration) step {
+		return func(w *world) {
+			w.SetStatus(&appsv1.Deployment{ObjectMeta: w.Meta(w.Namespace)}, harness.Patch(
+				`{"status": {"conditions": [{"type": "Available", "status": "False", "lastTransitionTime": %q}]}}`, w.clock.Now().Add(d).Format(time.RFC3339)))
+		}
+	}
+	controllerStartsAfter := func(d time.Duration, meanwhile ...step) step {
+		return all(bundle(v1), good(v1), upgraded(), fails, all(meanwhile...), func(w *world) {
 			w.clock.Step(d)
 			w.options.Rollout.Rollback, w.options.Rollout.EndsEarly = true, false
 		}, restart, bundle(v2), watchesAreCurrent, times(3, after(time.Hour)))
@@ -166,6 +173,8 @@ func TestAReleaseThatRanWellIsNotRolledBack(t *testing.T) {
 	run(t, map[string]scenario{
 		"after psm apply has ended":       {options{asApply}, steps{controllerStartsAfter(time.Minute), history(bothGood)}},
 		"unless it was seen to fail soon": {options{asApply}, steps{controllerStartsAfter(time.Second), history(rolledBack)}},
+		"unless it failed soon, unseen":   {options{asApply}, steps{controllerStartsAfter(time.Hour, downAfter(10*time.Second)), history(rolledBack)}},
+		"if it failed later, unseen":      {options{asApply}, steps{controllerStartsAfter(time.Hour, downAfter(time.Minute)), history(bothGood)}},
 		"after a pause that kept its predecessor": {options{withRollback}, steps{
 			stuckBundle, paused(time.Hour), func(w *world) { w.Install(w.csv(v2)) }, rechecksIn(30 * time.Second), after(30 * time.Second), history(bothGood),
 			fails, times(3, after(time.Hour)), history(bothGood), hasCSV(v2),

@@ -110,10 +110,14 @@ func (f Facts) promote(record *state.Record) time.Time {
 	if target == nil || target.Outcome == state.Good {
 		return time.Time{}
 	}
-	// psm apply may end before a revision is good. The time until the next psm looks then counts for the revision.
+	// psm apply may end before a revision is good. The time until the next psm looks then counts for the revision, unless the cluster shows a failure.
 	switch left := target.LeftHealthy; {
+	case !left.IsZero() && f.Uptime.FailedWithin(left.Time, f.Policy.HealthyFor):
+		target.LeftHealthy, since = metav1.Time{}, time.Time{}
 	case !left.IsZero() && !f.Now.Before(left.Add(f.Policy.HealthyFor)):
-		since = left.Time
+		if since = left.Time; len(f.Uptime.Down) == 0 && f.Uptime.AvailableSince.After(since) {
+			since = Earliest(f.Uptime.AvailableSince, f.Health.RolledOutSince) // a pod in a crash loop is ready for moments
+		}
 	case since.IsZero() && f.Health.Seen:
 		target.LeftHealthy = metav1.Time{}
 	case !since.IsZero() && f.Policy.EndsEarly && !f.MayRollBack(*record):
@@ -203,7 +207,7 @@ func (f Facts) advance(current state.Record) Candidate {
 	if previous := record.Target(); previous != nil && previous.Outcome == state.RollingOut {
 		previous.Outcome = state.Superseded
 		// While a watch reconnects, the last health that psm saw counts. Otherwise the next revision would have none to roll back to.
-		healthyWhenLastSeen := !f.Health.Seen && f.Health.Cause == "" && !previous.RolledOut.IsZero()
+		healthyWhenLastSeen := !f.Health.Seen && f.Health.Cause == "" && !previous.RolledOut.IsZero() && len(f.Uptime.Down) == 0
 		if !f.Health.RolledOutSince.IsZero() || healthyWhenLastSeen {
 			previous.Outcome = state.Good
 		}

@@ -1,9 +1,11 @@
 package rollout
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/psm-project/psm/pkg/internal/state"
 )
@@ -47,17 +49,14 @@ func TakeOver(f Facts, t Takeover) (state.Record, bool) {
 	if target.Digest == f.Offer.Entry.Digest {
 		target.Source = f.Offer.Entry.Source // the other instance may know the source by another path
 	}
-	if target.Outcome == state.RollingOut && t.RolledOut && f.hasProvedItself(*target) {
-		target.Outcome = state.Good
+	// A revision that the other instance last saw healthy is good if it is still healthy when the next revision arrives.
+	// Otherwise Propose judges the revision by what the cluster shows of the time since.
+	switch live := f.live(target.CSV); {
+	case target.Outcome != state.RollingOut || !t.RolledOut:
+	case target.Digest == f.Offer.Entry.Digest:
+		target.LeftHealthy = cmp.Or(target.LeftHealthy, target.RolledOut, target.Time)
+	case live != nil && live.Phase == v1alpha1.CSVPhaseSucceeded:
+		target.Outcome, target.LeftHealthy = state.Good, metav1.Time{}
 	}
 	return record, true
-}
-
-// hasProvedItself judges a revision that the other instance last saw healthy, but not yet good.
-func (f Facts) hasProvedItself(entry state.Revision) bool {
-	if entry.Digest == f.Offer.Entry.Digest {
-		return f.Now.Sub(entry.Time.Time) > f.Policy.HealthyFor // whatever ails it now has come later
-	}
-	live := f.live(entry.CSV)
-	return live != nil && live.Phase == v1alpha1.CSVPhaseSucceeded
 }
