@@ -38,6 +38,31 @@ func TestAReleaseChangesItsInstallMode(t *testing.T) {
 	assert.Empty(t, r.Events("Repaired"))
 }
 
+func TestTheInstallModeChangesWithoutTheRevisionOfThePredecessor(t *testing.T) {
+	t.Parallel()
+	for name, leave := range map[string]func(*release){
+		"after psm apply": func(r *release) { require.Zero(r, r.apply().Code) },
+		"after its loss": func(r *release) {
+			psm := r.start()
+			r.awaitRolledOut(v1)
+			psm.Stop()
+			require.NoError(r, r.Cluster.DeleteAllOf(r.Context(), &corev1.ConfigMap{}, client.InNamespace(r.Namespace), client.MatchingLabels{"psm.state": "revision"}))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRelease(t, asBundle)
+			r.publish(v1, onlyMode(v1alpha1.InstallModeTypeOwnNamespace))
+			leave(r)
+			gaps := r.WatchForGaps(r.app)
+			r.publish(v2, onlyMode(v1alpha1.InstallModeTypeAllNamespaces))
+			r.start()
+			r.awaitRolledOut(v2)
+			r.awaitRight("default", may("list", "pods"), true)
+			assert.Empty(t, gaps.Gaps())
+		})
+	}
+}
+
 func TestABadReleaseWithAnotherInstallModeRollsBack(t *testing.T) {
 	r := newRelease(t, asBundle)
 	r.publish(v1, onlyMode(v1alpha1.InstallModeTypeOwnNamespace))

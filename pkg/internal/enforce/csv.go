@@ -59,13 +59,17 @@ func (e *Enforcer) comparePredecessor(ctx context.Context, t apply.Target, name 
 	if !snapshot.Serves(live) || !live.HasBody() || s.Facts.WritesSuspended {
 		return
 	}
-	if _, other := s.OtherOwner(live); other {
-		return // the other instance's labels would look like drift
-	}
 	next, successor := t, t.Revision
 	var err error
-	if t.Revision, err = e.Contents.Load(ctx, s.Offer, t.Record.LastServed(name)); t.Revision == nil {
+	if _, other := s.OtherOwner(live); other {
+		t.Revision = nil // the other instance's labels would look like drift
+	} else if t.Revision, err = e.Contents.Load(ctx, s.Offer, t.Record.LastServed(name)); t.Revision == nil {
 		logr.FromContextOrDiscard(ctx).V(1).Info("Cannot keep the predecessor as it was", "csv", live.Key().String(), "cause", fmt.Sprint(err))
+	}
+	if t.Revision == nil {
+		if d := e.installModesDifference(ctx, next); d != nil {
+			c.Differences = append(c.Differences, *d)
+		}
 		return
 	}
 	if d := e.predecessorDifference(ctx, t, next, entryOf(&m.csvs, name)); d != nil {

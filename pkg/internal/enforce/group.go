@@ -3,6 +3,8 @@ package enforce
 import (
 	"context"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+
 	"github.com/psm-project/psm/pkg/internal/apply"
 	"github.com/psm-project/psm/pkg/internal/desired"
 	"github.com/psm-project/psm/pkg/internal/health"
@@ -108,4 +110,35 @@ func (e *Enforcer) predecessorDifference(ctx context.Context, t, next apply.Targ
 		}
 	}
 	return d
+}
+
+// installModesDifference is predecessorDifference for a predecessor whose revision psm does not have. It changes only the live CSV's install modes.
+func (e *Enforcer) installModesDifference(ctx context.Context, next apply.Target) *plan.Difference {
+	s, live := next.Snapshot, predecessorOf(next)
+	if live == nil || s.Live(next.Revision.CSV.Name) == nil {
+		return nil
+	}
+	targets, _ := apply.TargetsUnder(next, e.Cluster.Workloads.Groups.In(live.Namespace)) // compareGroup reports the error
+	if supports(live, targets) || next.Revision.Supports(targets) != nil {
+		return nil
+	}
+	ref, memory := plan.CSVRef(live.Key()), &apply.CSVMemory{}
+	target := apply.CSVTarget{Live: live, Build: func() (*v1alpha1.ClusterServiceVersion, error) {
+		return (&desired.Revision{CSV: live.Live().CSV}).WithInstallModesOf(next.Revision).CSV, nil
+	}}
+	d, err := e.CSVs.Compare(ctx, target, memory, s.Facts.Now)
+	if err != nil {
+		return &plan.Difference{Change: plan.Change{Ref: ref}, Phase: plan.PhaseCSV, Obstacle: apply.ObstacleOf(err)}
+	}
+	if d == nil {
+		return nil
+	}
+	change := changeOf(ref, d.Report, missingCSV)
+	return &plan.Difference{
+		Change: change, Phase: plan.PhaseCSV, WantedCSV: d.Wanted(),
+		Send: func(ctx context.Context, _ rollout.Write) (plan.Change, *rollout.Obstacle) {
+			_, err := e.CSVs.Write(ctx, target, d, memory, s.Facts.Now)
+			return change, apply.ObstacleOf(err)
+		},
+	}
 }
