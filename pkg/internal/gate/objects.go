@@ -70,8 +70,8 @@ func (c *Checker) object(
 	}
 	d, err := c.Objects.Compare(ctx, target, memory)
 	if err == nil && d != nil && d.Live == nil {
-		if check := c.mayCreate(candidate.Snapshot, object, unread); check.Result != rollout.Pass {
-			return check, nil
+		if check, err := c.mayCreate(candidate.Snapshot, object, unread); check.Result != rollout.Pass || err != nil {
+			return check, err
 		}
 		err = unlessNamespaceMissing(c.Objects.Try(ctx, target))
 	}
@@ -109,18 +109,17 @@ func crdBytes(object *desired.Object) int {
 }
 
 // mayCreate holds a bundle whose missing object is, or may be, another component's to create.
-func (c *Checker) mayCreate(s *snapshot.Snapshot, object *desired.Object, unread []state.Record) rollout.Check {
+func (c *Checker) mayCreate(s *snapshot.Snapshot, object *desired.Object, unread []state.Record) (rollout.Check, error) {
 	if rival := c.rival(s, object); rival != "" {
-		check, _ := refuseShared(object.Ref, rival)
-		return check
+		return refuseShared(object.Ref, rival)
 	}
 	for _, record := range unread {
 		if record.Item(object.Ref) != nil && s.Facts.Record.Item(object.Ref) == nil {
 			return rollout.Check{Result: rollout.Unknown, Message: fmt.Sprintf(
-				"%s is missing, and %s may need other content; psm has not read that component's bundle yet", object.Ref, record.Key())}
+				"%s is missing, and %s may need other content; psm has not read that component's bundle yet", object.Ref, record.Key())}, nil
 		}
 	}
-	return rollout.Check{}
+	return pass()
 }
 
 // rival names another component that wants a missing object with other content, and has the better right to it.
