@@ -21,7 +21,9 @@ var _ = register(gate{stage: stageCSV, check: deployments})
 
 // deployments holds a revision with a Deployment that the server would refuse. The CSV's schema checks only the types of the fields.
 func deployments(ctx context.Context, c *Checker, candidate *Candidate) (rollout.Check, error) {
-	if !candidate.needsRequests() && !candidate.changesDeploymentsInPlace() {
+	isEmbedded, isFirst := candidate.Target.Revision.Permanent, candidate.Snapshot.Facts.Record.Target() == nil
+	// The package server's first start sends no request.
+	if !candidate.needsRequests() && ((isEmbedded && isFirst) || !candidate.changesDeployments()) {
 		return pass()
 	}
 	for _, spec := range candidate.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
@@ -29,8 +31,11 @@ func deployments(ctx context.Context, c *Checker, candidate *Candidate) (rollout
 		err := c.Client.Create(ctx, deploymentOf(candidate.CSV, spec), client.DryRunAll)
 		switch {
 		case err == nil || apierrors.IsAlreadyExists(err) || strings.Contains(err.Error(), "does not support dry run"):
+		case isEmbedded && mentionsDenial(err): // a policy may keep psm, and not OLM, from creating Deployments in OLM's namespace
 		case apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || isDeniedByAdmission(err):
 			return refuse("the API server would refuse Deployment %s: %v; correct or patch the manifest", spec.Name, err)
+		case !candidate.needsRequests() && (isEmbedded || isFirst):
+			return pass() // such a CSV waits for no check that cannot be made
 		default:
 			return passUnlessFailed(err)
 		}
@@ -38,18 +43,25 @@ func deployments(ctx context.Context, c *Checker, candidate *Candidate) (rollout
 	return pass()
 }
 
-// changesDeploymentsInPlace is false for a first install and for the embedded CSV, so the package server's start sends no request.
-func (c *Candidate) changesDeploymentsInPlace() bool {
-	if c.Target.Revision.Permanent || c.Snapshot.Facts.Record.Target() == nil || c.Live == nil || !c.Live.HasBody() {
-		return false
+// changesDeployments reports whether OLM would create a Deployment for the candidate that the live CSV does not ask for already.
+func (c *Candidate) changesDeployments() bool {
+	if c.Live == nil || !c.Live.HasBody() {
+		return true
 	}
-	live := c.Live.Live()
-	return !live.Decoded() || !equality.Semantic.DeepEqual(live.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs, c.Target.Revision.Deployments())
+	live := &v1alpha1.ClusterServiceVersion{ObjectMeta: c.CSV.ObjectMeta, Spec: c.Live.Live().CSV.Spec} // OLM adds annotations of its own
+	return !slices.EqualFunc(live.Spec.InstallStrategy.StrategySpec.DeploymentSpecs, c.Target.Revision.Deployments(),
+		func(before, after v1alpha1.StrategyDeploymentSpec) bool {
+			return equality.Semantic.DeepEqual(deploymentOf(live, before), deploymentOf(c.CSV, after))
+		})
 }
 
 // isDeniedByAdmission tells a webhook's or a policy's refusal from a right that psm lacks. The server answers Forbidden to both.
 func isDeniedByAdmission(err error) bool {
-	return apierrors.IsForbidden(err) && (strings.Contains(err.Error(), "denied the request") || strings.Contains(err.Error(), "denied request"))
+	return apierrors.IsForbidden(err) && mentionsDenial(err)
+}
+
+func mentionsDenial(err error) bool {
+	return strings.Contains(err.Error(), "denied the request") || strings.Contains(err.Error(), "denied request")
 }
 
 // deploymentOf has those of OLM's changes to a deployment that can make the server accept or refuse it.

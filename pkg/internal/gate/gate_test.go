@@ -37,6 +37,7 @@ type world struct {
 	bundle      []fixture.BundleOption
 	policy      rollout.Policy
 	lone        bool
+	embedded    bool
 	predecessor string
 }
 
@@ -51,6 +52,7 @@ func (w *world) check() rollout.Check {
 	if w.lone {
 		revision.Bundle, revision.CSV.Spec.CustomResourceDefinitions.Owned = nil, nil
 	}
+	revision.Permanent = w.embedded
 	options := snapshot.Options{Owner: desired.Owner{Namespace: w.Namespace, Instance: "test"}, Rollout: w.policy, DryRun: true}
 	cache, components := watch.NewSnapshot(w.Context(), w.Client), desired.Gather(desired.NewSet([]*desired.Revision{revision}, desired.Sources{}), nil)
 	stored, err := store.Open(w.Context(), cache, w.Client, options.Owner)
