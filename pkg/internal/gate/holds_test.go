@@ -38,9 +38,16 @@ var servesWebhook = withCSV(func(csv *fixture.CSV) {
 	}}
 })
 
-func mayNotCreateDeployments(w *world) {
-	w.Proxy.Refuse(http.StatusForbidden, func(r harness.Request) bool { return r.Of("deployments") && r.Method == http.MethodPost })
+func embedded(w *world) { w.lone, w.embedded = true, true }
+
+func answersDryRuns(status int) option {
+	return func(w *world) {
+		w.Proxy.Refuse(status, func(r harness.Request) bool { return r.Of("deployments") && r.Method == http.MethodPost })
+	}
 }
+
+// liveCSV creates the CSV as the options have it so far.
+func liveCSV(w *world) { w.Create(w.Bundle(w.bundle...).CSV) }
 
 var onlyOwnNamespace = with(fixture.WithInstallModes(v1alpha1.InstallModeTypeOwnNamespace))
 
@@ -84,7 +91,11 @@ func readerOf(namespace string) option {
 }
 
 func TestHolds(t *testing.T) {
-	creates := installerMay("create", "*")
+	creates := func(w *world) {
+		installerMay("create", "*")(w)
+		installerMay("get", "deployments")(w)
+	}
+	forWebhook := options{scopedGroup, creates, servesWebhook, installerMay("patch list", "*"), installerMay("escalate", "roles clusterroles")}
 	holdsAll := options{scopedGroup, creates, installerMay("list", "pods nodes"), installerMay("get", "/metrics")}
 	for name, test := range map[string]struct {
 		options options
@@ -95,7 +106,7 @@ func TestHolds(t *testing.T) {
 		"an invalid Deployment":     {options: options{tolerating("exists")}, refusal: "tolerations[0].operator"},
 		"an invalid successor":      {options: options{upgrading, tolerating("exists")}, refusal: "would refuse Deployment"},
 		"a Deployment that exists":  {options: options{upgrading}},
-		"no right for the dry run":  {options: options{tolerating("exists"), mayNotCreateDeployments}},
+		"no right for the dry run":  {options: options{tolerating("exists"), answersDryRuns(http.StatusForbidden)}},
 		"a mount without a volume":  {options: options{mountsCertificate}, refusal: "volumeMounts[0].name"},
 		"a mount that OLM replaces": {options: options{mountsCertificate, servesWebhook}},
 		"annotations that pods lack room for": {
@@ -104,6 +115,15 @@ func TestHolds(t *testing.T) {
 			})},
 			refusal: "spec.template.annotations",
 		},
+
+		"a valid lone CSV":                   {options: options{lone}},
+		"an invalid lone CSV":                {options: options{lone, tolerating("exists")}, refusal: "tolerations[0].operator"},
+		"an invalid change to a live CSV":    {options: options{lone, liveCSV, tolerating("exists")}, refusal: "tolerations[0].operator"},
+		"a live CSV that is invalid already": {options: options{lone, tolerating("exists"), liveCSV}},
+		"the embedded CSV's first start":     {options: options{embedded, tolerating("exists")}},
+		"a lone CSV without the right":       {options: options{lone, tolerating("exists"), answersDryRuns(http.StatusForbidden)}},
+		"a lone CSV without its namespace":   {options: options{lone, tolerating("exists"), answersDryRuns(http.StatusNotFound)}},
+		"a lone CSV whose dry run fails":     {options: options{lone, tolerating("exists"), answersDryRuns(http.StatusInternalServerError)}},
 
 		"the override Unknown":  {options: options{upgrading, upgradeable("True", "Unknown", 1)}, refusal: "has the override Unknown"},
 		"the override False":    {options: options{upgrading, upgradeable("True", "False", 1)}, refusal: "has the override False"},
@@ -133,8 +153,13 @@ func TestHolds(t *testing.T) {
 		"an account that may not bind":     {options: options{scopedGroup, creates, installerMay("escalate", "roles clusterroles")}, refusal: "Binding "},
 		"a binding to a wider role":        {options: append(options{bindingTo("cluster-admin")}, holdsAll...), refusal: "RoleBinding extra grants"},
 		"a binding to a missing role":      {options: append(options{bindingTo("absent")}, holdsAll...), refusal: "may not bind"},
-		"an account that may not upgrade":  {options: append(options{upgrading}, holdsAll...), refusal: "may not update deployments.apps"},
-		"no right to review the account":   {options: options{scopedGroup, creates, failing(http.StatusForbidden, "subjectaccessreviews")}, fault: "cannot check"},
+		"an account that may not read":     {options: options{scopedGroup, installerMay("create", "*")}, refusal: "may not get deployments.apps"},
+		"an account for a webhook":         {options: append(options{installerMay("bind", "roles clusterroles")}, forWebhook...)},
+		"a webhook's binding": {
+			options: append(options{installerMay("bind", "clusterroles"), installerMay("get", "secrets")}, forWebhook...), refusal: "-auth-reader grants",
+		},
+		"an account that may not upgrade": {options: append(options{upgrading}, holdsAll...), refusal: "may not update deployments.apps"},
+		"no right to review the account":  {options: options{scopedGroup, creates, failing(http.StatusForbidden, "subjectaccessreviews")}, fault: "cannot check"},
 
 		"an object of another namespace":   {options: options{readerOf("default")}, refusal: "is needed with other content"},
 		"an object of a deleted namespace": {options: options{readerOf("deleted")}},

@@ -3,9 +3,9 @@ package gate
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -86,6 +86,10 @@ type account struct {
 // lackFor describes the first right that the account lacks to install a candidate, or is empty.
 func (a *account) lackFor(ctx context.Context, candidate *Candidate) (string, error) {
 	needed, revision := accessOfOLM(candidate), candidate.Target.Revision
+	ofOLM, err := rbacOfOLM(candidate.CSV)
+	if err != nil {
+		return "", err
+	}
 	var rbac []*desired.Object
 	for _, object := range revision.Objects() {
 		if object.Phase == desired.PhaseNamespace || object.Phase == desired.PhaseCRDs || object.Phase == desired.PhaseOperatorGroup {
@@ -95,46 +99,14 @@ func (a *account) lackFor(ctx context.Context, candidate *Candidate) (string, er
 			rbac = append(rbac, object)
 		}
 	}
+	rbac = append(rbac, ofOLM...)
 	lack, err := a.lack(ctx, needed...)
-	for ; lack == "" && err == nil && len(rbac) > 0; rbac = rbac[1:] {
-		if lack, err = a.lackToGrant(ctx, revision, rbac[0]); lack != "" {
-			lack += ", which " + rbac[0].String() + " grants"
+	for i := 0; lack == "" && err == nil && i < len(rbac); i++ {
+		if lack, err = a.lackToGrant(ctx, rbac, rbac[i]); lack != "" {
+			lack += ", which " + rbac[i].String() + " grants"
 		}
 	}
 	return lack, err
-}
-
-// accessOfOLM lists what OLM creates for a CSV as the account.
-func accessOfOLM(candidate *Candidate) (needed []access) {
-	csv := candidate.CSV
-	create := func(namespace string, kinds ...schema.GroupVersionKind) {
-		for _, kind := range kinds {
-			needed = append(needed, accessTo("create", kind, namespace, ""))
-		}
-	}
-	if candidate.isBundle() {
-		create(csv.Namespace, kube.CSVKind)
-	}
-	for _, d := range candidate.Target.Revision.Deployments() {
-		if create(csv.Namespace, kube.DeploymentKind); candidate.Live != nil || candidate.Replaced != nil {
-			needed = append(needed, accessTo("update", kube.DeploymentKind, csv.Namespace, d.Name))
-		}
-		if getsCertificate(csv, d.Name) {
-			create(csv.Namespace, kube.ServiceKind, kube.SecretKind, rbacv1.SchemeGroupVersion.WithKind("Role"), rbacv1.SchemeGroupVersion.WithKind("RoleBinding"))
-		}
-	}
-	for _, webhook := range csv.Spec.WebhookDefinitions {
-		if webhook.Type == v1alpha1.ValidatingAdmissionWebhook {
-			create("", kube.ValidatingWebhookKind)
-		}
-		if webhook.Type == v1alpha1.MutatingAdmissionWebhook {
-			create("", kube.MutatingWebhookKind)
-		}
-	}
-	if len(csv.Spec.APIServiceDefinitions.Owned) > 0 {
-		create("", kube.APIServiceKind)
-	}
-	return needed
 }
 
 // rbacFields has the fields of a role and those of a binding.
@@ -146,7 +118,7 @@ type rbacFields struct {
 
 // lackToGrant follows the server's rule against escalation: whoever creates a role or a binding
 // must hold every right that the role has, or else the verb escalate or bind.
-func (a *account) lackToGrant(ctx context.Context, revision *desired.Revision, object *desired.Object) (string, error) {
+func (a *account) lackToGrant(ctx context.Context, created []*desired.Object, object *desired.Object) (string, error) {
 	manifest, err := object.Manifest()
 	if err != nil {
 		return "", err
@@ -165,7 +137,7 @@ func (a *account) lackToGrant(ctx context.Context, revision *desired.Revision, o
 		role.Namespace = object.Namespace
 	}
 	if ref.Name != "" {
-		if manifest, err = a.role(ctx, revision, role); manifest == nil || err != nil {
+		if manifest, err = a.role(ctx, created, role); manifest == nil || err != nil {
 			return lack, err
 		}
 	}
@@ -176,10 +148,10 @@ func (a *account) lackToGrant(ctx context.Context, revision *desired.Revision, o
 	return a.lack(ctx, accessIn(fields.Rules, object.Namespace)...)
 }
 
-// role returns a role of the bundle or else of the cluster, or nil.
-func (a *account) role(ctx context.Context, revision *desired.Revision, ref desired.Ref) (*unstructured.Unstructured, error) {
-	if object := revision.Object(ref); object != nil {
-		return object.Manifest()
+// role returns a role that the install creates, or else a role of the cluster, or nil.
+func (a *account) role(ctx context.Context, created []*desired.Object, ref desired.Ref) (*unstructured.Unstructured, error) {
+	if at := slices.IndexFunc(created, func(object *desired.Object) bool { return object.Same(ref) }); at >= 0 {
+		return created[at].Manifest()
 	}
 	live := kube.Unstructured(ref.GroupVersionKind(), ref.Key())
 	if found, err := a.client.Find(ctx, ref.Key(), live); !found {
