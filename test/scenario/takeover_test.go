@@ -7,7 +7,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/psm-project/psm/test/fixture"
 	"github.com/psm-project/psm/test/harness"
 )
 
@@ -115,4 +118,21 @@ func TestATakeoverThatCannotBeRecordedUndoesNothing(t *testing.T) {
 	r.Proxy.Inject(nil)
 	r.awaitRolledOut(v3)
 	assert.Empty(t, gaps.Gaps())
+}
+
+func TestPruningRemovesWhatApplyHadStored(t *testing.T) {
+	r := newRelease(t, asLoneCSV)
+	r.applyV1()
+	r.WriteManifest(fixture.WithName("other.v1")) // psm prunes nothing if no manifest is left
+	r.start("--prune", "--gc-grace", "1s")
+	harness.Until(t, func() bool { return r.CSV(r.name(v1)).Labels["psm.instance"] == "default" }, "the controller does not take the CSV over")
+	stored := func() int {
+		var list corev1.ConfigMapList
+		require.NoError(t, r.Cluster.List(t.Context(), &list, client.InNamespace(r.Namespace),
+			client.MatchingLabels{"psm.state": "revision", "psm.instance": "apply"}))
+		return len(list.Items)
+	}
+	require.Equal(t, 1, stored())
+	r.RemoveManifest("csv")
+	harness.Until(t, func() bool { return stored() == 0 && len(r.Statuses()) == 1 }, "the revision or the status of psm apply is left")
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -130,6 +131,47 @@ func TestASecretThatLeftTheHistoryGoesWithItsComponent(t *testing.T) {
 			require.NoError(t, w.Revisions.Save(t.Context(), w.key, entry, revision))
 			require.NoError(t, remove(w))
 			assert.Zero(t, w.parts(kube.SecretKind))
+		})
+	}
+}
+
+func TestTheRevisionsOfAFormerInstanceGoWithTheComponent(t *testing.T) {
+	for name, test := range map[string]struct {
+		// takeovers is the former instance's count. This instance's is 1.
+		takeovers                     int
+		prune, running, namespaceOnly bool
+		wantContent, wantRecord       bool
+	}{
+		"pruned":                          {prune: true},
+		"with rights in the namespace":    {prune: true, namespaceOnly: true},
+		"forgotten without --prune":       {wantRecord: true},
+		"unless that instance runs":       {prune: true, running: true, wantContent: true, wantRecord: true},
+		"or has taken the component back": {prune: true, takeovers: 2, wantContent: true, wantRecord: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t)
+			owner := desired.Owner{Namespace: w.Namespace, Instance: "former"}
+			open := func() *store.Store {
+				s, err := store.Open(t.Context(), watch.NewSnapshot(t.Context(), w.Client), w.Client, owner)
+				require.NoError(t, err)
+				return s
+			}
+			description, err := state.Controller{Namespace: owner.Namespace, Instance: owner.Instance, Stopped: !test.running}.ConfigMap()
+			require.NoError(t, err)
+			w.Create(description)
+			entry, revision := w.revision(0, "Secret", 10)
+			record := state.Record{Namespace: w.key.Namespace, Name: w.key.Name, History: []state.Revision{entry}, Takeovers: test.takeovers}
+			former := open()
+			former.Records.Put(record)
+			require.NoError(t, former.Records.Flush(t.Context()))
+			require.NoError(t, former.Revisions.Save(t.Context(), w.key, entry, revision))
+			w.Proxy.Refuse(http.StatusForbidden, func(r harness.Request) bool { return test.namespaceOnly && !strings.Contains(r.Path, "/namespaces/") })
+
+			record.Takeovers = 1
+			require.NoError(t, w.Discard(t.Context(), record, test.prune))
+			_, err = former.Revisions.Load(t.Context(), w.key, entry)
+			assert.Equal(t, test.wantContent, err == nil, err)
+			assert.Equal(t, test.wantRecord, open().Records.Get(w.key).Exists)
 		})
 	}
 }
