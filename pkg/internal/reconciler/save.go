@@ -46,12 +46,9 @@ func (r *Reconciler) saveRecord(ctx context.Context, s *snapshot.Snapshot, d rol
 
 // forget removes what is stored and remembered of a component.
 func (r *Reconciler) forget(ctx context.Context, s *snapshot.Snapshot) {
-	key, discard := s.Offer.Key, r.Store.Revisions.Empty
-	if s.Prune.Prune {
-		discard = r.Store.Revisions.Delete
-	}
+	key := s.Offer.Key
 	if !s.Options.Prune.Observe {
-		if err := discard(ctx, key, s.Facts.Record.History); kube.IsTransient(err) {
+		if err := r.Store.Discard(ctx, s.Facts.Record, s.Prune.Prune); kube.IsTransient(err) {
 			r.Queue.AddAfter(time.Second, key) // the record stays, because only the record leads to the revisions
 			return
 		} else if err != nil {
