@@ -54,7 +54,7 @@ func (r *Reader) Read(ctx context.Context, components *desired.Components, offer
 	if !offer.Wanted() && entry.Latest.Lifetime != nil {
 		s.Facts.Obstacle = r.readDeletion(ctx, s)
 	}
-	s.Facts.Obstacle = cmp.Or(s.Facts.Obstacle, r.readCluster(ctx, s, m))
+	s.Facts.Obstacle = cmp.Or(s.Facts.Obstacle, r.readCluster(ctx, s, m), r.readUptime(s))
 	if s.objectIsGone && s.Facts.Obstacle == nil {
 		s.Facts.Obstacle = r.readHeir(ctx, s)
 	}
