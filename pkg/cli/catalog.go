@@ -23,6 +23,7 @@ import (
 
 type catalogCommand struct {
 	*globals
+	registryFlags
 	catalogs                       catalogOptions
 	channel, version, from, format string
 }
@@ -125,7 +126,15 @@ func (o *catalogCommand) readCatalog(cmd *cobra.Command, source string) (*channe
 	progress := newPullProgress(cmd.ErrOrStderr(), time.Now)
 	defer progress.clear()
 	advice := ""
-	reader := catalog.Reader{Progress: progress.show, Address: func(ctx context.Context, key desired.Key) (string, error) {
+	registries, err := o.registries(nil, "")
+	if err != nil {
+		return nil, err
+	}
+	access, err := registries.Access(cmd.Context())
+	if err != nil {
+		return nil, err
+	}
+	reader := catalog.Reader{Access: access, Progress: progress.show, Address: func(ctx context.Context, key desired.Key) (string, error) {
 		if address, replaced := resolver.Addresses[key]; replaced {
 			return address, nil
 		}

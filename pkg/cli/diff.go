@@ -34,7 +34,7 @@ func newDiff(g *globals) *cobra.Command {
 		Use:   "diff [NAME...]",
 		Short: "Show drift and who caused it, or what a change to the manifests would do",
 		Long: `Without manifests, compare every component with the revision that psm has stored,
-and show who changed what.
+and show who changed what. Also show what each waiting release would change.
 
 With --manifests or --bundle, show what psm would do with them: the rights that
 an operator would gain, an upgrade as a change from the installed version, the
@@ -196,11 +196,35 @@ func (d *differ) compareInstance(ctx context.Context, instance store.Instance, k
 		}
 		if err == nil {
 			d.add(p)
-		} else if !d.goOnAfter(key, err) {
+			err = d.addWaiting(ctx, &s, previewer, instance, key)
+		}
+		if err != nil && !d.goOnAfter(key, err) {
 			break
 		}
 	}
 	return nil
+}
+
+// addWaiting adds what a component's waiting release would change, from the content that the controller has stored.
+func (d *differ) addWaiting(ctx context.Context, s *manifestFlags, stored *preview.Previewer, instance store.Instance, key desired.Key) error {
+	waiting := waitingIn(instance.Status(key))
+	if waiting == nil || waiting.Revision == "" {
+		return nil
+	}
+	revision, err := stored.Load(ctx, key, waiting.Entry())
+	if err != nil {
+		return fmt.Errorf("the waiting release %s: %w", waiting.Version, err)
+	}
+	previewer, err := d.previewer(ctx, s, instance.Controller, desired.NewSet([]*desired.Revision{revision}, desired.Sources{}))
+	if err != nil {
+		return err
+	}
+	p, err := previewer.Preview(ctx, key)
+	if err == nil {
+		p.Waiting = waiting.Message
+		d.add(p)
+	}
+	return err
 }
 
 func (d *differ) previewEmbedded(ctx context.Context, s *manifestFlags, controller state.Controller, key desired.Key) (*preview.Preview, error) {
@@ -270,10 +294,12 @@ type diffItem struct {
 	Component string `json:"component"`
 	InSync    bool   `json:"inSync"`
 	objectDiff
-	Replaces string       `json:"replaces,omitempty"`
-	Refusal  string       `json:"refusal,omitempty"`
-	Rolls    []string     `json:"rolls"`
-	Objects  []objectItem `json:"objects"`
+	Replaces string `json:"replaces,omitempty"`
+	Refusal  string `json:"refusal,omitempty"`
+	// Waiting is set for a waiting release, whose item follows that of the running release.
+	Waiting string       `json:"waiting,omitempty"`
+	Rolls   []string     `json:"rolls"`
+	Objects []objectItem `json:"objects"`
 	// NewRights are those that an upgrade gains, and GrantedRights those of a first install.
 	NewRights     []string `json:"newRights"`
 	GrantedRights []string `json:"grantedRights,omitempty"`
@@ -340,6 +366,7 @@ func diffItemOf(p *preview.Preview) diffItem {
 		Namespace: p.CSV.Namespace, Name: p.CSV.Name, Component: p.Component.Name, InSync: !differs(p), Replaces: p.Replaces, Refusal: p.Refusal,
 		objectDiff: objectDiffOf(preview.Difference{}), Rolls: orEmpty(p.Rolls), Objects: []objectItem{}, NewRights: []string{}, Warnings: p.Warnings,
 	}
+	item.Waiting = p.Waiting
 	if p.IsFirstInstall {
 		item.GrantedRights = p.Rights
 	} else {

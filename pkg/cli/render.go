@@ -69,7 +69,7 @@ func (o *renderOptions) run(cmd *cobra.Command, names []string) error {
 			len(serious), strings.Join(firstFew(decode.Texts(serious), "warnings"), "\n")))
 	}
 	if o.format == formatImages {
-		printImages(cmd.OutOrStdout(), picked.components)
+		printImages(cmd.OutOrStdout(), picked)
 		return picked.err(nil)
 	}
 	return picked.err(printManifests(cmd.OutOrStdout(), o.format, rendered))
@@ -97,9 +97,14 @@ func (o *renderOptions) render(revision *desired.Revision) ([]json.RawMessage, e
 	return append(objects, data.Bytes()), nil
 }
 
-func printImages(out io.Writer, revisions []*desired.Revision) {
+func printImages(out io.Writer, picked *selection) {
 	images := sets.New[string]()
-	for _, revision := range revisions {
+	for _, f := range picked.set.Followed() {
+		if catalog, isImage := strings.CutPrefix(f.Source, desired.ImageScheme); isImage && f.Catalog && slices.Contains(picked.components, f.Revision) {
+			images.Insert(catalog)
+		}
+	}
+	for _, revision := range picked.components {
 		images.Insert(revision.Images()...)
 	}
 	for _, image := range sets.List(images) {

@@ -42,6 +42,8 @@ type Preview struct {
 	ReplacedBy string
 	// Refusal says why the manifests' revision would not be put in force.
 	Refusal string
+	// Waiting says why the revision is not in force yet, if it is a waiting release.
+	Waiting string
 	// Rights describes what the manifests' revision may do and the running revision may not. With IsFirstInstall, no revision runs.
 	Rights         []string
 	IsFirstInstall bool
@@ -110,6 +112,11 @@ func (c emptyIfForbidden) List(ctx context.Context, list client.ObjectList, opti
 
 // Components has the manifests under the names that the instance knows them by.
 func (p *Previewer) Components() *desired.Components { return p.reconciler.Components() }
+
+// Load reads a revision that the instance has stored.
+func (p *Previewer) Load(ctx context.Context, key desired.Key, entry state.Revision) (*desired.Revision, error) {
+	return p.reconciler.Store.Revisions.Load(ctx, key, entry)
+}
 
 // ErrCallerCannotRead marks what a Previewer could not read. The controller has credentials of its own, and may well see it.
 var ErrCallerCannotRead = errors.New("with your credentials, this command cannot read")

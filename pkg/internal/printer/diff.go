@@ -21,6 +21,9 @@ const listedPaths = 8
 func Diff(p *preview.Preview) (string, error) {
 	out := &page{}
 	out.rights(p)
+	if p.Waiting != "" {
+		out.line("# ", "%s: %s", p.Component, p.Waiting)
+	}
 	if p.Replaces != "" {
 		out.line("# ", "%s replaces %s", p.CSV, p.Replaces)
 	}

@@ -60,6 +60,11 @@ func (r *Registries) requiresKeys(key accessKey) bool {
 	return !key.vouched && (key.verifies || len(r.Keys) > 0)
 }
 
+// Access is for an image that no spec names.
+func (r *Registries) Access(ctx context.Context) (image.Access, error) {
+	return r.access(ctx, accessKey{})
+}
+
 // access reads the Secrets of a key, and the cluster's settings. Each attempt to pull calls it, so a change to either is noticed.
 func (r *Registries) access(ctx context.Context, key accessKey) (access image.Access, err error) {
 	access.Mirrors = r.Mirrors
