@@ -122,6 +122,23 @@ func (s *Server) GetBundle(ctx context.Context, q *registry.BundleQuery) (*regis
 	return nil, fmt.Errorf("package %q, channel %q, bundle %q not found", q.GetPackageName(), q.GetChannelName(), q.GetCsvName())
 }
 
+// ListBundles is part of registry.RegistryServer. Each bundle replaces the bundle before it in its channel.
+func (s *Server) ListBundles(_ *registry.ListBundlesRequest, stream grpc.ServerStreamingServer[registry.Bundle]) error {
+	heads := map[[2]string]string{}
+	for _, b := range s.bundles {
+		listed, err := s.GetBundle(stream.Context(), &registry.BundleQuery{PackageName: b.pkg(), ChannelName: b.Channel, CsvName: b.Name})
+		if err != nil {
+			return err
+		}
+		channel := [2]string{b.pkg(), b.Channel}
+		listed.Image, listed.Replaces, heads[channel] = "registry.example/"+b.Name, heads[channel], b.Name
+		if err := stream.Send(listed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func apis(kinds []string) []*registry.GroupVersionKind {
 	var list []*registry.GroupVersionKind
 	for _, kind := range kinds {
