@@ -81,6 +81,7 @@ Only a CatalogSource needs a cluster.`,
 	flags.StringVar(&o.from, "from", "", "list the upgrades after this version, or after the bundle of this name")
 	flags.StringArrayVar(&o.catalogs.addresses, "catalog-address", nil, "reach a CatalogSource at another address, as NAMESPACE/NAME=HOST:PORT")
 	outputFlag(cmd, &o.format, formatText, formatJSON)
+	o.bindRegistries(cmd.Flags())
 	return cmd
 }
 

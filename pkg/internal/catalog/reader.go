@@ -47,21 +47,21 @@ func unusable(format string, args ...any) error { return contentError(fmt.Sprint
 func (r Reader) Read(ctx context.Context, source string, known *channel.Catalog) (*channel.Catalog, error) {
 	var held image.Origin
 	if known != nil {
-		held = image.Origin{Pinned: known.Digest, SignedBy: known.SignedBy}
+		held = image.Origin{Pinned: known.Digest, SignedBy: known.SignedBy, VerifiedFor: known.VerifiedFor}
 	}
 	parts, origin, err := r.read(ctx, source, held, &parser{})
 	switch {
 	case err != nil:
 		return nil, err
-	case known != nil && origin.Pinned == held.Pinned && origin.SignedBy == held.SignedBy:
+	case known != nil && origin == held:
 		return known, nil
 	case known != nil && origin.Pinned == held.Pinned:
 		resigned := *known
-		resigned.SignedBy = origin.SignedBy
+		resigned.SignedBy, resigned.VerifiedFor = origin.SignedBy, origin.VerifiedFor
 		return &resigned, nil
 	}
 	c := assemble(parts)
-	c.Digest, c.SignedBy = origin.Pinned, origin.SignedBy
+	c.Digest, c.SignedBy, c.VerifiedFor = origin.Pinned, origin.SignedBy, origin.VerifiedFor
 	switch {
 	case len(c.Packages) > 0 || strings.HasPrefix(source, serverScheme):
 		return c, nil

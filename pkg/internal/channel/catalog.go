@@ -2,6 +2,8 @@
 package channel
 
 import (
+	"crypto/sha256"
+
 	"github.com/psm-project/psm/pkg/internal/resolve"
 )
 
@@ -11,7 +13,9 @@ type Catalog struct {
 	Digest string
 	// SignedBy names the key that has signed the catalog's image, if psm has verified the image.
 	SignedBy string
-	Packages map[string]*Package
+	// VerifiedFor identifies the requirements that the image has satisfied, so that an unchanged image is not verified again.
+	VerifiedFor [sha256.Size]byte
+	Packages    map[string]*Package
 	// Warnings describe the parts of the catalog that cannot be read, and that belong to no known package.
 	Warnings []string
 }

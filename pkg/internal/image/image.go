@@ -72,8 +72,8 @@ type Origin struct {
 	Pinned string
 	// SignedBy names the key that has signed the digest. It is empty if no signature was required.
 	SignedBy string
-	// verifiedFor identifies the requirements that the digest has satisfied.
-	verifiedFor [sha256.Size]byte
+	// VerifiedFor identifies the requirements that the digest has satisfied.
+	VerifiedFor [sha256.Size]byte
 }
 
 // Image is a pulled bundle. It is read-only.
@@ -135,7 +135,7 @@ type pull struct {
 func (p pull) pin(digest string) string { return p.source.Digest(digest).String() }
 
 func (p pull) isCurrent(digest string) bool {
-	return p.pin(digest) == p.known.Pinned && p.known.verifiedFor == fingerprintOf(p.required)
+	return p.pin(digest) == p.known.Pinned && p.known.VerifiedFor == fingerprintOf(p.required)
 }
 
 // from picks the login and the CAs anew for each location, so that a mirror never gets the source's login.
@@ -188,7 +188,7 @@ func (p pull) through(ctx context.Context, network http.RoundTripper, reference 
 		return p.known, nil
 	}
 	// The digest is computed from the manifest that is read below, so a tag that moves meanwhile changes nothing.
-	origin := Origin{Pinned: p.pin(digest), verifiedFor: fingerprintOf(p.required)}
+	origin := Origin{Pinned: p.pin(digest), VerifiedFor: fingerprintOf(p.required)}
 	origin.SignedBy, err = verify(reference.Context().Digest(digest), p.required, []remote.Option{remote.WithContext(ctx), remote.Reuse(puller)})
 	if err != nil || origin.Pinned == p.known.Pinned {
 		return origin, err
