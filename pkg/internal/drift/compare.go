@@ -48,8 +48,11 @@ func (l *Live) Compare(after *v1alpha1.ClusterServiceVersion) (*Report, error) {
 	return newReport(before, forced, l.CSV.ManagedFields), nil
 }
 
+// isOfPSM matches the largest entry, which names no writer and so need not be parsed.
+func isOfPSM(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == FieldManager }
+
 func newReport(before, after Document, managedFields []metav1.ManagedFieldsEntry) *Report {
-	report, owners := &Report{Before: before, After: after}, ownersOf(managedFields)
+	report, owners := &Report{Before: before, After: after}, ownersOf(slices.DeleteFunc(slices.Clone(managedFields), isOfPSM))
 	walk(nil, object(before), object(after), func(p path) {
 		writer, at := owners.writerOf(p.fields())
 		report.Changes = append(report.Changes, Change{Path: p.String(), Writer: writer, Time: at})
@@ -107,6 +110,9 @@ func (p path) String() string {
 
 // walk calls changed with the deepest paths at which a and b differ. The path is only valid during the call.
 func walk(at path, a, b any, changed func(path)) {
+	if isSame(a, b) {
+		return
+	}
 	objectA, isObjectA := a.(object)
 	objectB, isObjectB := b.(object)
 	listA, isListA := a.(list)
@@ -120,9 +126,24 @@ func walk(at path, a, b any, changed func(path)) {
 		}
 	case (isListA || a == nil) && (isListB || b == nil):
 		walkLists(at, listA, listB, changed)
-	case !reflect.DeepEqual(a, b):
+	default:
 		changed(at)
 	}
+}
+
+// isSame compares JSON values without reflection or allocation, since nearly all of an object is unchanged.
+func isSame(a, b any) bool {
+	switch a := a.(type) {
+	case object:
+		b, isObject := b.(object)
+		return isObject && maps.EqualFunc(a, b, isSame)
+	case list:
+		b, isList := b.(list)
+		return isList && slices.EqualFunc(a, b, isSame)
+	case string:
+		return a == b
+	}
+	return reflect.DeepEqual(a, b)
 }
 
 func walkLists(at path, a, b list, changed func(path)) {
