@@ -67,10 +67,15 @@ func Unpack(packed []byte) (*Revision, error) {
 
 // Object returns the bundle's manifest of an object, or nil. The revision may be nil.
 func (r *Revision) Object(ref Ref) *Object {
-	if r == nil {
+	if r == nil || r.Bundle == nil {
 		return nil
 	}
-	for _, object := range r.Objects() {
+	index := r.objectsByName.Load()
+	if index == nil || len(r.Objects()) != index.count {
+		index = indexByName(r.Objects())
+		r.objectsByName.Store(index)
+	}
+	for _, object := range index.objects[ref.Name] {
 		if object.Same(ref) {
 			return object
 		}
@@ -78,9 +83,23 @@ func (r *Revision) Object(ref Ref) *Object {
 	return nil
 }
 
+// objectIndex has count objects. A revision that is still being built may have more by now.
+type objectIndex struct {
+	objects map[string][]*Object
+	count   int
+}
+
+func indexByName(objects []*Object) *objectIndex {
+	index := &objectIndex{make(map[string][]*Object, len(objects)), len(objects)}
+	for _, object := range objects {
+		index.objects[object.Name] = append(index.objects[object.Name], object)
+	}
+	return index
+}
+
 // OperatorGroup returns the OperatorGroup for a namespace that has none, or nil for a lone CSV.
 func (r *Revision) OperatorGroup() *Object {
-	for _, object := range r.Objects() {
+	for _, object := range slices.Backward(r.Objects()) { // its phase is the last
 		if object.Phase == PhaseOperatorGroup {
 			return object
 		}

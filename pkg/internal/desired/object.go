@@ -52,7 +52,9 @@ func (r Ref) Unversioned() Ref {
 }
 
 // Same reports whether two references mean one object, whatever their API versions.
-func (r Ref) Same(other Ref) bool { return r.Unversioned() == other.Unversioned() }
+func (r Ref) Same(other Ref) bool {
+	return r.Name == other.Name && r.Kind == other.Kind && r.Namespace == other.Namespace && r.Group == other.Group
+}
 
 func (r Ref) String() string { return r.Kind + " " + r.Name }
 

@@ -44,7 +44,8 @@ type Revision struct {
 	// Bundle is nil for a lone CSV.
 	Bundle *Bundle `json:"bundle,omitempty"`
 
-	digest atomic.Pointer[string]
+	digest        atomic.Pointer[string]
+	objectsByName atomic.Pointer[objectIndex]
 }
 
 // Bundle is what a revision has besides its CSV.
