@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -28,7 +27,7 @@ func (r *Reconciler) saveRecord(ctx context.Context, s *snapshot.Snapshot, d rol
 	switch {
 	case o.IsGone(s):
 		r.forget(ctx, s)
-	case !s.Options.Prune.Observe && !equality.Semantic.DeepEqual(o.Record, s.Facts.Record):
+	case !s.Options.Prune.Observe && !o.Record.Equal(s.Facts.Record):
 		r.Store.Records.Put(o.Record)
 	}
 	if s.Offer.MovedTo != "" && len(o.Record.CSVs) == 0 {

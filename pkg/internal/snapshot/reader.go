@@ -35,6 +35,7 @@ type Memory struct {
 	// copyReadAt is the last live read of OLM's copy of a CSV, which no watch follows.
 	copyReadAt time.Time
 	health     healthMemory
+	offer      offerMemory
 }
 
 // Read takes a snapshot, and has the component woken when that would change.
@@ -46,7 +47,7 @@ func (r *Reader) Read(ctx context.Context, components *desired.Components, offer
 		Removed: !offer.Wanted(), WritesSuspended: r.Options.Prune.Observe && !r.Options.DryRun,
 	}
 	if offer.Revision != nil {
-		s.Facts.Offer = rollout.OfferOf(offer.Revision)
+		s.Facts.Offer = m.offer.of(offer.Revision)
 	}
 	if !offer.Wanted() && len(entry.Latest.CSVs)+len(entry.Latest.Inventory) == 0 {
 		return s

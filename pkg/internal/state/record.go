@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -133,6 +134,13 @@ func (r Record) Key() types.NamespacedName {
 func (r Record) Clone() Record {
 	r.History, r.CSVs, r.Inventory = slices.Clone(r.History), slices.Clone(r.CSVs), slices.Clone(r.Inventory)
 	return r
+}
+
+// Equal compares two records. The inventory, which can have thousands of items, is compared without reflection.
+func (r Record) Equal(other Record) bool {
+	sameInventory := slices.Equal(r.Inventory, other.Inventory)
+	r.Inventory, other.Inventory = nil, nil
+	return sameInventory && equality.Semantic.DeepEqual(r, other)
 }
 
 // Revision returns the entry with a number, or nil.

@@ -128,8 +128,8 @@ func (r *Records) Holder(csv desired.Key) (desired.Key, bool) {
 // Put queues a record to be stored, unless it equals the latest record.
 func (r *Records) Put(record state.Record) {
 	switch key, latest := record.Key(), r.Get(record.Key()).Latest; {
-	case equality.Semantic.DeepEqual(latest, record):
-	case equality.Semantic.DeepEqual(withoutEnforced(latest), withoutEnforced(record)):
+	case latest.Equal(record):
+	case withoutEnforced(latest).Equal(withoutEnforced(record)):
 		r.stage(key, &record)
 		r.Dirty.AddAfter(enforcedDelay, state.ShardOf(key))
 	default:
