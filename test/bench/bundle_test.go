@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -122,4 +123,36 @@ func BenchmarkPublishedBundles(b *testing.B) {
 	}
 	b.ReportMetric(resident(1+len(folders), "--manifests", w.Folder)-embedded, "added-MiB")
 	b.ReportMetric(float64(len(folders)), "bundles")
+}
+
+// BenchmarkRepairInALargeBundle compares the CPU time for repairing one ConfigMap among 1,900 and among 190.
+func BenchmarkRepairInALargeBundle(b *testing.B) {
+	const repairs = 100
+	w := newWorld(b, harness.OLM)
+	perRepair := func(count int) time.Duration {
+		app := fmt.Sprint("of-", count)
+		var options []fixture.BundleOption
+		for i := range count {
+			name := fmt.Sprint(app, "-", i)
+			options = append(options, fixture.WithManifest(name, "{apiVersion: v1, kind: ConfigMap, metadata: {name: "+name+"}, data: {key: right}}"))
+		}
+		bundle, w := fixture.NewBundle(app, options...), harness.NewWorld(b, w.Cluster)
+		psm := startDirect(w, "--bundle", bundle.Write(b, filepath.Join(b.TempDir(), "bundle")))
+		defer psm.Stop()
+		require.Eventually(b, func() bool { return w.Exists(w.Ref(bundle.CSV.Name)) }, 5*time.Minute, time.Second)
+		w.AwaitInSync(bundle.CSV.Name)
+		atRest(b, psm)
+		before := cpuTime(b, psm)
+		for i := range repairs {
+			edited := &corev1.ConfigMap{ObjectMeta: w.Meta(fmt.Sprint(app, "-", i))}
+			require.NoError(b, w.Cluster.Patch(b.Context(), edited, harness.Patch(`{"data": {"key": "wrong"}}`), client.FieldOwner("editor")))
+			harness.Until(b, func() bool { return w.Exists(edited) && edited.Data["key"] == "right" }, "%s is not repaired", edited.Name)
+			<-time.After(pace)
+		}
+		return (cpuTime(b, psm) - before) / repairs
+	}
+	small, large := perRepair(190), perRepair(1900)
+	b.ReportMetric(1000*small.Seconds(), "190-cpu-ms")
+	b.ReportMetric(1000*large.Seconds(), "1900-cpu-ms")
+	b.ReportMetric(large.Seconds()/small.Seconds(), "x-190")
 }

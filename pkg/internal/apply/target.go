@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
 	"github.com/psm-project/psm/pkg/internal/crd"
@@ -80,6 +81,23 @@ func (t Target) Object(object *desired.Object) ObjectTarget {
 		o.Owner = OwnerReference(csv)
 	}
 	return o
+}
+
+// Conditions has all that Object depends on, besides the revision, the inventory and, for a CRD, the rollout.
+type Conditions struct {
+	exact, allowDowntime bool
+	csv                  types.UID
+	versions             string
+}
+
+// Conditions returns a value that changes whenever an unchanged object must be compared again.
+func (t Target) Conditions() Conditions {
+	s := t.Snapshot
+	c := Conditions{exact: s.Facts.WritesSuspended, allowDowntime: s.Facts.Policy.AllowDowntime, versions: strings.Join(t.lineage().Names, " ")}
+	if csv := s.Live(t.Revision.CSV.Name); csv != nil {
+		c.csv = csv.UID
+	}
+	return c
 }
 
 func (t Target) lineage() Lineage {

@@ -47,6 +47,8 @@ type Enforcer struct {
 type Memory struct {
 	csvs         map[string]*csvMemory
 	objects      map[desired.Ref]*objectMemory
+	tracked      *trackingMemory
+	compared     *comparedMemory
 	requirements requirementsMemory
 	// retained has the CRDs that have been prepared to outlive their operator.
 	retained map[desired.Ref]*bool
@@ -84,7 +86,7 @@ func (e *Enforcer) Compare(ctx context.Context, s *snapshot.Snapshot, d rollout.
 		e.compareCSV(ctx, t, m, &c)
 	case d.Step.Action == rollout.Enforce:
 		if c.Obstacle = e.missingPrerequisites(t.Revision); c.Obstacle == nil {
-			e.compareObjects(ctx, t, t.Revision.Objects(), m, &c)
+			e.compareChangedObjects(ctx, t, m, &c)
 			e.compareGroup(t, m, &c)
 			e.compareCSV(ctx, t, m, &c)
 			e.comparePredecessor(ctx, t, d.Step.Predecessor, m, &c)

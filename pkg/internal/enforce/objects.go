@@ -28,27 +28,75 @@ type objectMemory struct {
 	repairMemory
 }
 
-// trackObjects watches an inventory, and the objects of a revision at its API versions. It returns the inventory's objects that do not exist.
+// trackingMemory is what a component's watches were last set up for. obsolete has the inventory's objects that the revision lacks.
+type trackingMemory struct {
+	revision  *desired.Revision
+	inventory []state.Item
+	obsolete  []desired.Ref
+}
+
+// trackObjects watches an inventory, and the objects of a revision at its API versions.
+// It returns the inventory's objects that the revision lacks, and that do not exist.
 func (e *Enforcer) trackObjects(s *snapshot.Snapshot, record state.Record, revision *desired.Revision, m *Memory) (vanished []desired.Ref) {
 	if len(record.Inventory) == 0 && m.objects == nil && (revision == nil || revision.Bundle == nil) {
 		return nil
 	}
-	refs := sets.New[desired.Ref]()
-	for _, item := range record.Inventory {
-		refs.Insert(item.Ref)
-	}
-	for _, object := range cmp.Or(revision, &desired.Revision{}).Objects() {
-		if object.Phase != desired.PhaseNamespace {
-			refs.Insert(object.Ref)
+	if m.tracked == nil || m.tracked.revision != revision || !slices.Equal(m.tracked.inventory, record.Inventory) {
+		m.tracked = &trackingMemory{revision: revision, inventory: record.Inventory}
+		refs := sets.New[desired.Ref]()
+		for _, item := range record.Inventory {
+			if refs.Insert(item.Ref); revision.Object(item.Ref) == nil {
+				m.tracked.obsolete = append(m.tracked.obsolete, item.Ref)
+			}
 		}
+		for _, object := range cmp.Or(revision, &desired.Revision{}).Objects() {
+			if object.Phase != desired.PhaseNamespace {
+				refs.Insert(object.Ref)
+			}
+		}
+		e.Cluster.Objects.Track(s.Offer.Key, refs.UnsortedList())
 	}
-	e.Cluster.Objects.Track(s.Offer.Key, refs.UnsortedList())
-	for _, item := range record.Inventory {
-		if known := e.Cluster.Objects.State(item.Ref).Phase; known == watch.NotServed || (known == watch.Current && e.Cluster.Objects.Get(item.Ref) == nil) {
-			vanished = append(vanished, item.Ref)
+	for _, ref := range m.tracked.obsolete {
+		if known := e.Cluster.Objects.State(ref).Phase; known == watch.NotServed || (known == watch.Current && e.Cluster.Objects.Get(ref) == nil) {
+			vanished = append(vanished, ref)
 		}
 	}
 	return vanished
+}
+
+// comparedMemory lets a pass skip the objects that were in sync, so that a repair costs the same in a bundle of any size.
+type comparedMemory struct {
+	revision   *desired.Revision
+	inventory  []state.Item
+	conditions apply.Conditions
+	// unsettled has the objects to compare again even if they have not changed.
+	unsettled []*desired.Object
+}
+
+// holdsFor reports whether the last comparison asked the same of each object. The memory may be nil.
+func (m *comparedMemory) holdsFor(t apply.Target) bool {
+	return m != nil && m.revision == t.Revision && m.conditions == t.Conditions() && slices.Equal(m.inventory, t.Record.Inventory)
+}
+
+// compareChangedObjects is compareObjects for the revision in force.
+func (e *Enforcer) compareChangedObjects(ctx context.Context, t apply.Target, m *Memory, c *plan.Comparison) {
+	if t.Revision.Bundle == nil {
+		return
+	}
+	objects := t.Revision.Objects()
+	if changed, known := e.Cluster.Objects.TakeChanged(t.Snapshot.Offer.Key); known && m.compared.holdsFor(t) {
+		due := sets.New(m.compared.unsettled...)
+		for ref := range changed {
+			due.Insert(t.Revision.Object(ref))
+		}
+		objects = nil
+		for _, object := range t.Revision.Objects() {
+			if due.Has(object) {
+				objects = append(objects, object)
+			}
+		}
+	}
+	m.compared = &comparedMemory{t.Revision, t.Record.Inventory, t.Conditions(), e.compareObjects(ctx, t, objects, m, c)}
 }
 
 // objectComparison is one object on its way to a plan.Difference.
@@ -61,7 +109,8 @@ type objectComparison struct {
 	unverified error
 }
 
-func (e *Enforcer) compareObjects(ctx context.Context, t apply.Target, objects []*desired.Object, m *Memory, c *plan.Comparison) {
+// compareObjects returns the objects that need a look in the next pass too.
+func (e *Enforcer) compareObjects(ctx context.Context, t apply.Target, objects []*desired.Object, m *Memory, c *plan.Comparison) (again []*desired.Object) {
 	s := t.Snapshot
 	var all, unsettled []*objectComparison
 	for _, object := range objects {
@@ -89,7 +138,18 @@ func (e *Enforcer) compareObjects(ctx context.Context, t apply.Target, objects [
 			c.Notes = append(c.Notes, o.memory.Dropped)
 		}
 		o.memory.noteFight(c, plan.Change{Ref: o.target.Ref}, s.Facts.Now)
+		if !e.isAtRest(o, s.Facts.Now) {
+			again = append(again, o.target.Object)
+		}
 	}
+	return again
+}
+
+// isAtRest reports whether an object leaves nothing in a comparison until it changes. A CRD's right form also depends on the rollout.
+func (e *Enforcer) isAtRest(o *objectComparison, now time.Time) bool {
+	rival, _ := o.memory.fights.Rival(now)
+	return o.difference == nil && o.obstacle == nil && o.memory.Dropped == "" && rival == "" && o.target.Phase != desired.PhaseCRDs &&
+		e.Cluster.Objects.State(o.target.Ref).Phase == watch.Current && e.Cluster.Objects.Get(o.target.Ref) != nil
 }
 
 func (e *Enforcer) compareLive(ctx context.Context, s *snapshot.Snapshot, o *objectComparison) {

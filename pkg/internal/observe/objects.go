@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/psm-project/psm/pkg/component"
 	"github.com/psm-project/psm/pkg/internal/desired"
@@ -24,6 +25,8 @@ type Objects struct {
 
 	mu    sync.Mutex
 	kinds map[schema.GroupVersionKind]*objectKind
+	// changed has, by component, the objects that have changed since TakeChanged. Without an entry, any object may have.
+	changed map[desired.Key]sets.Set[desired.Ref]
 }
 
 type objectKind struct {
@@ -33,7 +36,7 @@ type objectKind struct {
 
 // NewObjects watches nothing until a component is tracked.
 func NewObjects(cache *watch.Cache, queue Queue) *Objects {
-	return &Objects{cache: cache, queue: queue, kinds: map[schema.GroupVersionKind]*objectKind{}}
+	return &Objects{cache: cache, queue: queue, kinds: map[schema.GroupVersionKind]*objectKind{}, changed: map[desired.Key]sets.Set[desired.Ref]{}}
 }
 
 // MetadataOf keeps the metadata that shows drift and ownership. It drops annotations, because kubectl copies a Secret's data there.
@@ -68,10 +71,16 @@ func (o *Objects) kind(gvk schema.GroupVersionKind) *objectKind {
 			return kept
 		},
 	}, watch.Handlers[metav1.ObjectMeta]{
-		Refreshed: func(namespace string) { o.queue.AddBacklog(k.namespaces.In(namespace)...) },
+		Refreshed: func(namespace string) {
+			components := k.namespaces.In(namespace)
+			o.noteAnyChanged(components...)
+			o.queue.AddBacklog(components...)
+		},
 		Changed: func(before, after *metav1.ObjectMeta) {
 			object := cmp.Or(after, before)
-			o.queue.Add(k.names.In(object.Namespace + "/" + object.Name)...)
+			components := k.names.In(object.Namespace + "/" + object.Name)
+			o.noteChanged(desired.Ref{Group: gvk.Group, Version: gvk.Version, Kind: gvk.Kind, Namespace: object.Namespace, Name: object.Name}, components)
+			o.queue.Add(components...)
 		},
 	})
 	k.namespaces.Changed, o.kinds[gvk] = k.informer.Use, k
@@ -93,6 +102,35 @@ func (o *Objects) Track(component desired.Key, objects []desired.Ref) {
 	for k := range names {
 		k.names.Set(component, names[k]...)
 		k.namespaces.Set(component, slices.Compact(namespaces[k])...)
+	}
+	o.noteAnyChanged(component)
+}
+
+// TakeChanged returns the tracked objects for which Get has changed since the last call.
+// known is false if Get or State may have changed for any of the component's objects.
+func (o *Objects) TakeChanged(component desired.Key) (changed sets.Set[desired.Ref], known bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	changed, known = o.changed[component]
+	o.changed[component] = sets.New[desired.Ref]()
+	return changed, known
+}
+
+func (o *Objects) noteChanged(object desired.Ref, components []desired.Key) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, component := range components {
+		if changed, known := o.changed[component]; known {
+			changed.Insert(object)
+		}
+	}
+}
+
+func (o *Objects) noteAnyChanged(components ...desired.Key) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, component := range components {
+		delete(o.changed, component)
 	}
 }
 

@@ -28,7 +28,7 @@ type Comparison struct {
 	// Rival is a writer that psm is backing off from, and Contested the object that it keeps changing.
 	Rival, Contested string
 	Workloads        rollout.Workloads
-	// Vanished has the objects of the inventory that are known not to exist.
+	// Vanished has the objects of the inventory that Revision lacks, and that are known not to exist.
 	Vanished []desired.Ref
 	// PlatformErr is why psm cannot see whether OpenShift's configuration has changed.
 	PlatformErr error

@@ -60,7 +60,13 @@ func (r *rights) narrowedRoles() []state.Item {
 	if !r.isGood || !r.isAlone || !IsNarrowed(r.s.Live(r.revision.CSV.Name)) {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(r.record.Inventory), func(item state.Item) bool { return !IsLiftedByOLM(item) })
+	var roles []state.Item
+	for _, item := range r.record.Inventory {
+		if IsLiftedByOLM(item) {
+			roles = append(roles, item)
+		}
+	}
+	return roles
 }
 
 // IsNarrowed reports whether OLM has given a CSV target namespaces other than all. The CSV may be nil.
