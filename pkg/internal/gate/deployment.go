@@ -27,8 +27,12 @@ func deployments(ctx context.Context, c *Checker, candidate *Candidate) (rollout
 		return pass()
 	}
 	for _, spec := range candidate.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
+		deployment := deploymentOf(candidate.CSV, spec)
+		if !candidate.needsRequests() {
+			delete(deployment.Labels, "olm.owner") // a lone CSV whose name is too long for a label gets only a warning
+		}
 		// The server admits and validates an object before it looks for the name, so a create also checks a Deployment that exists.
-		err := c.Client.Create(ctx, deploymentOf(candidate.CSV, spec), client.DryRunAll)
+		err := c.Client.Create(ctx, deployment, client.DryRunAll)
 		switch {
 		case err == nil || apierrors.IsAlreadyExists(err) || strings.Contains(err.Error(), "does not support dry run"):
 		case isEmbedded && mentionsDenial(err): // a policy may keep psm, and not OLM, from creating Deployments in OLM's namespace
