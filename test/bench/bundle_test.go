@@ -156,3 +156,26 @@ func BenchmarkRepairInALargeBundle(b *testing.B) {
 	b.ReportMetric(1000*large.Seconds(), "1900-cpu-ms")
 	b.ReportMetric(large.Seconds()/small.Seconds(), "x-190")
 }
+
+// BenchmarkStartWithManyBundles times the first CSV with 333 folders of the published bundles, and with one. The target is 5 x-one.
+func BenchmarkStartWithManyBundles(b *testing.B) {
+	folders := fixture.Shared("bundles/current/*")
+	if len(folders) == 0 {
+		b.Skip("there are no published bundles beside the checkout")
+	}
+	first := func(count int) time.Duration {
+		w, stop := newWarmWorld(b)
+		defer stop()
+		for i := range count {
+			w.WriteFile(fmt.Sprint(i, ".yaml"), fmt.Sprintf("{apiVersion: psm/v1, kind: Bundle, metadata: {name: %s, namespace: %[1]s}, spec: {source: %q}}",
+				operatorName(i), folders[i%len(folders)]))
+		}
+		var psm *harness.Process
+		defer func() { psm.Stop() }()
+		return untilCreated(w, 1, func() { psm = startDirect(w, "--manifests", w.Folder) })
+	}
+	one, many := first(1), first(333)
+	b.ReportMetric(0, "ns/op") // hides it
+	b.ReportMetric(one.Seconds(), "one-s")
+	b.ReportMetric(many.Seconds()/one.Seconds(), "x-one")
+}

@@ -45,12 +45,12 @@ func timed(do func()) time.Duration {
 	return time.Since(start)
 }
 
-// untilCreated times start, up to when a watch has shown count new CSVs.
+// untilCreated times start, up to when a watch has shown count new CSVs in any namespace.
 func untilCreated(w *harness.World, count int, start func()) time.Duration {
 	list := &metav1.PartialObjectMetadataList{}
 	list.SetGroupVersionKind(v1alpha1.SchemeGroupVersion.WithKind("ClusterServiceVersionList"))
-	require.NoError(w, w.Cluster.List(w.Context(), list, client.InNamespace(w.Namespace)))
-	events, err := w.Cluster.Watch(w.Context(), list, client.InNamespace(w.Namespace),
+	require.NoError(w, w.Cluster.List(w.Context(), list))
+	events, err := w.Cluster.Watch(w.Context(), list,
 		&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.ResourceVersion, TimeoutSeconds: new(int64(300))}})
 	require.NoError(w, err)
 	defer events.Stop()

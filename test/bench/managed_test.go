@@ -66,27 +66,7 @@ func BenchmarkManagedOperators(b *testing.B) {
 	for i := range sources {
 		sources[i] = fixture.NewBundle(operatorName(i), withoutCRD).Push(b, registry, "1.0.0")
 	}
-	newWarmWorld := func() (*harness.World, func()) {
-		cluster, err := harness.Start(harness.OLM)
-		require.NoError(b, err)
-		stop := sync.OnceFunc(cluster.Stop)
-		b.Cleanup(stop)
-		w, csv := harness.NewWorld(b, cluster), sized(b)
-		created := w.Kubectl("create", "-f", filepath.Join(fixture.Root(), "manifests/operators/psm-project.github.io_managedoperators.yaml"))
-		require.Zero(b, created.Code, created.Stderr)
-		// The server delays creates for the first seconds of a CRD.
-		harness.Until(b, func() bool {
-			var err error
-			took := timed(func() {
-				err = errors.Join(cluster.Create(b.Context(), managedOperator(w.Namespace, "probe", sources[0]), client.DryRunAll),
-					cluster.Create(b.Context(), csv(w.Namespace, 0), client.DryRunAll))
-			})
-			return err == nil && took < time.Second
-		}, "the server does not take new objects at full speed")
-		return w, stop
-	}
-
-	w, stop := newWarmWorld()
+	w, stop := newWarmWorld(b)
 	for i, source := range sources {
 		w.WriteFile(fmt.Sprint(i, ".yaml"), fmt.Sprintf("{apiVersion: psm/v1, kind: Bundle, metadata: {name: %s}, spec: {source: %q}}", operatorName(i), source))
 	}
@@ -97,7 +77,7 @@ func BenchmarkManagedOperators(b *testing.B) {
 	psm.Stop()
 	stop()
 
-	w, _ = newWarmWorld()
+	w, _ = newWarmWorld(b)
 	objects := untilCreated(w, len(sources), func() {
 		psm = startDirect(w, "--managed-operators")
 		for i, source := range sources {
@@ -117,4 +97,47 @@ func BenchmarkManagedOperators(b *testing.B) {
 	}
 	b.ReportMetric(1000*median(changes).Seconds(), "change-ms")
 	b.ReportMetric(1000*slices.Max(changes).Seconds(), "slowest-change-ms")
+}
+
+// newWarmWorld has the ManagedOperator CRD, and takes new objects at full speed.
+func newWarmWorld(b *testing.B) (*harness.World, func()) {
+	cluster, err := harness.Start(harness.OLM)
+	require.NoError(b, err)
+	stop := sync.OnceFunc(cluster.Stop)
+	b.Cleanup(stop)
+	w, csv := harness.NewWorld(b, cluster), sized(b)
+	created := w.Kubectl("create", "-f", filepath.Join(fixture.Root(), "manifests/operators/psm-project.github.io_managedoperators.yaml"))
+	require.Zero(b, created.Code, created.Stderr)
+	// The server delays creates for the first seconds of a CRD.
+	harness.Until(b, func() bool {
+		var err error
+		took := timed(func() {
+			err = errors.Join(cluster.Create(b.Context(), managedOperator(w.Namespace, "probe", "oci://r.example/probe:1"), client.DryRunAll),
+				cluster.Create(b.Context(), csv(w.Namespace, 0), client.DryRunAll))
+		})
+		return err == nil && took < time.Second
+	}, "the server does not take new objects at full speed")
+	return w, stop
+}
+
+// BenchmarkCatalogRequests counts what 100 installed operators of one unchanged catalog ask of the registry. The target is 3 per-interval.
+func BenchmarkCatalogRequests(b *testing.B) {
+	const count, interval, intervals = 100, 2 * time.Second, 10
+	registry := fixture.NewRegistry(b)
+	publisher := fixture.NewPublisher(b, registry)
+	w, _ := newWarmWorld(b)
+	for i := range count {
+		publisher.Add(fixture.NewBundle(operatorName(i), withoutCRD))
+		w.WriteFile(fmt.Sprint(i, ".yaml"), fmt.Sprintf(
+			"{apiVersion: psm/v1, kind: Bundle, metadata: {name: %s}, spec: {catalog: {source: %q, package: %[1]s, interval: %[3]s}}}",
+			operatorName(i), publisher.Source(), interval))
+	}
+	publisher.Push()
+	var psm *harness.Process
+	untilCreated(w, count, func() { psm = startDirect(w, "--manifests", w.Folder) })
+	atRest(b, psm)
+	before := registry.Requests.Load()
+	<-time.After(intervals * interval)
+	b.ReportMetric(0, "ns/op") // hides it
+	b.ReportMetric(float64(registry.Requests.Load()-before)/intervals, "per-interval")
 }

@@ -82,7 +82,7 @@ func (l *Loader) AddBundle(source string, options bundle.Options) {
 	l.requests = append(l.requests, request{source: source, Document: bundle.Document{Source: source, Options: options}})
 }
 
-// Load reads the files and folders now. Images, pipes and standard input are pending until LoadAll or Watch has read them.
+// Load reads the files and folders now. Images, pipes, standard input and all but a few bundles are pending until LoadAll or Watch has read them.
 func (l *Loader) Load() Result {
 	l.seen = l.scan()
 	return l.load(l.seen)

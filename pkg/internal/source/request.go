@@ -85,9 +85,15 @@ func (r *reading) needsRetry() bool {
 	return errors.Is(r.err, bundle.ErrUnreadable) && r.request.isFolder()
 }
 
+// newFoldersPerLoad lets the first operators start while psm reads hundreds of bundles. The other folders are pending, as images are.
+const newFoldersPerLoad = 8
+
+func (r *reading) isUnread() bool { return r.stamp == nil && r.revision == nil && r.err == nil }
+
 func (l *Loader) readRequests(requests []request, s *scan, objectsPending bool) {
 	readings, folders, cluster := map[requestID]*reading{}, map[string]stamp{}, cmp.Or(l.cluster.Load(), &Cluster{})
 	var following []request
+	newFolders := 0
 	for _, r := range requests {
 		if readings[r.id()] != nil {
 			continue
@@ -104,6 +110,14 @@ func (l *Loader) readRequests(requests []request, s *scan, objectsPending bool) 
 			readings[r.id()] = l.readImage(r, previous)
 		default:
 			folders[r.Source] = s.addBundle(r.Source)
+			if previous.isUnread() {
+				newFolders++
+			}
+			if previous.isUnread() && newFolders > newFoldersPerLoad {
+				readings[r.id()] = &reading{request: r, isPending: true}
+				l.taskDone.Publish(nil)
+				continue
+			}
 			readings[r.id()] = l.readFolder(r, folders[r.Source], previous)
 		}
 	}
