@@ -181,7 +181,7 @@ func TestAManagedOperatorIsInstalledAndChanged(t *testing.T) {
 func TestABadManagedOperatorStopsNoOther(t *testing.T) {
 	p := newPlatform(t)
 	for fields, want := range map[string]string{
-		"adopt: true":                              "spec.source: Required value",
+		"adopt: true":                              "set either source or catalog",
 		"source: ./bundle":                         "only a Bundle document can name a folder",
 		"source: 'oci:///bundle'":                  "only a Bundle document can name a folder",
 		"source: 'oci://ann:secret@r.example/w:1'": "remove the login",

@@ -51,7 +51,7 @@ func TestAnOperatorMovesFromItsSubscription(t *testing.T) {
 	p.await("widget", "InSync=True/AsExpected", "keep Subscription theirs", "config.env")
 
 	require.NoError(t, p.edit("widget", p.source("widget", v2)))
-	p.await("widget", "Stalled=True/RolloutHeld", "Subscription theirs")
+	p.await("widget", "Stalled=True/RolloutHeld", "waits while a Subscription", "keep Subscription theirs")
 	p.Delete(subscription)
 	assert.Equal(t, v2, p.await("widget", isReady).Version, "the upgrade changes a ConfigMap that psm did not create")
 }

@@ -14,6 +14,9 @@ var _ = register(gate{stage: stageFacts, check: lineage})
 // lineage holds a revision that would replace someone else's CSV, or an older version that may be offered by accident.
 func lineage(_ context.Context, c *Checker, candidate *Candidate) (rollout.Check, error) {
 	s, step := candidate.Snapshot, candidate.Step
+	if advice := adviceOnMove(s); step.Action == rollout.Hold && advice != "" {
+		return refuse("%s waits while a Subscription has the operator; %s", candidate.Record.Target().CSV, advice)
+	}
 	if step.Action == rollout.Hold || step.Action == rollout.GiveWay {
 		return rollout.Check{Result: rollout.Refuse, Reason: step.Condition.Reason, Message: step.Condition.Message}, nil
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/observe"
 	"github.com/psm-project/psm/pkg/internal/prune"
 	"github.com/psm-project/psm/pkg/internal/rollout"
+	"github.com/psm-project/psm/pkg/internal/snapshot"
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/subscription"
 )
@@ -62,6 +63,17 @@ func heldBySubscription(subscriptions []subscription.Subscription, revision *des
 		}
 	}
 	return pass()
+}
+
+// adviceOnMove is empty unless a Subscription has the CSV of the bundle in force. Deleting that Subscription too early would lose its config.
+func adviceOnMove(s *snapshot.Snapshot) string {
+	target := s.Facts.Record.Target()
+	for _, csv := range s.Facts.CSVs {
+		if target != nil && target.Bundle && csv.Name == target.CSV && csv.Subscription != "" {
+			return s.SubscriptionAdvice(csv.Subscription, csv.Name)
+		}
+	}
+	return ""
 }
 
 func conflicts(live *observe.CSV, wanted *v1alpha1.ClusterServiceVersion, config *v1alpha1.SubscriptionConfig) []string {
