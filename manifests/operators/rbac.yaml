@@ -36,6 +36,10 @@ rules:
   - apiGroups: [operators.coreos.com]
     resources: [catalogsources, subscriptions]
     verbs: [list, watch]
+  # To hand an operator back to a Subscription.
+  - apiGroups: [operators.coreos.com]
+    resources: [subscriptions/status]
+    verbs: [patch]
   # To prompt OLM when a rollout is stuck.
   - apiGroups: [operators.coreos.com]
     resources: [clusterserviceversions/status]

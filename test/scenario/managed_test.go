@@ -208,7 +208,7 @@ func TestABadManagedOperatorStopsNoOther(t *testing.T) {
 func TestDeletingAManagedOperator(t *testing.T) {
 	p := newPlatform(t)
 	psm := p.start()
-	p.install("online", "offline", "kept", "hasty", "unseen", "paused")
+	p.install("online", "offline", "kept", "hasty", "unseen", "paused", "forgotten")
 	require.NoError(t, p.edit("kept", "deletionPolicy: Keep"))
 	p.await("kept", isReady)
 	var things []string
@@ -232,20 +232,22 @@ func TestDeletingAManagedOperator(t *testing.T) {
 	psm.Stop()
 	require.NoError(t, p.edit("unseen", "deletionPolicy: Keep"))
 	p.Delete(p.object("kept"), p.object("offline"), p.object("unseen"))
-	p.start("--prune", "--gc-grace", "1ms")
-	for _, operator := range []string{"offline", "unseen"} {
-		p.Await(firstCSV(operator), "InSync=False/NotInManifests", "did not see its ManagedOperator being deleted")
-	}
+	psm = p.start("--prune", "--gc-grace", "1ms")
 	p.MustRun("resume", "paused")
 	awaitRemoved("paused")
-	p.install("offline")
-	p.Delete(p.object("offline"))
 	awaitRemoved("offline")
-	p.Create(p.object("unseen", p.source("unseen", v1), "deletionPolicy: Keep"))
-	p.await("unseen", isReady)
-	p.Delete(p.object("unseen"))
 	harness.Until(p, func() bool { return p.Status(firstCSV("unseen")).Name == "" }, "psm does not let go")
 	harness.Until(p, func() bool { return p.Status(firstCSV("kept")).Name == "" }, "psm does not let go")
+
+	// Once psm's state is newer than a deletion, the API server has no event to replay.
+	psm.Stop()
+	p.Delete(p.object("forgotten"))
+	p.kubectl("-n", p.Namespace, "annotate", "configmaps", "--all", "touched=true")
+	p.start()
+	p.Await(firstCSV("forgotten"), "InSync=False/NotInManifests", "did not see its ManagedOperator being deleted")
+	p.install("forgotten")
+	p.Delete(p.object("forgotten"))
+	awaitRemoved("forgotten")
 	p.install("marker")
 	p.kubectl("get", "-f", strings.Join(things, ","))
 	for _, request := range p.deletions() {

@@ -54,6 +54,7 @@ func (t Target) CSV(p platform.Platform) (*v1alpha1.ClusterServiceVersion, error
 	csv.Spec.Replaces = t.Replaces()
 	if live := t.Snapshot.Live(csv.Name); live != nil {
 		t.Revision.UpdateProperties(csv, live.Annotations)
+		t.Snapshot.KeepVolumeOrder(csv)
 	} else {
 		t.Revision.SetProperties(csv)
 	}

@@ -6,8 +6,11 @@ import (
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	api "github.com/psm-project/psm/pkg/api/v1alpha1"
 	"github.com/psm-project/psm/pkg/component"
@@ -22,7 +25,7 @@ import (
 //
 // psm puts no finalizer on the object, because that would block the deletion of the CRD while psm is not running. A list that lacks
 // the object proves nothing either. So the server must answer that this very object is gone, and then that its CRD is still the same.
-func (r *Reader) readDeletion(ctx context.Context, s *Snapshot) *rollout.Obstacle {
+func (r *Reader) readDeletion(ctx context.Context, s *Snapshot, m *Memory) *rollout.Obstacle {
 	lifetime, name := s.Facts.Record.Lifetime, s.Offer.Key.Name
 	keep := func(why string) *rollout.Obstacle {
 		s.Prune.Prune, s.Offer.RemovalBlocked = true, why+"; declare it again, or stop psm and run psm delete"
@@ -46,12 +49,49 @@ func (r *Reader) readDeletion(ctx context.Context, s *Snapshot) *rollout.Obstacl
 		return keep("its ManagedOperator exists, although a list lacked it")
 	}
 	if s.objectIsGone = true; !s.Offer.Kept && !s.Offer.DeletionSeen {
+		if m.replayed == nil {
+			replayed, err := r.replayDeletion(ctx, s.Offer.Key)
+			if err != nil {
+				return rollout.Unreadable("the deletion of ManagedOperator "+name, err).RetriedFor(err)
+			}
+			m.replayed = &replayed
+		}
+		s.Offer.Kept, s.Offer.DeletionSeen = m.replayed.Keep, m.replayed.DeletionSeen
+	}
+	if !s.Offer.Kept && !s.Offer.DeletionSeen {
 		s.Prune.Prune, s.Offer.RemovalBlocked = true, "psm did not see its ManagedOperator being deleted, and the last deletionPolicy may have been Keep; "+
 			"to finish, declare it again, wait for Ready, and delete it while psm runs"
 		return nil
 	}
 	s.Prune.Prune, s.Prune.Grace, s.LetGo = true, 0, s.Offer.Kept
 	return nil
+}
+
+// replayDeletion asks the API server for the last state of an object that was deleted while psm did not watch. The server keeps
+// past events for some minutes at least, so psm watches from the versions at which the last process stored its state.
+func (r *Reader) replayDeletion(ctx context.Context, key desired.Key) (last desired.Lifetime, _ error) {
+	for _, version := range r.Store.LoadedVersions() {
+		events, err := r.Client.Watch(ctx, kube.UnstructuredList(kube.ManagedOperatorKind), client.MatchingFields{"metadata.name": key.Name},
+			&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: version, TimeoutSeconds: new(int64(1))}})
+		if kube.IsTransient(err) {
+			return last, err
+		} else if err != nil {
+			continue
+		}
+		for event := range events.ResultChan() {
+			if object, isObject := event.Object.(*unstructured.Unstructured); isObject && event.Type != watch.Error {
+				namespace, _, _ := unstructured.NestedString(object.Object, "spec", "namespace")
+				policy, _, _ := unstructured.NestedString(object.Object, "spec", "deletionPolicy")
+				if namespace == key.Namespace {
+					last = desired.Lifetime{DeletionSeen: event.Type == watch.Deleted, Keep: policy == string(api.DeletionPolicyKeep)}
+				}
+			}
+		}
+		if last.DeletionSeen {
+			return last, nil
+		}
+	}
+	return desired.Lifetime{}, ctx.Err()
 }
 
 // readHeir looks for a Subscription to the operator of a deleted ManagedOperator.

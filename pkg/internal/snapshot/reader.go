@@ -35,7 +35,9 @@ type Memory struct {
 	// copyReadAt is the last live read of OLM's copy of a CSV, which no watch follows.
 	copyReadAt time.Time
 	health     healthMemory
-	offer      offerMemory
+	// replayed is what the API server has told of a deletion that psm did not watch, or nil.
+	replayed *desired.Lifetime
+	offer    offerMemory
 }
 
 // Read takes a snapshot, and has the component woken when that would change.
@@ -53,7 +55,9 @@ func (r *Reader) Read(ctx context.Context, components *desired.Components, offer
 		return s
 	}
 	if !offer.Wanted() && entry.Latest.Lifetime != nil {
-		s.Facts.Obstacle = r.readDeletion(ctx, s)
+		s.Facts.Obstacle = r.readDeletion(ctx, s, m)
+	} else {
+		m.replayed = nil
 	}
 	s.Facts.Obstacle = cmp.Or(s.Facts.Obstacle, r.readCluster(ctx, s, m), r.readUptime(s))
 	if s.objectIsGone && s.Facts.Obstacle == nil {

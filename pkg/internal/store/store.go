@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	"github.com/psm-project/psm/pkg/component"
 	"github.com/psm-project/psm/pkg/internal/desired"
@@ -32,6 +33,8 @@ type Store struct {
 	requests   atomic.Pointer[[]state.Request]
 	// synced is closed once the first read has succeeded.
 	synced chan struct{}
+	// loadedVersions is set by Load.
+	loadedVersions []string
 }
 
 // Listener is notified of changes. Its functions must not block.
@@ -96,7 +99,15 @@ func (s *Store) Load(ctx context.Context) (previous state.Controller, problems [
 	case <-ctx.Done():
 		return previous, nil, ctx.Err()
 	}
-	instances, problems := state.Read(s.configMaps.informer.In(s.configMaps.owner.Namespace))
+	stored := s.configMaps.informer.In(s.configMaps.owner.Namespace)
+	if len(stored) > 0 {
+		order := func(a, b *corev1.ConfigMap) int {
+			result, _ := resourceversion.CompareResourceVersion(a.ResourceVersion, b.ResourceVersion) // any order will do for versions that have none
+			return result
+		}
+		s.loadedVersions = slices.Compact([]string{slices.MinFunc(stored, order).ResourceVersion, slices.MaxFunc(stored, order).ResourceVersion})
+	}
+	instances, problems := state.Read(stored)
 	for _, instance := range instances {
 		previous = instance.Controller
 		s.Records.putConverted(instance.Converted)
@@ -104,6 +115,9 @@ func (s *Store) Load(ctx context.Context) (previous state.Controller, problems [
 	}
 	return previous, problems, nil
 }
+
+// LoadedVersions has the oldest and the newest resourceVersion of the state that Load found.
+func (s *Store) LoadedVersions() []string { return s.loadedVersions }
 
 // ReadOnly returns an error if a later psm has written some of the state. Nothing may be stored then.
 func (s *Store) ReadOnly() error { return s.configMaps.readOnly() }
