@@ -18,9 +18,9 @@ const module = "github.com/psm-project/psm/"
 // The packages of docs/architecture.md. One may import only those before it, and a pure one no client.
 var (
 	pure = []string{"embed", "v1alpha1", "text", "decode", "component", "drift", "platform", "crd", "desired", "state", "resolve", "prune", "health",
-		"signature", "rights", "channel", "bundle", "rollout"}
+		"signature", "rights", "channel", "bundle", "subscription", "rollout"}
 	layers = append(slices.Clone(pure), "image", "registry", "catalog", "source", "kube", "watch", "event", "election", "serve", "openshift", "observe",
-		"subscription", "store", "installed", "snapshot", "plan", "status", "apply", "gate", "enforce", "reconciler", "preview", "dependency", "orphan",
+		"store", "installed", "snapshot", "plan", "status", "apply", "gate", "enforce", "reconciler", "preview", "dependency", "orphan",
 		"clusteroperator", "managed", "wiring", "report", "uninstall", "printer", "controller", "cli", "psm")
 )
 

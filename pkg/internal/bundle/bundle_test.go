@@ -367,7 +367,7 @@ func TestParseDocument(t *testing.T) {
 	assert.Equal(t, Document{Source: "w", Options: Options{Name: "w", Namespace: "ns"}, Policy: policy}, document)
 
 	for text, want := range map[string]string{
-		header + "colour: red":                                          "doc.yaml:6: spec.colour: is not a known field; use one of adopt, config,",
+		header + "colour: red":                                          "doc.yaml:6: spec.colour: is not a known field; use one of adopt, catalog,",
 		header + "pullsecret: a":                                        "is not a known field; write pullSecret",
 		header + "config: {env: [{name: A, valu: b}]}":                  "doc.yaml:6: spec.config.env[0].valu: is not a known field",
 		header + "config: {resources: {limits: {cpu: '1e-999999999'}}}": "a quantity has an exponent",
@@ -386,6 +386,35 @@ func TestParseDocument(t *testing.T) {
 		strings.Replace(header, "w}", "w, namespace: Team}", 1):       "doc.yaml:3: metadata.namespace: a lowercase",
 		strings.Replace(header, "name: w", "", 1):                     "metadata.name: is missing",
 		strings.Replace(header, "source: w", "source: docker://w", 1): "has a scheme that psm does not read",
+	} {
+		_, err := parse(text)
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestParseADocumentWithACatalog(t *testing.T) {
+	with := func(catalog, more string) string {
+		return strings.Replace(header, "source: w", "catalog: {"+catalog+"}", 1) + more
+	}
+	const good = "source: 'oci://r.example/c:1', package: w"
+	document, err := parse(with(good+", version: 1.2", "rollout: {approval: Manual, minAge: 48h}"))
+	require.NoError(t, err)
+	assert.Equal(t, []string{"oci://r.example/c:1", "1.2"}, []string{document.Source, document.Catalog.Within.String()})
+	assert.Equal(t, DefaultInterval, document.Catalog.Interval)
+	assert.Equal(t, desired.Policy{Rollback: new(true), UpgradePolicy: desired.UpgradePolicy{Approval: "Manual", MinAge: 48 * time.Hour}}, document.Policy)
+
+	for text, want := range map[string]string{
+		with(good, "source: w"):                                             "stands in place of spec.source",
+		with("package: w", ""):                                              "spec.catalog.source: is missing",
+		with("source: c", ""):                                               "spec.catalog.package: is missing",
+		with("source: 'catalogsource://c', package: w", ""):                 "catalogsource://NAMESPACE/NAME",
+		with("source: 'oci://ann:secret@r.example/c', package: w", ""):      "login",
+		with(good+", version: newest", ""):                                  "is no range of versions",
+		with(good+", interval: 1ms", ""):                                    "is below a second",
+		with(good, "rollout: {approval: manual}"):                           "write Automatic, Manual or NewRights",
+		with(good, "rollout: {approved: 1.2.0}"):                            "write the digest",
+		with(good, "rollout: {minAge: 2d}"):                                 "such as 90s, 5m or 48h",
+		with(good, "rollout: {windows: [{schedule: '0 2', duration: 4h}]}"): "spec.rollout.windows[0]: the schedule",
 	} {
 		_, err := parse(text)
 		assert.ErrorContains(t, err, want)

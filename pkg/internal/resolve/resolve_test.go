@@ -31,7 +31,7 @@ type (
 func apis(kinds string) []API {
 	var list []API
 	for _, kind := range kinds {
-		list = append(list, API{"example.com", "v1", string(kind)})
+		list = append(list, API{Group: "example.com", Version: "v1", Kind: string(kind)})
 	}
 	return list
 }
