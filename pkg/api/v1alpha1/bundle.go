@@ -2,9 +2,9 @@ package v1alpha1
 
 import (
 	"encoding/json"
-	corev1 "k8s.io/api/core/v1"
 
 	olm "github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 )
 
 // BundleSpec says which bundle to install, and how. It is the spec of a Bundle document, and most of a ManagedOperator's.

@@ -70,9 +70,9 @@ func rejected(names ...string) factsOption {
 	}
 }
 
-func seenHoursAgo(name string, hours time.Duration) factsOption {
+func seenHoursAgo(name string, hours int) factsOption {
 	return func(f *Facts) {
-		f.Releases.Seen = append(f.Releases.Seen, desired.Sighting{Name: name, Time: metav1.NewTime(noon.Add(-hours * time.Hour))})
+		f.Releases.Seen = append(f.Releases.Seen, desired.Sighting{Name: name, Time: metav1.NewTime(noon.Add(-time.Duration(hours) * time.Hour))})
 	}
 }
 
@@ -94,32 +94,44 @@ func TestChoose(t *testing.T) {
 		requested, approval bool
 		recheckIn           time.Duration
 	}{
-		"a first install takes the highest":       {given: given{three}, next: "1.2.0"},
-		"a first install keeps to the range":      {given: given{three, within("<1.2")}, next: "1.1.0"},
-		"a first install takes a prerelease":      {given: given{chain("1.0.0", "1.1.0-rc.1")}, next: "1.1.0-rc.1"},
-		"a range leaves prereleases out":          {given: given{chain("1.0.0", "1.1.0-rc.1"), within(">=1")}, next: "1.0.0"},
-		"a first install ignores the age":         {given: given{three, minAgeOfTwoHours}, next: "1.2.0"},
-		"a first install has nothing in range":    {given: given{three, within("3")}, reason: health.NoRelease, says: `range "3"`},
-		"one edge at a time":                      {given: given{three, running("1.0.0")}, next: "1.1.0"},
-		"the head":                                {given: given{three, running("1.2.0")}, says: "highest release"},
-		"the end of the range":                    {given: given{three, running("1.1.0"), within("<1.2")}, says: "1.2.0 follows 1.1.0"},
-		"an older catalog":                        {given: given{three, running("2.0.0")}, reason: health.NoRelease, says: "never goes down"},
-		"no edge leads up":                        {given: given{three, running("0.5.0")}, reason: health.NoRelease, says: "no edge"},
-		"an edge to a lower version":              {given: given{chain("1.1.0", "1.0.0"), running("1.1.0")}, says: "highest release"},
-		"a deprecated release comes last":         {given: given{three, offers("1.1.1", "1.0.0", deprecated), running("1.0.0")}, next: "1.1.0"},
-		"a skipped release comes last":            {given: given{three, offers("1.0.1", "1.0.0", skipping("1.1.0")), running("1.0.0")}, next: "1.0.1"},
-		"a pin is reached along the edges":        {given: given{three, running("1.0.0"), within("1.2.0")}, next: "1.1.0", requested: true},
-		"a pin takes no edge that passes it":      {given: given{three, offers("2.0.0", "", fromAnywhere), running("1.0.0"), within("1.2.0")}, next: "1.1.0", requested: true},
-		"an edit of the range goes down":          {given: given{three, running("1.2.0"), within("<1.2")}, next: "1.1.0", requested: true},
-		"a failed way down is not tried lower":    {given: given{three, running("1.2.0"), within("<1.2"), rejected("1.1.0")}, reason: health.RolledBack, requested: true},
-		"a bad release is not tried again":        {given: given{chain("1.0.0", "1.1.0"), running("1.0.0"), rejected("1.1.0")}, reason: health.RolledBack, says: "1.1.0"},
-		"its fix is taken":                        {given: given{three, offers("1.1.1", "1.0.0"), running("1.0.0"), rejected("1.1.0")}, next: "1.1.1"},
-		"a release behind it needs approval":      {given: given{three, running("1.0.0"), rejected("1.1.0")}, next: "1.2.0", approval: true},
-		"also behind two":                         {given: given{three, offers("1.3.0", "1.2.0"), running("1.0.0"), rejected("1.1.0", "1.2.0")}, next: "1.3.0", approval: true},
-		"a newer Kubernetes is passed over":       {given: given{three, offers("2.0.0", "", fromAnywhere, needsKubernetes2), running("1.0.0")}, next: "1.1.0"},
-		"and named":                               {given: given{offers("2.0.0", "1.0.0", needsKubernetes2), running("1.0.0")}, reason: health.KubernetesTooOld, says: "v1.34.3-gke"},
-		"a dependent limits a first install":      {given: given{three, dependentIn("apps", "<1.2.0")}, next: "1.1.0"},
-		"a dependent holds an upgrade":            {given: given{three, running("1.1.0"), dependentIn("apps", "<1.2.0")}, reason: health.HeldByDependent, says: "app.v1 in apps"},
+		"a first install takes the highest":    {given: given{three}, next: "1.2.0"},
+		"a first install keeps to the range":   {given: given{three, within("<1.2")}, next: "1.1.0"},
+		"a first install takes a prerelease":   {given: given{chain("1.0.0", "1.1.0-rc.1")}, next: "1.1.0-rc.1"},
+		"a range leaves prereleases out":       {given: given{chain("1.0.0", "1.1.0-rc.1"), within(">=1")}, next: "1.0.0"},
+		"a first install ignores the age":      {given: given{three, minAgeOfTwoHours}, next: "1.2.0"},
+		"a first install has nothing in range": {given: given{three, within("3")}, reason: health.NoRelease, says: `range "3"`},
+		"one edge at a time":                   {given: given{three, running("1.0.0")}, next: "1.1.0"},
+		"the head":                             {given: given{three, running("1.2.0")}, says: "highest release"},
+		"the end of the range":                 {given: given{three, running("1.1.0"), within("<1.2")}, says: "1.2.0 follows 1.1.0"},
+		"an older catalog":                     {given: given{three, running("2.0.0")}, reason: health.NoRelease, says: "never goes down"},
+		"no edge leads up":                     {given: given{three, running("0.5.0")}, reason: health.NoRelease, says: "no edge"},
+		"an edge to a lower version":           {given: given{chain("1.1.0", "1.0.0"), running("1.1.0")}, says: "highest release"},
+		"a deprecated release comes last":      {given: given{three, offers("1.1.1", "1.0.0", deprecated), running("1.0.0")}, next: "1.1.0"},
+		"a skipped release comes last":         {given: given{three, offers("1.0.1", "1.0.0", skipping("1.1.0")), running("1.0.0")}, next: "1.0.1"},
+		"a pin is reached along the edges":     {given: given{three, running("1.0.0"), within("1.2.0")}, next: "1.1.0", requested: true},
+		"a pin takes no edge that passes it": {
+			given: given{three, offers("2.0.0", "", fromAnywhere), running("1.0.0"), within("1.2.0")}, next: "1.1.0", requested: true,
+		},
+		"an edit of the range goes down": {given: given{three, running("1.2.0"), within("<1.2")}, next: "1.1.0", requested: true},
+		"a failed way down is not tried lower": {
+			given: given{three, running("1.2.0"), within("<1.2"), rejected("1.1.0")}, reason: health.RolledBack, requested: true,
+		},
+		"a bad release is not tried again": {
+			given: given{chain("1.0.0", "1.1.0"), running("1.0.0"), rejected("1.1.0")}, reason: health.RolledBack, says: "1.1.0",
+		},
+		"its fix is taken":                   {given: given{three, offers("1.1.1", "1.0.0"), running("1.0.0"), rejected("1.1.0")}, next: "1.1.1"},
+		"a release behind it needs approval": {given: given{three, running("1.0.0"), rejected("1.1.0")}, next: "1.2.0", approval: true},
+		"also behind two": {
+			given: given{three, offers("1.3.0", "1.2.0"), running("1.0.0"), rejected("1.1.0", "1.2.0")}, next: "1.3.0", approval: true,
+		},
+		"a newer Kubernetes is passed over": {given: given{three, offers("2.0.0", "", fromAnywhere, needsKubernetes2), running("1.0.0")}, next: "1.1.0"},
+		"and named": {
+			given: given{offers("2.0.0", "1.0.0", needsKubernetes2), running("1.0.0")}, reason: health.KubernetesTooOld, says: "v1.34.3-gke",
+		},
+		"a dependent limits a first install": {given: given{three, dependentIn("apps", "<1.2.0")}, next: "1.1.0"},
+		"a dependent holds an upgrade": {
+			given: given{three, running("1.1.0"), dependentIn("apps", "<1.2.0")}, reason: health.HeldByDependent, says: "app.v1 in apps",
+		},
 		"a dependent lets it walk into its range": {given: given{three, running("1.0.0"), dependentIn("apps", ">=1.2.0")}, next: "1.1.0"},
 		"a dependent with its own copy has no say": {given: given{three, dependentIn("apps", "<1.1.0"), func(f *Facts) {
 			f.Operators = append(f.Operators, Operator{Namespace: "apps", Release: *releaseAt("widget", "1.0.0")})
@@ -145,7 +157,9 @@ func TestChoose(t *testing.T) {
 		"a newer release voids no approval": {given: given{
 			three, offers("2.0.0", "", fromAnywhere), running("1.0.0"), func(f *Facts) { f.Releases.Approval.Name = "1.1.0" },
 		}, next: "1.1.0"},
-		"a constraint needs approval": {given: given{offers("1.1.0", "1.0.0", func(e *Entry) { e.Constraint = "cel" }), running("1.0.0")}, next: "1.1.0", approval: true},
+		"a constraint needs approval": {
+			given: given{offers("1.1.0", "1.0.0", func(e *Entry) { e.Constraint = "cel" }), running("1.0.0")}, next: "1.1.0", approval: true,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := Facts{Now: noon, Namespace: "widgets", Channel: &Channel{Name: "stable"}, KubeVersion: "v1.34.3-gke.1"}

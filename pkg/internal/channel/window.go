@@ -31,7 +31,8 @@ func ParseWindow(written api.Window) (w Window, err error) {
 		return w, errors.New("the schedule names a zone; move the zone to timeZone")
 	}
 	if w.schedule, err = cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow).Parse(written.Schedule); err != nil {
-		return w, fmt.Errorf(`the schedule %.40q cannot be read: %.100s; write cron's five fields, such as "0 2 * * 6", where Sunday is 0`, written.Schedule, err)
+		return w, fmt.Errorf(`the schedule %.40q cannot be read: %.100w; write cron's five fields, such as "0 2 * * 6", where Sunday is 0`,
+			written.Schedule, err)
 	}
 	if w.schedule.Next(time.Unix(0, 0).UTC()).IsZero() {
 		return w, fmt.Errorf("the schedule %.40q names a day that never comes; correct the day or the month", written.Schedule)

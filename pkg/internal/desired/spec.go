@@ -2,11 +2,12 @@ package desired
 
 import (
 	"cmp"
-	api "github.com/psm-project/psm/pkg/api/v1alpha1"
 	"strings"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
+
+	api "github.com/psm-project/psm/pkg/api/v1alpha1"
 )
 
 // ImageScheme starts the source of a bundle that is an image.

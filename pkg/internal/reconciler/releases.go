@@ -34,7 +34,8 @@ func (r *Reconciler) announceReleases(ctx context.Context, s *snapshot.Snapshot,
 		logr.FromContextOrDiscard(ctx).Info("A release waits", "csv", row.Key().String(), "reason", w.Reason, "detail", w.Message)
 		r.Events.Normal(row.Key(), s.UID(row.Name), event.ReleaseWaiting, w.Message)
 	}
-	if c := health.ConditionOf(row.Conditions, health.Deprecated); c.Reason == health.DeprecatedByPublisher && c != health.ConditionOf(last.Conditions, health.Deprecated) {
+	c := health.ConditionOf(row.Conditions, health.Deprecated)
+	if c.Reason == health.DeprecatedByPublisher && c != health.ConditionOf(last.Conditions, health.Deprecated) {
 		r.Events.Warning(row.Key(), s.UID(row.Name), event.Deprecated, c.Message)
 	}
 }

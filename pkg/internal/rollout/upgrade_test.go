@@ -52,9 +52,10 @@ func approved(digest string) option {
 	return func(f *rollout.Facts) { f.Record.Releases.Approval = state.Approval{Digest: digest, By: "ann"} }
 }
 
-func seen(hoursAgo time.Duration, digest string) option {
+func seen(hoursAgo int, digest string) option {
 	return func(f *rollout.Facts) {
-		f.Record.Releases.Seen = []desired.Sighting{{Name: "widget.v2", Version: "2.0.0", Digest: digest, Time: metav1.NewTime(now.Add(-hoursAgo * time.Hour))}}
+		at := metav1.NewTime(now.Add(-time.Duration(hoursAgo) * time.Hour))
+		f.Record.Releases.Seen = []desired.Sighting{{Name: "widget.v2", Version: "2.0.0", Digest: digest, Time: at}}
 	}
 }
 
@@ -84,8 +85,10 @@ func TestWhenAnUpgradeStarts(t *testing.T) {
 		"approved in git": {
 			given: options{v2IsPicked, manual, func(f *rollout.Facts) { f.Policy.Approved = "sha256:2.0.0" }}, approvedBy: "spec.rollout.approved",
 		},
-		"no new rights":                {given: options{v2IsPicked, approval(api.ApprovalNewRights)}},
-		"new rights":                   {given: options{v2IsPicked, approval(api.ApprovalNewRights)}, newRights: []string{"get secrets"}, reason: health.AwaitingApproval},
+		"no new rights": {given: options{v2IsPicked, approval(api.ApprovalNewRights)}},
+		"new rights": {
+			given: options{v2IsPicked, approval(api.ApprovalNewRights)}, newRights: []string{"get secrets"}, reason: health.AwaitingApproval,
+		},
 		"just seen":                    {given: options{v2IsPicked, minAgeOfADay}, reason: health.AwaitingMinAge, until: 24 * time.Hour},
 		"seen before a restart":        {given: options{v2IsPicked, minAgeOfADay, seen(20, "a")}, reason: health.AwaitingMinAge, until: 4 * time.Hour},
 		"old enough":                   {given: options{v2IsPicked, minAgeOfADay, seen(24, "a")}},
@@ -128,10 +131,14 @@ func TestARollbackRejectsTheReleasesThatItLeaves(t *testing.T) {
 		given options
 		want  []state.Rejection
 	}{
-		"by itself":     {options{stuckV2, picked, withRollback}, []state.Rejection{{Name: "widget.v2", Version: "2.0.0"}}},
-		"past two":      {options{threeGood, picked, requesting(1)}, []state.Rejection{{Name: "widget.v3", Version: "3.0.0"}, {Name: "widget.v2", Version: "2.0.0"}}},
+		"by itself": {options{stuckV2, picked, withRollback}, []state.Rejection{{Name: "widget.v2", Version: "2.0.0"}}},
+		"past two": {
+			options{threeGood, picked, requesting(1)}, []state.Rejection{{Name: "widget.v3", Version: "3.0.0"}, {Name: "widget.v2", Version: "2.0.0"}},
+		},
 		"not a release": {options{stuckV2, withRollback}, nil},
-		"a retry":       {options{runningV1, picked, requesting(0), func(f *rollout.Facts) { f.Record.Releases.Rejected = []state.Rejection{{Name: "widget.v2"}} }}, nil},
+		"a retry": {
+			options{runningV1, picked, requesting(0), func(f *rollout.Facts) { f.Record.Releases.Rejected = []state.Rejection{{Name: "widget.v2"}} }}, nil,
+		},
 	} {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, tc.want, decide(facts(tc.given...)).Next.Releases.Rejected) })
 	}

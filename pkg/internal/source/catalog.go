@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/psm-project/psm/pkg/internal/bundle"
 	"github.com/psm-project/psm/pkg/internal/catalog"
 	"github.com/psm-project/psm/pkg/internal/channel"
 	"github.com/psm-project/psm/pkg/internal/desired"
@@ -119,18 +117,6 @@ func (l *Loader) readCatalogs(requests []request, readings map[requestID]*readin
 	l.loadAgainAt(recheckAt)
 }
 
-// isDeclared reports whether a dependency's name or package is taken in its namespace.
-func isDeclared(readings map[requestID]*reading, dependency request) bool {
-	for _, r := range readings {
-		isSamePackage := (r.request.Catalog != nil && r.request.Catalog.Package == dependency.Catalog.Package) ||
-			(r.revision != nil && r.revision.Package == dependency.Catalog.Package)
-		if r.request.Namespace == dependency.Namespace && (r.request.Name == dependency.Name || isSamePackage) {
-			return true
-		}
-	}
-	return false
-}
-
 // awaitedCatalogsUntil returns until when choices wait for a catalog's first reading, or zero.
 func (l *Loader) awaitedCatalogsUntil() (until time.Time) {
 	for _, p := range l.catalogs.wanted {
@@ -148,32 +134,4 @@ func (l *Loader) loadAgainAt(at time.Time) {
 	if !at.IsZero() {
 		l.reload = time.AfterFunc(time.Until(at), func() { l.taskDone.Publish(nil) })
 	}
-}
-
-// installedDependencies lists the components that psm has installed for this one. They follow their channels while this one is declared.
-func (f *follower) installedDependencies() (requests []request) {
-	r := f.next.request
-	if !r.Catalog.InstallDependencies {
-		return nil
-	}
-	for key, installed := range f.cluster.Installed {
-		if name := installed.Entry.Release.Package; name != "" && key.Namespace == r.Namespace && installed.Origin == desired.DependencyOrigin+r.Name {
-			_, channelName, _ := strings.Cut(installed.Releases.Channel, " ")
-			requests = append(requests, r.dependency(name, channelName, desired.API{}))
-		}
-	}
-	slices.SortFunc(requests, compareRequests)
-	return requests
-}
-
-// dependency returns the request for a package that this request's operator needs. It has the same catalog, trust and timing.
-func (r request) dependency(packageName, channelName string, neededAPI desired.API) request {
-	d := request{source: desired.DependencyOrigin + r.Name, neededAPI: neededAPI, Document: bundle.Document{
-		Source: r.Source, PullSecret: r.PullSecret, Verify: r.Verify,
-		Catalog: &bundle.Catalog{Package: packageName, Channel: channelName, Interval: r.Catalog.Interval, InstallDependencies: true},
-		Policy:  desired.Policy{Rollback: r.Policy.Rollback, HealthyFor: r.Policy.HealthyFor, UpgradePolicy: r.Policy.UpgradePolicy},
-		Options: bundle.Options{Name: packageName, Namespace: r.Namespace, TargetNamespaces: r.TargetNamespaces, ImagePullSecrets: r.ImagePullSecrets},
-	}}
-	d.Policy.Approved = ""
-	return d
 }

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"reflect"
 
 	"github.com/psm-project/psm/pkg/internal/channel"
@@ -41,4 +42,10 @@ func (l *Loader) SetCluster(cluster *Cluster) {
 
 func (i Installed) hasFiles() bool {
 	return i.Revision != nil && i.Revision.Bundle != nil && len(i.Revision.Bundle.Files) > 0
+}
+
+// hasMoved reports whether the tag that the installed revision was pulled by gives another bundle now. offered may be nil.
+func (i Installed) hasMoved(tag string, offered *desired.Revision) bool {
+	return offered != nil && i.Entry.Image != "" && cmp.Or(i.Entry.Location, tag) == tag &&
+		offered.Bundle.Image != i.Entry.Image && offered.Digest() != i.Entry.Digest
 }

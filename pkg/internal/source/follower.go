@@ -13,7 +13,6 @@ import (
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/image"
 	"github.com/psm-project/psm/pkg/internal/state"
-	"github.com/psm-project/psm/pkg/internal/text"
 )
 
 // follower makes one load's reading of a request that follows a catalog. The reading offers the installed release with the
@@ -211,7 +210,8 @@ func (f *follower) pick(operators channel.Operators) (*channel.Entry, *rendering
 	following.Next.Revision = rendered.revision
 	following.Seen = slices.DeleteFunc(following.Seen, func(s desired.Sighting) bool { return s.Name == release.Name })
 	if f.running != nil {
-		following.Seen = append(following.Seen, desired.Sighting{Name: release.Name, Version: following.Next.Version, Digest: channel.ShortImageDigest(described.Digest)})
+		digest := channel.ShortImageDigest(described.Digest)
+		following.Seen = append(following.Seen, desired.Sighting{Name: release.Name, Version: following.Next.Version, Digest: digest})
 	}
 	return choice.Next, rendered
 }
@@ -222,36 +222,6 @@ func brokenPromise(release *channel.Release, revision *desired.Revision) error {
 	}
 	return fmt.Errorf("the catalog promises %s %s, and the bundle of %s is %.70s %s; tell the catalog's publisher",
 		release.Package, release.Version, release.Name, revision.Package, revision.CSV.Spec.Version)
-}
-
-func (f *follower) checkDependencies(release *channel.Release, operators channel.Operators) (dependencies []request) {
-	const listed = 5
-	r, served := f.next.request, f.cluster.Served
-	f.next.following.RequiredAPIs = release.RequiresAPIs
-	if served == nil {
-		return nil
-	}
-	if slices.ContainsFunc(release.RequiresAPIs, func(api desired.API) bool { _, isKnown := served[api]; return !isKnown }) {
-		f.next.isPending = true
-		return nil
-	}
-	var lacks []string
-	for _, m := range operators.Missing(release, served) {
-		advice := "declare an operator that provides it, or set catalog.installDependencies"
-		switch packageName, channelName, err := f.catalog.Provider(m); {
-		case operators.Has(cmp.Or(m.Package.Package, packageName)):
-			advice = "that operator does not run at such a version yet"
-		case r.Catalog.InstallDependencies && err != nil:
-			advice = err.Error()
-		case r.Catalog.InstallDependencies:
-			advice, dependencies = "psm installs "+packageName+" first", append(dependencies, r.dependency(packageName, channelName, m.API))
-		}
-		lacks = append(lacks, fmt.Sprintf("%s (%s)", m, advice))
-	}
-	if len(lacks) > 0 && f.obstacle == nil {
-		f.obstacle = &obstacle{health.DependencyMissing, fmt.Sprintf("%s needs %s", release.Name, text.List(lacks, listed)), true}
-	}
-	return dependencies
 }
 
 // offer sets the reading's revision. picked is nil unless the next release has been read.

@@ -83,8 +83,7 @@ func (l *Loader) followTag(r request, previous *reading, cluster *Cluster) *read
 	next, installed := *tag, cluster.Installed[r.id().name]
 	tag.warnings = nil
 	next.tag, next.following, next.isPending = tag, &desired.Following{From: installed.Entry.Digest}, tag.isPending || cluster.Pending
-	if tag.revision == nil || installed.Entry.Image == "" || tag.revision.Bundle.Image == installed.Entry.Image || tag.revision.Digest() == installed.Entry.Digest ||
-		cmp.Or(installed.Entry.Location, r.Source) != r.Source {
+	if !installed.hasMoved(r.Source, tag.revision) {
 		return &next
 	}
 	version := tag.revision.Version()

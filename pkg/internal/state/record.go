@@ -44,7 +44,10 @@ type Record struct {
 }
 
 // MaxRights and MaxRightBytes bound a revision's NewRights, so that a thousand records fit their shards.
-const MaxRights, MaxRightBytes = 8, 200
+const (
+	MaxRights     = 8
+	MaxRightBytes = 200
+)
 
 // Outcome is what became of a revision. Scripts match on the values, so they must not change.
 type Outcome string

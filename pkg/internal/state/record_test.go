@@ -34,7 +34,8 @@ func stored() (Record, Request, Status, *desired.Revision) {
 		Name: "widget.v1", Version: "1.0.0", Image: "image", Phase: "Succeeded",
 		Revision: "a", Repairs: []Repair{{Time: at, Object: "Role widget", Writer: "kubectl", Paths: []string{"rules"}}},
 		HealthMemory: HealthMemory{
-			Faults: map[string]metav1.Time{"Available": at}, Spec: "c", Installs: map[string]Install{"widget": {Spec: "d", Deployment: "e", Overridden: []string{"manager/A"}}},
+			Faults: map[string]metav1.Time{"Available": at}, Spec: "c",
+			Installs: map[string]Install{"widget": {Spec: "d", Deployment: "e", Overridden: []string{"manager/A"}}},
 		},
 	}
 	status := Status{Namespace: "olm", Name: "widget", Bundle: true, Offered: "b", CSVs: []CSVStatus{csv}}

@@ -34,17 +34,7 @@ func Build(s *snapshot.Snapshot, d rollout.Decision, c plan.Comparison, p plan.P
 		return withWrites(status, s, current, o), recheckAt
 	}
 	status.Bundle, status.PauseID, status.CSVs, status.Assessed = s.Offer.IsBundle, cmp.Or(s.Pause, &state.Pause{}).ID, nil, true
-	// Update Offered only together with InSync, or a wait would blame the new revision for the old one's refusal.
-	if s.Offer.Revision == nil {
-		status.Offered = ""
-	} else if target := d.Record.Target(); decided && target != nil && d.Check.Result == rollout.Deferred {
-		status.Offered = target.Digest
-	} else if decided {
-		status.Offered = s.Offer.Revision.Digest()
-	}
-	if isOutdated := d.Check.Result == rollout.Deferred && d.Check.Reason == "" && s.Offer.Fault == ""; decided && !s.Offer.Fetching && !isOutdated {
-		status.Judged = cmp.Or(s.Offer.Spec, &desired.Spec{}).Object.Version()
-	}
+	status.Offered, status.Judged = offeredAndJudged(s, d, decided)
 	for _, name := range slices.Sorted(maps.Keys(conditions)) {
 		csv, enforcement := describe(s, d, p, o, name, conditions[name]), health.Enforcement{
 			InSync: conditions[name], Pause: s.Pause, Serving: s.Offer.Wanted() && name == d.Step.Predecessor && snapshot.Serves(s.Live(name)),
@@ -70,6 +60,24 @@ func Build(s *snapshot.Snapshot, d rollout.Decision, c plan.Comparison, p plan.P
 		status.CSVs, status.Assessed = append(status.CSVs, csv), status.Assessed && !s.Health[name].Pending
 	}
 	return withWrites(status, s, current, o), recheckAt
+}
+
+// offeredAndJudged changes the offered digest only together with InSync, or a wait would blame the new revision for the old one's refusal.
+func offeredAndJudged(s *snapshot.Snapshot, d rollout.Decision, decided bool) (offered, judged string) {
+	offered, judged = s.LastStatus.Offered, s.LastStatus.Judged
+	isDeferred := d.Check.Result == rollout.Deferred
+	switch target := d.Record.Target(); {
+	case s.Offer.Revision == nil:
+		offered = ""
+	case decided && isDeferred && target != nil:
+		offered = target.Digest
+	case decided:
+		offered = s.Offer.Revision.Digest()
+	}
+	if isOutdated := isDeferred && d.Check.Reason == "" && s.Offer.Fault == ""; decided && !s.Offer.Fetching && !isOutdated {
+		judged = cmp.Or(s.Offer.Spec, &desired.Spec{}).Object.Version()
+	}
+	return offered, judged
 }
 
 func wasUnknown(last state.CSVStatus, inSync health.Condition) bool {

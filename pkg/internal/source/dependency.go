@@ -1,0 +1,85 @@
+package source
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/psm-project/psm/pkg/internal/bundle"
+	"github.com/psm-project/psm/pkg/internal/channel"
+	"github.com/psm-project/psm/pkg/internal/desired"
+	"github.com/psm-project/psm/pkg/internal/health"
+	"github.com/psm-project/psm/pkg/internal/text"
+)
+
+// checkDependencies holds a release that lacks a dependency. It returns the requests for the dependencies that psm is to install.
+func (f *follower) checkDependencies(release *channel.Release, operators channel.Operators) (dependencies []request) {
+	const listed = 5
+	r, served := f.next.request, f.cluster.Served
+	f.next.following.RequiredAPIs = release.RequiresAPIs
+	if served == nil {
+		return nil
+	}
+	if slices.ContainsFunc(release.RequiresAPIs, func(api desired.API) bool { _, isKnown := served[api]; return !isKnown }) {
+		f.next.isPending = true
+		return nil
+	}
+	var lacks []string
+	for _, m := range operators.Missing(release, served) {
+		advice := "declare an operator that provides it, or set catalog.installDependencies"
+		switch packageName, channelName, err := f.catalog.Provider(m); {
+		case operators.Has(cmp.Or(m.Package.Package, packageName)):
+			advice = "that operator does not run at such a version yet"
+		case r.Catalog.InstallDependencies && err != nil:
+			advice = err.Error()
+		case r.Catalog.InstallDependencies:
+			advice, dependencies = "psm installs "+packageName+" first", append(dependencies, r.dependency(packageName, channelName, m.API))
+		}
+		lacks = append(lacks, fmt.Sprintf("%s (%s)", m, advice))
+	}
+	if len(lacks) > 0 && f.obstacle == nil {
+		f.obstacle = &obstacle{health.DependencyMissing, fmt.Sprintf("%s needs %s", release.Name, text.List(lacks, listed)), true}
+	}
+	return dependencies
+}
+
+// installedDependencies lists the components that psm has installed for this one. They follow their channels while this one is declared.
+func (f *follower) installedDependencies() (requests []request) {
+	r := f.next.request
+	if !r.Catalog.InstallDependencies {
+		return nil
+	}
+	for key, installed := range f.cluster.Installed {
+		if name := installed.Entry.Release.Package; name != "" && key.Namespace == r.Namespace && installed.Origin == desired.DependencyOrigin+r.Name {
+			_, channelName, _ := strings.Cut(installed.Releases.Channel, " ")
+			requests = append(requests, r.dependency(name, channelName, desired.API{}))
+		}
+	}
+	slices.SortFunc(requests, compareRequests)
+	return requests
+}
+
+// dependency returns the request for a package that this request's operator needs. It has the same catalog, trust and timing.
+func (r request) dependency(packageName, channelName string, neededAPI desired.API) request {
+	d := request{source: desired.DependencyOrigin + r.Name, neededAPI: neededAPI, Document: bundle.Document{
+		Source: r.Source, PullSecret: r.PullSecret, Verify: r.Verify,
+		Catalog: &bundle.Catalog{Package: packageName, Channel: channelName, Interval: r.Catalog.Interval, InstallDependencies: true},
+		Policy:  desired.Policy{Rollback: r.Policy.Rollback, HealthyFor: r.Policy.HealthyFor, UpgradePolicy: r.Policy.UpgradePolicy},
+		Options: bundle.Options{Name: packageName, Namespace: r.Namespace, TargetNamespaces: r.TargetNamespaces, ImagePullSecrets: r.ImagePullSecrets},
+	}}
+	d.Policy.Approved = ""
+	return d
+}
+
+// isDeclared reports whether a dependency's name or package is taken in its namespace.
+func isDeclared(readings map[requestID]*reading, dependency request) bool {
+	for _, r := range readings {
+		isSamePackage := (r.request.Catalog != nil && r.request.Catalog.Package == dependency.Catalog.Package) ||
+			(r.revision != nil && r.revision.Package == dependency.Catalog.Package)
+		if r.request.Namespace == dependency.Namespace && (r.request.Name == dependency.Name || isSamePackage) {
+			return true
+		}
+	}
+	return false
+}
