@@ -3,9 +3,9 @@ package main
 import (
 	"fmt"
 	"strings"
+	"testing"
 	"time"
 
-	configv1 "github.com/openshift/api/config/v1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -15,66 +15,80 @@ import (
 
 const csv = harness.PackageServer
 
-func setUp(s *stage) *harness.World {
-	heading("Starting etcd and kube-apiserver on loopback, with the real OLM and OpenShift CRDs")
-	w := harness.NewWorldIn(s, harness.Own(s, harness.OLM, harness.OpenShift), "openshift-operator-lifecycle-manager")
-	s.Cleanup(harness.RemoveBinary)
+const standIns = `    Real:       psm, etcd and kube-apiserver, with the CRDs of OLM and OpenShift.
+    Stand-ins:  OLM, the Deployment controller and the kubelet. No container runs.
+    Made up:    the operator "widget", and its catalog in a registry in this process.`
+
+func tell(t testing.TB) {
+	heading("Starting a control plane on loopback")
+	fmt.Println(standIns)
+	cluster := harness.Own(t, harness.OLM, harness.OpenShift)
+	tellOfThePackageServer(harness.NewWorldIn(t, cluster, "openshift-operator-lifecycle-manager"))
+	tellOfAChannel(newPlayground(t, cluster))
+}
+
+func tellOfThePackageServer(w *harness.World) {
+	heading("Part 1. psm creates the ClusterServiceVersion (CSV) of OLM's package server")
 	w.CreateOLMAccount()
-	heading("psm starts, and creates the package server's CSV")
-	w.Start()
+	psm := w.Start()
 	describe(w.AwaitImage(csv, harness.PackageServerImage))
-	w.Install(csv) // no OLM runs here, so the demo writes what it would
+	w.Install(csv) // no OLM runs in this namespace, so the demo writes what OLM would
 	w.Await(csv, "Available=True/AsExpected")
-	return w
-}
 
-func play(s *stage) {
-	w := setUp(s)
-	heading("The playground is ready. In another terminal:")
-	fmt.Printf(`
-    export KUBECONFIG=%s
-    export PATH=%s:"$PATH"
-    kubectl -n %s edit csv packageserver
-    bin/psm status
-
-No OLM and no pod runs here. Ctrl-C removes it all.
-`, w.Cluster.Kubeconfig, w.Cluster.Assets, w.Namespace)
-	<-s.ctx.Done()
-}
-
-func tell(s *stage) {
-	w := setUp(s)
-
-	heading("Someone edits its image")
-	fmt.Printf("    repaired %s after the edit\n", w.TimeRepair(csv, "kubectl-edit").Round(100*time.Microsecond))
+	heading("Someone edits the CSV's image")
+	fmt.Printf("    psm repaired the CSV %s after the edit\n", w.TimeRepair(csv, "kubectl-edit").Round(100*time.Microsecond))
 	fmt.Println("    Event:", w.AwaitEvent("Repaired").Message)
 
-	heading("Someone deletes it")
+	heading("Someone deletes the CSV")
 	old := w.CSV(csv)
 	w.Delete(old)
 	w.AwaitCSV(csv, func(c *assert.CollectT, now *fixture.CSV) { assert.NotEqual(c, old.UID, now.UID) })
-	fmt.Println("    created again")
+	fmt.Println("    psm created the CSV again")
+	psm.Stop()
+}
 
-	heading("The cluster becomes a single node")
-	require.NoError(w, w.Cluster.SetTopology(configv1.SingleReplicaTopologyMode))
-	describe(w.AwaitCSV(csv, func(c *assert.CollectT, now *fixture.CSV) {
-		assert.EqualValues(c, 1, *fixture.Deployment(now).Replicas)
-	}))
-	w.Install(csv)
+func tellOfAChannel(p *playground) {
+	heading("Part 2. A ManagedOperator asks psm to follow the channel stable of the operator widget")
+	manifest := fmt.Sprintf(`apiVersion: psm-project.github.io/v1alpha1
+kind: ManagedOperator
+metadata: {name: widget}
+spec:
+  namespace: widgets
+  catalog: {source: %q, package: widget, channel: stable, interval: 1s}
+`, p.catalog)
+	indent(manifest)
+	p.kubectl("apply", "-f", p.WriteFile("widget.yaml", manifest))
+	p.awaitVersion("1.0.0")
+	gaps := p.WatchForGaps(operator)
 
-	heading("During an incident, an admin pauses psm and edits the image")
-	show(w, "pause", csv, "--for", "30m", "--reason", "debugging")
-	w.Drift(csv)
-	show(w, "diff")
-	show(w, "resume", csv)
-	describe(w.AwaitImage(csv, harness.PackageServerImage))
+	heading("The publisher releases 1.1.0, and psm upgrades")
+	require.NoError(p, publish(p.catalog, "1.1.0"))
+	p.awaitVersion("1.1.0")
 
-	heading("A load balancer in front of it cannot be provisioned")
-	w.Warn(w.CreateLoadBalancer("packages", csv), "service-controller", "SyncLoadBalancerFailed", "TooManyLoadBalancers: quota exceeded")
-	w.Await(csv, "LoadBalancerReady=False/SyncLoadBalancerFailed")
-	show(w, "status")
+	heading(fmt.Sprintf("The publisher releases 1.2.0, whose image does not exist. psm gives a release %s here, and 10m by default", rolloutDeadline))
+	require.NoError(p, publish(p.catalog, "1.2.0"))
+	fmt.Println("    Event:", p.AwaitEvent("RolledBack").Message)
+	p.AwaitGone(p.Ref(operator + ".v1.2.0"))
+	p.awaitVersion("1.1.0")
 
-	tellOfABundle(harness.NewWorldIn(s, w.Cluster, "operators"))
+	heading("The publisher releases the fix, 1.2.1, and psm takes the fix")
+	require.NoError(p, publish(p.catalog, "1.2.1"))
+	p.awaitVersion("1.2.1")
+	fmt.Println("    $ psm history", operator)
+	indent(p.MustRun("history", operator))
+	require.Empty(p, gaps.Gaps())
+	fmt.Println("\n    The operator had a ready pod at every moment. To try this yourself, follow docs/tutorial.md.")
+}
+
+// awaitVersion waits until the operator is ready at a version, and shows the ManagedOperator.
+func (p *playground) awaitVersion(version string) {
+	const versionAndReady = `jsonpath={.status.version} {.status.conditions[?(@.type=="Ready")].status}`
+	harness.Until(p, func() bool {
+		return p.kubectl("get", "managedoperator", operator, "-o", versionAndReady) == version+" True"
+	},
+		"%s is never ready at %s", operator, version)
+	fmt.Println("    $ kubectl get managedoperators")
+	indent(p.kubectl("get", "managedoperators"))
 }
 
 func heading(text string) { fmt.Printf("\n==> %s\n", text) }
@@ -85,12 +99,8 @@ func describe(csv *fixture.CSV) {
 		fixture.Container(csv).Image, *deployment.Replicas, deployment.Template.Spec.Affinity.PodAntiAffinity != nil)
 }
 
-func show(w *harness.World, args ...string) {
-	result := w.Run(args...)
-	require.NoError(w, w.Context().Err())
-	require.Empty(w, result.Stderr)
-	fmt.Println("    $ psm", strings.Join(args, " "))
-	for line := range strings.Lines(result.Stdout) {
+func indent(text string) {
+	for line := range strings.Lines(text) {
 		fmt.Print("    ", line)
 	}
 }
