@@ -1,4 +1,4 @@
--- Argo CD's health check for a ManagedOperator. docs/managed-operators.md says how to install it.
+-- Argo CD's health check for a ManagedOperator. docs/gitops.md says how to install it.
 -- It uses no Lua library, because Argo CD withholds most of them by default.
 local status = obj.status or {}
 if status.observedGeneration == nil or status.observedGeneration ~= obj.metadata.generation then

@@ -92,15 +92,23 @@ func TestTheTutorialRunsAsWritten(t *testing.T) {
 	// Each command gets a shell of its own, so each repeats the command that sets the reader's shell up.
 	require.Equal(t, "source "+envFile, steps[1].command)
 	for _, s := range steps[2:] {
-		shell := exec.CommandContext(t.Context(), "bash", "-e", "-o", "pipefail", "-c", steps[1].command+"\n"+s.command)
-		shell.Dir, shell.Env = root, harness.Environ()
-		output, err := shell.CombinedOutput()
-		if strings.HasPrefix(s.command, "psm diff") {
-			require.Equal(t, 1, shell.ProcessState.ExitCode(), "$ %s\n%s", s.command, output)
-		} else {
-			require.NoError(t, err, "$ %s\n%s", s.command, output)
+		check := func(c require.TestingT) {
+			shell := exec.CommandContext(t.Context(), "bash", "-e", "-o", "pipefail", "-c", steps[1].command+"\n"+s.command)
+			shell.Dir, shell.Env = root, harness.Environ()
+			output, _ := shell.CombinedOutput() // the exit code has the outcome
+			code := 0
+			if strings.HasPrefix(s.command, "psm diff") {
+				code = 1 // something differs
+			}
+			require.Equal(c, code, shell.ProcessState.ExitCode(), "$ %s\n%s", s.command, output)
+			require.True(c, shows(s.output, string(output)), "$ %s\nThe page shows:\n%s\nThe command printed:\n%s", s.command, s.output, output)
 		}
-		assert.True(t, shows(s.output, string(output)), "$ %s\nThe page shows:\n%s\nThe command printed:\n%s", s.command, s.output, output)
+		// These two read psm's stored state, which can follow the ManagedOperator's status by a moment. A reader is never that fast.
+		if strings.HasPrefix(s.command, "psm diff") || strings.HasPrefix(s.command, "psm history") {
+			harness.Eventually(t, func(c *assert.CollectT) { check(c) })
+		} else {
+			check(t)
+		}
 	}
 }
 

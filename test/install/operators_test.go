@@ -219,9 +219,9 @@ func TestEveryFieldOfTheCRDIsDescribed(t *testing.T) {
 	assert.Empty(t, undescribed)
 }
 
-// runDocumented runs the shell example in docs/managed-operators.md that contains a word.
-func (w *operatorsWorld) runDocumented(word string) {
-	page := read(w.t, filepath.Join(fixture.Root(), "docs", "managed-operators.md"))
+// runDocumented runs the shell example on a page of the docs that contains a word.
+func (w *operatorsWorld) runDocumented(name, word string) {
+	page := read(w.t, filepath.Join(fixture.Root(), "docs", name))
 	example := regexp.MustCompile("```sh\n([^`]*" + word + "[^`]*)```").FindStringSubmatch(page)
 	require.NotNil(w, example, word)
 	shell := exec.Command("bash", "-e", "-o", "pipefail", "-c", example[1])
@@ -235,7 +235,7 @@ func TestTheDocumentedCommandsForManagedOperators(t *testing.T) {
 	w := installForOperators(t)
 	settings := &corev1.ConfigMap{ObjectMeta: harness.NewWorldIn(t, w.Cluster, "argocd").Meta("argocd-cm"), Data: map[string]string{"url": "kept"}}
 	w.Create(settings)
-	w.runDocumented("argocd-cm")
+	w.runDocumented("gitops.md", "argocd-cm")
 	require.True(t, w.Exists(settings))
 	assert.Equal(t, map[string]string{
 		"url": "kept",
@@ -246,7 +246,7 @@ func TestTheDocumentedCommandsForManagedOperators(t *testing.T) {
 	psm := w.RunPod("psm")
 	w.declare(w.push("1.0.0"))
 	w.await("Ready=True")
-	w.runDocumented("deletionPolicy")
+	w.runDocumented("managed-operators.md", "deletionPolicy")
 	psm.Kill()
 	w.mustKubectl("delete", "lease", "psm-default-lock")
 	w.RunPod("psm")
