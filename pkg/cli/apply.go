@@ -86,7 +86,7 @@ func (o *applyOptions) run(cmd *cobra.Command, _ []string) error {
 		before := taken.Len()
 		for _, f := range picked.set.Followed() {
 			if f.Catalog && f.Revision != nil && f.Following.Next != nil {
-				taken.Insert(f.Key.String() + " " + f.Revision.Digest())
+				taken.Insert(f.Key.String() + " " + f.Revision.Digest() + " " + f.Following.Next.Lacks)
 			}
 		}
 		if taken.Len() == before {

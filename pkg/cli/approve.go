@@ -4,8 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/state"
@@ -22,7 +25,13 @@ bundle's digest alone, and psm history shows who gave it. The release still wait
 for rollout.minAge and for a window. 'psm diff NAME' shows what it would change.`,
 		Example: "  psm diff widget\n  psm approve widget --version 1.2.0",
 	}, func(cmd *cobra.Command) error {
-		waiting, err := approvable(q.stored.Status(), version)
+		// The status that commands read can be a moment behind that of a ManagedOperator.
+		var waiting *state.Waiting
+		lag := wait.Backoff{Steps: 8, Duration: 250 * time.Millisecond}
+		err := retry.OnError(lag, func(error) bool { return q.running() && q.find(cmd.Context(), q.stored.Key().String()) == nil }, func() (err error) {
+			waiting, err = approvable(q.stored.Status(), version)
+			return err
+		})
 		if err != nil {
 			return err
 		}

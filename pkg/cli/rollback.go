@@ -62,8 +62,12 @@ A component that is paused must be resumed first.`,
 		if err := q.send(cmd.Context(), state.Request{RollBackTo: target.Number}, q.hasLeftRevision); err != nil {
 			return err
 		}
-		say(cmd.OutOrStdout(), "%s is rolling back to revision %d (version %s), and stays there until the manifests change",
-			q.stored.Key(), target.Number, cmp.Or(target.Version, "unknown"))
+		until := "the manifests change"
+		if left := q.stored.Target(); left != nil && left.Release.Name != "" && left.CSV != target.CSV {
+			until = "a later release appears"
+		}
+		say(cmd.OutOrStdout(), "%s is rolling back to revision %d (version %s), and stays there until %s",
+			q.stored.Key(), target.Number, cmp.Or(target.Version, "unknown"), until)
 		return nil
 	})
 	cmd.Flags().IntVar(&to, "to", 0, "number of the revision to go back to (default the last good one)")

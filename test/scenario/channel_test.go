@@ -1,6 +1,9 @@
 package scenario
 
 import (
+	"crypto/ed25519"
+	"crypto/x509"
+	"encoding/pem"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -137,9 +140,45 @@ func TestADependencyIsInstalledFirstAndKept(t *testing.T) {
 	f.awaitVersion("widget", "1.0.0")
 	f.Await("cache.v1.0.0", "UpToDate=False/HeldByDependent", "2.0.0", "widget.v1.0.0")
 
+	// An upgrade brings its dependency only once it is approved, and within its range.
+	require.NoError(t, f.edit("widget", "rollout: {approval: Manual}"))
+	f.await("widget", isReady)
+	f.add("widget", "1.1.0").Require("queue", "<2.0.0")
+	f.publish("queue", "1.0.0", "2.0.0")
+	f.await("widget", "UpToDate=False/AwaitingApproval", "queue")
+	require.NoError(t, f.edit("widget", "patches: [{target: {kind: ConfigMap}, patch: [{op: test, path: /data/version, value: 1.1.0}]}]"))
+	f.await("widget", "Stalled=True/ManifestInvalid", "does not fit the installed release")
+	assert.NotContains(t, f.MustRun("status"), "queue.v")
+	f.MustRun("approve", "widget", "--version", "1.1.0")
+	f.awaitVersion("widget", "1.1.0")
+	f.Await("queue.v1.0.0", "UpToDate=False/HeldByDependent")
+
 	f.Delete(f.object("widget"))
-	f.AwaitGone(f.Ref("widget.v1.0.0"))
-	f.Await("cache.v1.0.0", "InSync=False/NotInManifests", "removes no dependency")
+	f.AwaitGone(f.Ref("widget.v1.1.0"))
+	f.Await("queue.v1.0.0", "InSync=False/NotInManifests", "removes no dependency")
+}
+
+func TestAnEditOfTheSourceIsNotReadyUntilItRuns(t *testing.T) {
+	p := newPlatform(t)
+	p.start()
+	p.install("widget")
+	closed := fmt.Sprintf(`windows: [{schedule: "0 %d * * *", duration: 1h}]`, (time.Now().UTC().Hour()+6)%24)
+	require.NoError(t, p.edit("widget", p.source("widget", v2)+", rollout: {"+closed+"}"))
+	p.await("widget", "Reconciling=True/Unsettled", "next window")
+
+	// The waiting image has no signature, and so must be dropped.
+	key, _, err := ed25519.GenerateKey(nil)
+	require.NoError(t, err)
+	der, err := x509.MarshalPKIXPublicKey(key)
+	require.NoError(t, err)
+	require.NoError(t, p.edit("widget", fmt.Sprintf("verify: {publicKeys: [%q]}", pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: der}))))
+	assert.Nil(t, p.await("widget", "Stalled=True/SignatureMissing").Waiting)
+	require.NoError(t, p.edit("widget", "rollout: null"))
+	assert.Equal(t, v1, p.await("widget", "Stalled=True/SignatureMissing").Version)
+	p.Probe(firstCSV("widget"))
+
+	require.NoError(t, p.edit("widget", "verify: null"))
+	assert.Equal(t, v2, p.await("widget", isReady).Version)
 }
 
 func TestApplyWalksAFolderCatalog(t *testing.T) {

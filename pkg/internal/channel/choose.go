@@ -123,7 +123,8 @@ func (f Facts) among(candidates []*Entry, c Choice) Choice {
 }
 
 func (f Facts) isApproved(e *Entry) bool {
-	return f.Releases.Approval.Name == e.Name || (f.Policy.Approved != "" && f.Policy.Approved == desired.ImageDigest(e.Image))
+	digest := cmp.Or(ShortImageDigest(desired.ImageDigest(e.Image)), cmp.Or(f.Releases.Sighting(e.Name), &desired.Sighting{}).Digest)
+	return f.Releases.Approval.Name == e.Name || (digest != "" && digest == ShortImageDigest(f.Policy.Approved))
 }
 
 func (f Facts) unfit(e *Entry) (health.Reason, string) {

@@ -157,6 +157,11 @@ func TestChoose(t *testing.T) {
 		"a newer release voids no approval": {given: given{
 			three, offers("2.0.0", "", fromAnywhere), running("1.0.0"), func(f *Facts) { f.Releases.Approval.Name = "1.1.0" },
 		}, next: "1.1.0"},
+		"nor an approval in git of a bundle that is named by tag": {given: given{
+			three, offers("2.0.0", "", fromAnywhere), running("1.0.0"), func(f *Facts) {
+				f.Policy.Approved, f.Releases.Seen = "sha256:0123456789abcdef", []desired.Sighting{{Name: "1.1.0", Digest: "0123456789ab"}}
+			},
+		}, next: "1.1.0"},
 		"a constraint needs approval": {
 			given: given{offers("1.1.0", "1.0.0", func(e *Entry) { e.Constraint = "cel" }), running("1.0.0")}, next: "1.1.0", approval: true,
 		},

@@ -40,6 +40,8 @@ type Following struct {
 	Next *NextRelease
 	// Reason and Message say why psm does not offer Next, or why there is no Next. Reason is empty if nothing is amiss.
 	Reason, Message string
+	// InstalledFault says why the spec's config cannot be given to the installed release, while the offer is another release.
+	InstalledFault string
 	// OutOfRange is set while the installed version is outside the spec's range.
 	OutOfRange bool
 	// Deprecations has the publisher's messages about the package, the channel and the installed release.
@@ -59,6 +61,8 @@ type NextRelease struct {
 	Requested bool
 	// NeedsApproval says why the release waits for a person, whatever rollout.approval is.
 	NeedsApproval string
+	// Lacks names the dependencies that hold an upgrade.
+	Lacks string
 }
 
 // API is a kind at one version.

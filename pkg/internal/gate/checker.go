@@ -47,7 +47,11 @@ type failure struct {
 type identity struct {
 	revision                *desired.Revision
 	digest, policy, request string
+	next                    desired.NextRelease
 }
+
+// longestDeferral is how long the rights of a waiting release go unchecked. A release may wait for weeks, and a check may list all bindings.
+const longestDeferral = 10 * time.Minute
 
 // NextRecheck doubles the delay between two checks of what psm does not watch.
 func NextRecheck(last time.Duration) time.Duration {
@@ -76,7 +80,7 @@ func (c *Checker) checkCluster(ctx context.Context, candidate *Candidate, m *Mem
 	if candidate.Rollback {
 		last, offered = &m.rollback, record.Rollback.Offered
 	} else {
-		of.revision = s.Offer.Revision
+		of.revision, of.next = s.Offer.Revision, s.Facts.Next()
 	}
 	switch {
 	case candidate.Requested && last.of.request == of.request && last.offered != offered:
@@ -95,7 +99,11 @@ func (c *Checker) checkCluster(ctx context.Context, candidate *Candidate, m *Mem
 		*last = failure{}
 		return check
 	}
-	last.delay = NextRecheck(last.delay)
+	if check.Result == rollout.Deferred {
+		last.delay = min(max(2*last.delay, time.Second), longestDeferral)
+	} else {
+		last.delay = NextRecheck(last.delay)
+	}
 	check.RetryAt = rollout.Earliest(check.Until, c.Clock.Now().Add(last.delay))
 	last.check = check
 	return check

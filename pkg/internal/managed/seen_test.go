@@ -29,6 +29,9 @@ func TestTheNewestDeletionPolicyCounts(t *testing.T) {
 		var seen lastSeen
 		seen.note(widget, generation("a", 2, noon, true))
 		seen.note(widget, tc.next)
+		assert.Empty(t, seen.policies(), "%s: only a deletion settles the policy", name)
+		seen.noteDeletion(widget, generation("a", 2, noon, true))
+		seen.noteDeletion(widget, tc.next)
 		assert.Equal(t, map[desired.Key]bool{widget: tc.keep}, seen.policies(), name)
 	}
 }

@@ -109,6 +109,9 @@ func (f Facts) choose(p Proposal, checks []Check) Decision {
 		if d.RecheckAt = Earliest(d.RecheckAt, check.RetryAt); i == 0 {
 			d.Check = check
 		}
+		if check.Result == Deferred && check.Reason == health.DependencyMissing {
+			d.Next.Releases.Due = state.Due{Name: f.Offer.Entry.ReleaseName(), Digest: f.Offer.Entry.BundleDigest()}
+		}
 		switch {
 		case check.Result == Pending:
 			d.Next, d.Obstacle = f.Record, Waiting()

@@ -59,7 +59,7 @@ func Propose(f Facts) Proposal {
 		p.Candidates = append(p.Candidates, *requested)
 		return p
 	}
-	if f.Offer != nil && p.Record.Rollback != nil && p.Record.Rollback.Offered != f.Offer.Entry.Digest && !f.offerIsOutdated() {
+	if p.Record.Rollback != nil && !f.holdsRollback(&p.Record) {
 		p.Record.Rollback = nil
 	}
 	target := p.Record.Target()
@@ -317,8 +317,10 @@ func (f Facts) handleRequest(record *state.Record) *Candidate {
 		record.Refusal = fmt.Sprintf("revision %d is not an earlier one", request.RollBackTo)
 	default:
 		rollback := state.Rollback{Offered: target.Digest, Cause: request.By + " asked for it"}
-		// With a catalog, the offer may be a waiting release, while the manifests ask for the revision in force.
-		if f.Offer != nil && (f.Offer.Entry.Release.Name == "" || f.Offer.Name == target.CSV) {
+		switch follows := f.Offer != nil && f.Offer.Entry.Release.Name != ""; {
+		case follows && record.Revision(request.RollBackTo).CSV != target.CSV:
+			rollback.Offered = "" // the offer is about to follow the rollback
+		case f.Offer != nil && (!follows || f.Offer.Name == target.CSV): // otherwise the offer is a waiting release
 			rollback.Offered = f.Offer.Entry.Digest
 		}
 		c := f.rollBack(*record, request.RollBackTo, rollback)

@@ -27,8 +27,14 @@ func (f Facts) noteReleases(record *state.Record) {
 			target.SignedBy = cmp.Or(f.Offer.Entry.SignedBy, target.SignedBy)
 		}
 	}
+	if f.Following != nil && f.Offer != nil && f.Offer.Entry.Location != "" {
+		releases.Declared = f.declared()
+	}
 	if f.Following == nil || f.offerIsOutdated() {
 		return
+	}
+	if f.Following.Channel != "" && f.Next().Name != releases.Due.Name {
+		releases.Due = state.Due{}
 	}
 	releases.Channel = cmp.Or(f.Following.Channel, releases.Channel)
 	isAhead := func(s desired.Sighting) bool {
@@ -39,7 +45,7 @@ func (f Facts) noteReleases(record *state.Record) {
 	for _, seen := range f.Following.Seen {
 		seen.Time = stamp(f.Now)
 		switch known := releases.Sighting(seen.Name); {
-		case known == nil && (len(releases.Seen) < mostSightings || seen.Name == cmp.Or(f.Following.Next, &desired.NextRelease{}).Name):
+		case known == nil && (len(releases.Seen) < mostSightings || seen.Name == f.Next().Name || len(f.Following.Seen) == 1):
 			releases.Seen = append(releases.Seen, seen)
 		case known == nil || seen.Digest == "":
 		case known.Digest == "":
@@ -48,6 +54,19 @@ func (f Facts) noteReleases(record *state.Record) {
 			*known = seen // other content under the same name starts the time anew
 		}
 	}
+}
+
+// holdsRollback reports whether a rollback goes on. After a rollback to another release, the first offer of that release is what the manifests ask for.
+func (f Facts) holdsRollback(record *state.Record) bool {
+	rollback, target := *record.Rollback, record.Target()
+	if f.Offer == nil || f.offerIsOutdated() {
+		return true
+	}
+	if rollback.Offered == "" && target != nil && target.CSV == f.Offer.Name && target.Digest != f.Offer.Entry.Digest {
+		rollback.Offered = f.Offer.Entry.Digest
+		record.Rollback = &rollback
+	}
+	return rollback.Offered == f.Offer.Entry.Digest
 }
 
 // reject has a record remember the releases that a rollback to a revision leaves, so that psm does not pick them again.

@@ -21,21 +21,39 @@ func (f Facts) isUpgrade(c Candidate) bool {
 	if c.Rollback || !f.Offer.Entry.Bundle {
 		return false
 	}
-	target := f.Record.Target()
-	if target == nil || target.CSV != f.Offer.Name {
-		return f.live(f.Offer.Name) == nil && (target != nil || c.Predecessor != "")
+	target, offered := f.Record.Target(), f.Offer.Entry.BundleDigest()
+	switch isLive := f.live(f.Offer.Name) != nil; {
+	case target == nil:
+		return !isLive && c.Predecessor != ""
+	case target.CSV == f.Offer.Name:
+		return target.BundleDigest() != "" && offered != "" && target.BundleDigest() != offered
+	case !isLive:
+		return true
 	}
-	installed, offered := target.BundleDigest(), f.Offer.Entry.BundleDigest()
-	return installed != "" && offered != "" && installed != offered
+	// The offer goes back to the release that still serves, or takes over someone else's successor. Other content under such a name is an upgrade.
+	served := f.Record.LastOf(f.Offer.Name)
+	return served != nil && served.BundleDigest() != offered
 }
 
 // OfferIsDeclared reports whether the spec names the very bundle. Otherwise psm has picked it, or a moved tag has brought it.
 func (f Facts) OfferIsDeclared() bool {
-	offered, target := f.Offer.Entry, f.Record.Target()
-	// A revision that an earlier psm stored has no location, so a tag may have moved since.
-	isMovedTag := offered.Location != "" && target != nil && target.Image != "" && cmp.Or(target.Location, offered.Location) == offered.Location &&
-		desired.ImageRepository(target.Image) == desired.ImageRepository(offered.Image) && target.Release == (desired.Release{})
-	return offered.Release == (desired.Release{}) && !isMovedTag
+	offered := f.Offer.Entry
+	return offered.Release == (desired.Release{}) && (offered.Location == "" || f.declared().Digest == offered.BundleDigest())
+}
+
+// declared returns what the offer's tag stands for without a move: the image in force if it came by that tag, or else the first image seen.
+func (f Facts) declared() state.Declared {
+	offered, stored, target := f.Offer.Entry, f.Record.Releases.Declared, cmp.Or(f.Record.Target(), &state.Revision{})
+	// A revision that an earlier psm stored has no location, so its tag may have moved since.
+	mayBeSameTag := target.Location == "" && stored.Location == "" && target.Release.Name == "" &&
+		desired.ImageRepository(target.Image) == desired.ImageRepository(offered.Image)
+	switch {
+	case target.Location == offered.Location || mayBeSameTag:
+		return state.Declared{Location: offered.Location, Digest: target.BundleDigest()}
+	case stored.Location == offered.Location:
+		return stored
+	}
+	return state.Declared{Location: offered.Location, Digest: offered.BundleDigest()}
 }
 
 func deferred(reason health.Reason, until time.Time, format string, args ...any) Check {
@@ -59,7 +77,7 @@ func (f Facts) CheckTurn(c Candidate, sourceIsCurrent bool) Check {
 		return Check{}
 	case f.WritesSuspended && f.Following != nil:
 		return deferred(health.PauseRequested, time.Time{}, "%s waits, because psm is paused or only observes", f.Offer.Number)
-	case f.Offer.Entry.Release.Name == "" || target.Outcome == state.Good || f.next().Requested:
+	case f.Offer.Entry.Release.Name == "" || target.Outcome == state.Good || f.Next().Requested:
 		return Check{}
 	}
 	// Without a rollback, only a person can get an operator past a revision that never becomes good.
@@ -75,7 +93,8 @@ func (f Facts) CheckTurn(c Candidate, sourceIsCurrent bool) Check {
 	return deferred(health.NotGoodYet, time.Time{}, "%s waits until %s is good", f.Offer.Number, target.Version)
 }
 
-func (f Facts) next() desired.NextRelease {
+// Next is zero unless psm has picked a release from a catalog.
+func (f Facts) Next() desired.NextRelease {
 	return *cmp.Or(cmp.Or(f.Following, &desired.Following{}).Next, &desired.NextRelease{})
 }
 
@@ -102,9 +121,9 @@ func (f Facts) CheckWait(c Candidate, newRights []string) Check {
 	version, approver, earliest := f.Offer.Number, f.approver(c.Record), f.Now
 	if why := f.whyApproval(newRights); !isDeclared && why != "" && approver == "" {
 		return deferred(health.AwaitingApproval, time.Time{}, "%s waits for psm approve -n %s %s --version %[1]s, because %[4]s",
-			version, f.Record.Namespace, f.Record.Name, why)
+			version, f.Record.Namespace, f.Record.Name, text.Join("; ", why, f.Next().Lacks))
 	}
-	if !isDeclared && !c.Downgrade && f.Policy.MinAge > 0 {
+	if !isDeclared && (!c.Downgrade || !f.Next().Requested) && f.Policy.MinAge > 0 {
 		earliest = cmp.Or(c.Record.Releases.Sighting(f.Offer.Entry.ReleaseName()), &desired.Sighting{Time: metav1.NewTime(f.Now)}).Time.Add(f.Policy.MinAge)
 	}
 	isYoung := earliest.After(f.Now)
@@ -119,6 +138,8 @@ func (f Facts) CheckWait(c Candidate, newRights []string) Check {
 		return deferred(health.AwaitingMinAge, until, "%s waits until %s, because rollout.minAge is %s", version, until.UTC().Format(time.RFC3339), f.Policy.MinAge)
 	case !opening.IsZero():
 		return deferred(health.AwaitingWindow, opening, "%s waits for the next window, which opens at %s", version, opening.UTC().Format(time.RFC3339))
+	case f.Next().Lacks != "":
+		return deferred(health.DependencyMissing, time.Time{}, "%s", f.Next().Lacks)
 	}
 	return Check{ApprovedBy: approver}
 }
@@ -126,8 +147,8 @@ func (f Facts) CheckWait(c Candidate, newRights []string) Check {
 func (f Facts) whyApproval(newRights []string) string {
 	const listedRights = 3
 	switch {
-	case f.next().NeedsApproval != "":
-		return f.next().NeedsApproval
+	case f.Next().NeedsApproval != "":
+		return f.Next().NeedsApproval
 	case f.Policy.Approval == api.ApprovalManual:
 		return "rollout.approval is Manual"
 	case f.Policy.Approval == api.ApprovalNewRights && len(newRights) > 0:

@@ -48,6 +48,8 @@ func windowAtSix(f *rollout.Facts) {
 	f.Policy.Windows = []api.Window{{Schedule: "0 6 * * *", Duration: "1h"}}
 }
 
+func lacksCache(f *rollout.Facts) { f.Following.Next.Lacks = "cache" }
+
 func approved(digest string) option {
 	return func(f *rollout.Facts) { f.Record.Releases.Approval = state.Approval{Digest: digest, By: "ann"} }
 }
@@ -99,9 +101,22 @@ func TestWhenAnUpgradeStarts(t *testing.T) {
 		"an unknown earlier tag":       {given: options{v2IsOffered, pulledBy("", "latest"), manual}, reason: health.AwaitingApproval},
 		"an edit is its own approval":  {given: options{v2IsOffered, pulledBy("v1", "v2"), manual, minAgeOfADay}},
 		"an edit waits for the window": {given: options{v2IsOffered, pulledBy("v1", "v2"), windowAtSix}, reason: health.AwaitingWindow, until: 6 * time.Hour},
-		"a fix by hand does not":       {given: options{v1IsFailing, pulledBy("v1", "v2"), windowAtSix}},
-		"not from a failing revision":  {given: options{v1IsFailing, picked}, reason: health.NotGoodYet},
-		"unless approved":              {given: options{v1IsFailing, picked, approved("sha256:2.0.0")}, approvedBy: "ann"},
+		"a tag that moves after an edit": {given: options{v2IsOffered, pulledBy("v1", "stable"), manual, func(f *rollout.Facts) {
+			f.Record.Releases.Declared = state.Declared{Location: "stable", Digest: "sha256:1.5.0"}
+		}}, reason: health.AwaitingApproval},
+		"a tag that moves down": {
+			given:  options{recorded(2, state.Good), live(2, succeeded), offering(1), pulledBy("latest", "latest"), minAgeOfADay},
+			reason: health.AwaitingMinAge, until: 24 * time.Hour,
+		},
+		"a tag that moves back to what serves": {given: options{stuckV2, offering(1), pulledBy("latest", "latest"), manual}},
+		"other content under that name": {given: options{stuckV2, offering(1), pulledBy("latest", "latest"), manual, func(f *rollout.Facts) {
+			f.Offer.Entry.Digest, f.Offer.Entry.Image = "other", "r.example/widget@sha256:other"
+		}}, reason: health.AwaitingApproval},
+		"a dependency comes after the approval": {given: options{v2IsPicked, lacksCache, manual}, reason: health.AwaitingApproval},
+		"and then holds":                        {given: options{v2IsPicked, lacksCache}, reason: health.DependencyMissing},
+		"a fix by hand does not":                {given: options{v1IsFailing, pulledBy("v1", "v2"), windowAtSix}},
+		"not from a failing revision":           {given: options{v1IsFailing, picked}, reason: health.NotGoodYet},
+		"unless approved":                       {given: options{v1IsFailing, picked, approved("sha256:2.0.0")}, approvedBy: "ann"},
 		"an approval does not hurry": {
 			given: options{v1IsFailing, rolledOutFor(time.Second), picked, approved("sha256:2.0.0")}, reason: health.NotGoodYet,
 		},
@@ -141,5 +156,17 @@ func TestARollbackRejectsTheReleasesThatItLeaves(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, tc.want, decide(facts(tc.given...)).Next.Releases.Rejected) })
+	}
+}
+
+func TestARollbackToAnotherReleaseKeepsItsConfig(t *testing.T) {
+	f := facts(runningV1, recorded(2, state.Good), picked, requesting(1))
+	f.Record = decide(f).Next
+	for digest, holds := range map[string]bool{"digest-1": false, "with the spec's config": true} {
+		all(offering(1), picked)(&f)
+		f.Offer.Entry.Digest = digest
+		next := decide(f).Next
+		assert.Equal(t, 1, next.InForce, digest)
+		assert.Equal(t, holds, next.Rollback != nil, digest)
 	}
 }

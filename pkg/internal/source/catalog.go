@@ -52,6 +52,11 @@ func (l *Loader) wantRelease(r request, c *channel.Catalog, release *channel.Rel
 			if err != nil {
 				return nil, err
 			}
+			done, err := l.acquire(ctx, r.Source, 1) // each bundle takes a reading of the whole catalog
+			if err != nil {
+				return nil, err
+			}
+			defer done()
 			files, err := reader.Bundle(ctx, r.Source, c, release)
 			if err != nil {
 				return nil, err

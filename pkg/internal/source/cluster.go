@@ -44,8 +44,12 @@ func (i Installed) hasFiles() bool {
 	return i.Revision != nil && i.Revision.Bundle != nil && len(i.Revision.Bundle.Files) > 0
 }
 
-// hasMoved reports whether the tag that the installed revision was pulled by gives another bundle now. offered may be nil.
-func (i Installed) hasMoved(tag string, offered *desired.Revision) bool {
-	return offered != nil && i.Entry.Image != "" && cmp.Or(i.Entry.Location, tag) == tag &&
-		offered.Bundle.Image != i.Entry.Image && offered.Digest() != i.Entry.Digest
+// differsFrom reports whether an image is installed, and a tag gives another bundle. offered may be nil.
+func (i Installed) differsFrom(offered *desired.Revision) bool {
+	return offered != nil && i.Entry.Image != "" && offered.Bundle.Image != i.Entry.Image && offered.Digest() != i.Entry.Digest
+}
+
+// packageName is empty if the record does not tell, and the revision's content is lost.
+func (i Installed) packageName() string {
+	return cmp.Or(i.Entry.Release.Package, cmp.Or(i.Revision, &desired.Revision{}).Package)
 }

@@ -13,8 +13,9 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
-// checkDependencies holds a release that lacks a dependency. It returns the requests for the dependencies that psm is to install.
-func (f *follower) checkDependencies(release *channel.Release, operators channel.Operators) (dependencies []request) {
+// checkDependencies holds a release that lacks a dependency. It returns the requests for the dependencies that psm is to install now.
+// An upgrade brings its dependencies only once it is due, or they would get in without its approval, age and window.
+func (f *follower) checkDependencies(release *channel.Release, picked *rendering, operators channel.Operators) (dependencies []request) {
 	const listed = 5
 	r, served := f.next.request, f.cluster.Served
 	f.next.following.RequiredAPIs = release.RequiresAPIs
@@ -38,8 +39,16 @@ func (f *follower) checkDependencies(release *channel.Release, operators channel
 		}
 		lacks = append(lacks, fmt.Sprintf("%s (%s)", m, advice))
 	}
-	if len(lacks) > 0 && f.obstacle == nil {
-		f.obstacle = &obstacle{health.DependencyMissing, fmt.Sprintf("%s needs %s", release.Name, text.List(lacks, listed)), true}
+	if len(lacks) == 0 || picked == nil {
+		return nil
+	}
+	message := fmt.Sprintf("%s needs %s", release.Name, text.List(lacks, listed))
+	if f.running == nil && f.next.following.From == "" {
+		f.obstacle = &obstacle{health.DependencyMissing, message, true}
+		return dependencies
+	}
+	if f.next.following.Next.Lacks = message; f.installed.Releases.Due.Digest != picked.revision.Bundle.Release.Digest {
+		return nil
 	}
 	return dependencies
 }

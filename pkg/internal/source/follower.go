@@ -84,7 +84,7 @@ func (r request) channelID() string {
 func (f *follower) findRunning() {
 	r, entry := f.next.request, f.installed.Entry
 	switch {
-	case entry.Digest != "" && !f.installed.Replaced && cmp.Or(entry.Release.Package, r.Catalog.Package) == r.Catalog.Package:
+	case entry.Digest != "" && !f.installed.Replaced && cmp.Or(f.installed.packageName(), r.Catalog.Package) == r.Catalog.Package:
 		version, _ := channel.ParseVersion(entry.Version, entry.Release.Rebuild) // a CSV without a version counts as 0.0.0
 		f.setRunning(channel.Release{Name: entry.ReleaseName(), Version: version})
 		if entry.Image != "" || f.installed.hasFiles() {
@@ -118,7 +118,9 @@ func (f *follower) renderCurrent(pulled *pullState[image.Image]) {
 		f.current = &rendering{err: fmt.Errorf("the installed release %s: %w", f.running.Name, pulled.err)}
 	default:
 		release := f.describe(f.running, pulled.value)
-		release.Release = cmp.Or(f.installed.Entry.Release, release.Release)
+		if recorded := f.installed.Entry.Release; recorded.Digest == release.Digest {
+			release.Release = recorded
+		}
 		f.current = f.loader.renderOnce(f.next, f.previous, pulled.value, release)
 	}
 }
@@ -129,7 +131,7 @@ func (f *follower) describe(release *channel.Release, pulled *image.Image) *cata
 	}}
 }
 
-// declared returns the release that the component runs or would install first, if that is known.
+// declared returns the release that the component runs or would install first, and any release that waits only for its dependencies.
 func (f *follower) declared() channel.Operators {
 	release := f.running
 	if release == nil && f.channel != nil {
@@ -138,7 +140,11 @@ func (f *follower) declared() channel.Operators {
 		}
 	}
 	r := f.next.request
-	return channel.Operators{{Release: *cmp.Or(release, &channel.Release{Package: r.Catalog.Package}), Namespace: r.Namespace}}
+	declared := channel.Operators{{Release: *cmp.Or(release, &channel.Release{Package: r.Catalog.Package}), Namespace: r.Namespace}}
+	if due := f.installed.Releases.Due.Name; f.pkg != nil && f.pkg.Releases[due] != nil {
+		declared = append(declared, channel.Operator{Release: *f.pkg.Releases[due], Namespace: r.Namespace})
+	}
+	return declared
 }
 
 func (f *follower) facts(operators channel.Operators) channel.Facts {
@@ -160,7 +166,7 @@ func (f *follower) choose(operators channel.Operators, isEarly bool) (dependenci
 	default:
 		var entry *channel.Entry
 		if entry, picked = f.pick(operators); entry != nil {
-			dependencies = f.checkDependencies(entry.Release, operators)
+			dependencies = f.checkDependencies(entry.Release, picked, operators)
 			f.next.isPending = f.next.isPending || isEarly
 		}
 	}
@@ -209,7 +215,7 @@ func (f *follower) pick(operators channel.Operators) (*channel.Entry, *rendering
 	}
 	following.Next.Revision = rendered.revision
 	following.Seen = slices.DeleteFunc(following.Seen, func(s desired.Sighting) bool { return s.Name == release.Name })
-	if f.running != nil {
+	if f.running != nil || following.From != "" {
 		digest := channel.ShortImageDigest(described.Digest)
 		following.Seen = append(following.Seen, desired.Sighting{Name: release.Name, Version: following.Next.Version, Digest: digest})
 	}
@@ -238,6 +244,9 @@ func (f *follower) offer(picked *rendering) {
 	}
 	switch {
 	case picked != nil && f.obstacle == nil && !f.next.isPending:
+		if f.current != nil && f.current.err != nil {
+			f.next.following.InstalledFault = f.current.err.Error()
+		}
 		f.next.take(picked)
 	case f.current != nil:
 		f.next.take(f.current)

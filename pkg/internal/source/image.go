@@ -34,33 +34,43 @@ func (l *Loader) wantImage(key pullKey, period time.Duration) *pullState[image.I
 		if err != nil {
 			return nil, err
 		}
-		stored, _ := l.pullSlots.LoadOrStore(reference.Registry(), semaphore.NewWeighted(pullsPerRegistry))
-		slots, _ := stored.(*semaphore.Weighted)
-		if err := slots.Acquire(ctx, 1); err != nil {
+		done, err := l.acquire(ctx, reference.Registry(), pullsPerRegistry)
+		if err != nil {
 			return nil, err
 		}
-		defer slots.Release(1)
+		defer done()
 		return reference.Pull(ctx, access, known)
 	})
+}
+
+// acquire waits until fewer than limit pulls from a server are running.
+func (l *Loader) acquire(ctx context.Context, server string, limit int64) (done func(), _ error) {
+	stored, _ := l.pullSlots.LoadOrStore(server, semaphore.NewWeighted(limit))
+	slots, _ := stored.(*semaphore.Weighted)
+	return func() { slots.Release(1) }, slots.Acquire(ctx, 1)
 }
 
 func (r request) isTag() bool { return r.isImage() && desired.ImageDigest(r.Source) == "" }
 
 func (l *Loader) readImage(r request, previous *reading) *reading {
 	state := l.wantImage(pullKey{source: r.Source, access: accessKeyOf(r)}, l.tagPeriod)
+	// A revision that psm no longer trusts must not be offered. If that revision is in force, its stored content stays enforced.
+	lastGood := previous.revision
+	if accessKeyOf(r) != accessKeyOf(previous.request) || (state != nil && distrustOf(state.err) != "") {
+		lastGood = nil
+	}
 	switch {
 	case state == nil:
-		return &reading{request: r, revision: previous.revision, isPending: true}
+		return &reading{request: r, revision: lastGood, isPending: true}
 	case state == previous.pulled && previous.following == nil && reflect.DeepEqual(r, previous.request):
 		return previous
 	}
-	next := &reading{request: r, pulled: state, revision: previous.revision}
-	if state.value != nil {
-		next.take(l.render(r, r.Source, state.value, nil))
-	}
+	next := &reading{request: r, pulled: state, revision: lastGood}
 	// A tag that cannot be checked again stays where it is. A tag that has moved to an image which psm must not trust is a fault.
 	if state.value == nil || distrustOf(state.err) != "" {
 		next.failPull(r.Source, state.err)
+	} else {
+		next.take(l.render(r, r.Source, state.value, nil))
 	}
 	return next
 }
@@ -83,18 +93,23 @@ func (l *Loader) followTag(r request, previous *reading, cluster *Cluster) *read
 	next, installed := *tag, cluster.Installed[r.id().name]
 	tag.warnings = nil
 	next.tag, next.following, next.isPending = tag, &desired.Following{From: installed.Entry.Digest}, tag.isPending || cluster.Pending
-	if !installed.hasMoved(r.Source, tag.revision) {
+	if !installed.differsFrom(tag.revision) {
 		return &next
 	}
 	version := tag.revision.Version()
 	next.following.Seen = []desired.Sighting{
 		{Name: version.Name, Version: version.Number, Digest: channel.ShortImageDigest(desired.ImageDigest(tag.revision.Bundle.Image))},
 	}
+	if cmp.Or(installed.Entry.Location, r.Source) != r.Source {
+		return &next // the config goes with the source that the user has edited
+	}
 	switch state := l.installedBundle(r, installed); {
 	case state == nil:
 		next.isPending = true
 	case state.value != nil:
-		if current := l.renderOnce(&next, previous, state.value, nil); current.err == nil && current.revision.Digest() != installed.Entry.Digest {
+		if current := l.renderOnce(&next, previous, state.value, nil); current.err != nil {
+			next.following.InstalledFault = current.err.Error()
+		} else if current.revision.Digest() != installed.Entry.Digest {
 			next.revision = current.revision
 		}
 	}

@@ -18,6 +18,22 @@ type Releases struct {
 	Rejected []Rejection `json:"rejected,omitempty"`
 	// Approval is the last psm approve, until its release is in force.
 	Approval Approval `json:"approval,omitzero"`
+	// Due is a release that waits only for its dependencies, which psm may therefore install.
+	Due Due `json:"due,omitzero"`
+	// Declared is what the spec's tag stood for when the user wrote the tag. Any other image under that tag is a move.
+	Declared Declared `json:"declared,omitzero"`
+}
+
+// Due names a release and its bundle.
+type Due struct {
+	Name   string `json:"name"`
+	Digest string `json:"digest"`
+}
+
+// Declared is a tag with the digest of an image.
+type Declared struct {
+	Location string `json:"location"`
+	Digest   string `json:"digest"`
 }
 
 // Rejection is a release that was rolled back.

@@ -133,6 +133,8 @@ func inSync(s *snapshot.Snapshot, d rollout.Decision, c plan.Comparison, p plan.
 		}
 		return health.No(health.Fighting, fmt.Sprintf("%s keeps changing %s, and psm is backing off; last repaired: %s",
 			c.Rival, c.Contested, strings.Join(paths, ", ")))
+	case d.Check.Result == rollout.Deferred && s.Offer.Following != nil && s.Offer.Following.InstalledFault != "":
+		return health.No(health.ManifestInvalid, "the spec does not fit the installed release, which stays as it is: "+s.Offer.Following.InstalledFault)
 	case len(p.Drift) > 0:
 		return health.No(health.Drifted, strings.Join(p.Drift, "; "))
 	case offer.Status != "" && s.Offer.Fault != "":
@@ -154,8 +156,12 @@ func OfferCondition(s *snapshot.Snapshot, d rollout.Decision) health.Condition {
 
 // RolledBack explains a record that a rollback holds.
 func RolledBack(record state.Record) string {
-	return fmt.Sprintf("rolled back to revision %d (%s) until the manifests change or someone runs psm retry -n %s %s, because %s",
-		record.InForce, record.Target().CSV, record.Namespace, record.Name, record.Rollback.Cause)
+	until := "the manifests change"
+	if record.Releases.IsRejected(record.History[0].ReleaseName()) {
+		until = "a later release appears"
+	}
+	return fmt.Sprintf("rolled back to revision %d (%s) until %s or someone runs psm retry -n %s %s, because %s",
+		record.InForce, record.Target().CSV, until, record.Namespace, record.Name, record.Rollback.Cause)
 }
 
 // sourceCondition is not zero while psm cannot read something that it enforces by.

@@ -48,6 +48,9 @@ func Build(s *snapshot.Snapshot, d rollout.Decision, c plan.Comparison, p plan.P
 			csv.Unsettled = s.LastStatusOf(name).Unsettled
 		} else if name == current {
 			csv.Rival, csv.Unsettled = c.Rival, unsettled(s, p, o)
+			if csv.Waiting != nil && csv.Waiting.Declared {
+				csv.Unsettled = csv.Waiting.Message // the spec names a release that does not run yet
+			}
 			if live := s.Live(name); live != nil && conditions[name].Status == metav1.ConditionTrue {
 				csv.SpecDigest = live.SpecDigest()
 			}
