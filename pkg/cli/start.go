@@ -170,9 +170,10 @@ func (o *startOptions) ensureOwnNamespace(ctx context.Context, c *kube.Client) {
 	}
 }
 
-// checkManifests accepts an empty set of manifests only if manifests may still arrive without a change to the sources.
+// checkManifests accepts an empty set of manifests only if manifests may still arrive, or if a bundle is broken.
+// That bundle's stored revision must be repaired meanwhile, as that of a broken image is.
 func (o *startOptions) checkManifests(set *desired.Set) error {
-	if err := requireUsable(set); err != nil && !set.AnyPending() && !set.Unreachable() && !o.managedOperators {
+	if err := requireUsable(set); err != nil && !set.AnyPending() && !set.Unreachable() && !set.AnyBrokenBundle() && !o.managedOperators {
 		return err
 	}
 	if o.clusterOperator == "" {

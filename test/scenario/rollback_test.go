@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -276,4 +278,16 @@ func TestAPauseStopsARollback(t *testing.T) {
 	r.MustRun("resume", r.app)
 	r.awaitRolledBack()
 	assert.Empty(t, gaps.Gaps())
+}
+
+func TestABundleThatIsBrokenAtARestartStaysEnforced(t *testing.T) {
+	t.Parallel()
+	r := newRelease(t, asBundle)
+	psm, _ := r.startOnV1()
+	psm.Stop()
+	r.bundle(v2).Write(t, r.bundlePath())
+	require.NoError(t, os.WriteFile(filepath.Join(r.bundlePath(), "manifests/csv.yaml"), []byte("kind: ["), 0o600))
+	r.start()
+	r.awaitNotInSync("ManifestInvalid", "csv.yaml")
+	r.assertEnforces(v1)
 }

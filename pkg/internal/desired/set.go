@@ -211,6 +211,11 @@ func (s *Set) Unreachable() bool {
 	return slices.ContainsFunc(s.incomplete, func(f *Fetch) bool { return f.Unreachable })
 }
 
+// AnyBrokenBundle reports whether a bundle's folder is there, and its content cannot be used.
+func (s *Set) AnyBrokenBundle() bool {
+	return slices.ContainsFunc(s.incomplete, func(f *Fetch) bool { return f.Broken })
+}
+
 // atOrAbove returns the entry for a source, or for the nearest folder above it.
 func atOrAbove(byPath map[string]string, source string) string {
 	isPath := source != "" && source != EmbeddedSource && !strings.HasPrefix(source, ImageScheme)

@@ -70,6 +70,8 @@ type Fetch struct {
 	Unreachable bool
 	// Refused is set with Unreachable if the registry has answered, and lacks the image or refuses the login.
 	Refused bool
+	// Broken is set if the Fault is in the content of a bundle's folder.
+	Broken bool
 }
 
 // incomplete says in a few words why the bundle has no current revision, or is empty.

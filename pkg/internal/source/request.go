@@ -69,8 +69,8 @@ type reading struct {
 	// reason is InSync's for err, unless that is ManifestInvalid.
 	reason string
 	// warnings are cleared once they are reported.
-	warnings                        []decode.Warning
-	isPending, unreachable, refused bool
+	warnings                                []decode.Warning
+	isPending, unreachable, refused, broken bool
 
 	// following is nil unless the revision depends on what is installed. renderings then has the bundles to choose from.
 	following  *desired.Following
@@ -142,6 +142,7 @@ func (l *Loader) readFolder(r request, current stamp, previous *reading) *readin
 		return next
 	}
 	next.take(l.renderFiles(r, r.Source, os.DirFS(target)))
+	next.broken = next.err != nil && !errors.Is(next.err, bundle.ErrUnreadable)
 	if !current.equal(scanPaths(nil, 0).addBundle(r.Source)) {
 		// The files may be from two versions. The next scan sees the change, and reads them again.
 		return &reading{request: r, revision: previous.revision, err: fmt.Errorf("%s: changed while it was being read; try again", r.Source)}

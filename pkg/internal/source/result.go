@@ -48,7 +48,8 @@ func (l *Loader) set(s *scan, files map[string]*file, objects desired.ObjectList
 			Policy: r.request.Policy, Object: r.request.object,
 		}
 		fetch := &desired.Fetch{
-			Spec: spec, Revision: r.revision, Following: r.following, FaultReason: r.reason, Pending: r.isPending, Unreachable: r.unreachable, Refused: r.refused,
+			Spec: spec, Revision: r.revision, Following: r.following, FaultReason: r.reason,
+			Broken: r.broken, Pending: r.isPending, Unreachable: r.unreachable, Refused: r.refused,
 		}
 		if r.err != nil {
 			fetch.Fault = r.request.explain(r.err).Error()
