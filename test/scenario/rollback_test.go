@@ -281,7 +281,6 @@ func TestAPauseStopsARollback(t *testing.T) {
 }
 
 func TestABundleThatIsBrokenAtARestartStaysEnforced(t *testing.T) {
-	t.Parallel()
 	r := newRelease(t, asBundle)
 	psm, _ := r.startOnV1()
 	psm.Stop()
