@@ -143,9 +143,7 @@ func (y *year) checkHistory() {
 		case managedKind:
 			y.checkReady(p, c)
 		}
-	}
-	if y.Failed() {
-		y.t.FailNow()
+		y.stopIfFailed(p)
 	}
 }
 
@@ -163,7 +161,10 @@ func (y *year) checkPod(p *product, c change) {
 	r := p.release(pod.Spec.Containers[0].Image)
 	assert.True(y, r.tried || c.eventType == "", "%s has a pod of %s, and never had its CSV", p.name, r.version())
 	isReady := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
-	if delete(y.readyPods, pod.UID); isReady && c.eventType != watch.Deleted {
+	switch {
+	case !isReady || c.eventType == watch.Deleted:
+		delete(y.readyPods, pod.UID)
+	case y.readyPods[pod.UID] == nil:
 		y.readyPods[pod.UID], p.served = p, r
 	}
 	assert.False(y, served && !y.serves(p) && !p.removed, "%s lost its last serving pod, %s of %s", p.name, pod.Name, r.version())

@@ -56,6 +56,7 @@ func (y *year) checkThing(kept thing) error {
 	err := y.Cluster.Patch(y.Context(), live, harness.Patch(`{"metadata": {"labels": {"round": "%d"}}}`, y.round))
 	if err == nil {
 		assert.Equal(y, kept.object.Object["spec"], live.Object["spec"], "a custom resource of %s has lost a value", kept.product.name)
+		y.stopIfFailed(kept.product)
 	}
 	return err
 }
@@ -79,6 +80,7 @@ func (y *year) kill(*product) { y.withoutPSM(func() {}) }
 func (y *year) withoutPSM(meanwhile func()) {
 	require.True(y, y.psm.Running(), "psm has exited")
 	y.psm.Kill()
+	y.earlierLogs += y.psm.Log()
 	meanwhile()
 	y.Delete(&coordinationv1.Lease{ObjectMeta: y.Meta("psm-default-lock")}) // in place of waiting for it to expire
 	y.start()
@@ -86,6 +88,7 @@ func (y *year) withoutPSM(meanwhile func()) {
 
 // remove deletes an operator's CSVs while psm is down, paused, or both. A pause keeps the operator gone until psm has said so.
 func (y *year) remove(p *product) {
+	defer y.stopIfFailed(p)
 	variant := y.random.IntN(3)
 	isPaused, isKilled := variant != 0, variant != 1
 	if isPaused {

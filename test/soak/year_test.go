@@ -78,11 +78,13 @@ func TestAYearOfReleases(t *testing.T) {
 // year is the system under test, beside a model of what should be true of it.
 type year struct {
 	*harness.World
-	t         *testing.T
-	random    *rand.Rand
-	round     int
-	psm       *harness.Process
-	publisher *fixture.Publisher
+	t      *testing.T
+	random *rand.Rand
+	round  int
+	psm    *harness.Process
+	// earlierLogs has what the killed processes have logged.
+	earlierLogs string
+	publisher   *fixture.Publisher
 	// failing, unless nil, is a part of the paths that the registry fails.
 	failing  atomic.Pointer[string]
 	products []*product
@@ -218,7 +220,13 @@ func (y *year) check() {
 	}
 	y.round++
 	for _, kept := range y.things {
-		harness.Eventually(y, func(c *assert.CollectT) { assert.NoError(c, y.checkThing(kept)) })
+		var err error
+		_ = wait.PollUntilContextTimeout(y.Context(), time.Second, harness.Patience, true, func(context.Context) (bool, error) {
+			err = y.checkThing(kept)
+			return err == nil, nil
+		})
+		assert.NoError(y, err)
+		y.stopIfFailed(kept.product)
 	}
 	y.checkHistory()
 	require.True(y, y.psm.Running())
@@ -238,7 +246,8 @@ func (y *year) awaitSettled() {
 			return last == nil, nil
 		})
 		if last != nil {
-			y.t.Fatalf("%s with %+v does not settle: %v\n%+v\n%s", p.name, p.policy, last, y.status(p), y.Run("history", p.name).Stdout)
+			y.t.Errorf("%s does not settle: %v", p.name, last)
+			y.stopIfFailed(p)
 		}
 	}
 }
@@ -300,4 +309,17 @@ func (y *year) wouldErase(p *product, r *catalogRelease) bool {
 		}
 	}
 	return false
+}
+
+// stopIfFailed ends a failed test with the story of the operator that was checked last.
+func (y *year) stopIfFailed(p *product) {
+	if !y.Failed() {
+		return
+	}
+	const shownLines = 80
+	lines := slices.DeleteFunc(strings.Split(y.earlierLogs+y.psm.Log(), "\n"), func(line string) bool {
+		return !strings.Contains(line, "/"+p.name) || strings.Contains(line, "Role")
+	})
+	y.t.Fatalf("%s has %+v\n%+v\n%s%s\n%s", p.name, p.policy, y.status(p), y.Kubectl("get", "csv,pods").Stdout, y.Run("history", p.name).Stdout,
+		strings.Join(lines[max(len(lines)-shownLines, 0):], "\n"))
 }
