@@ -122,8 +122,11 @@ func (f Facts) among(candidates []*Entry, c Choice) Choice {
 	return c
 }
 
+// isApproved is false for a release that a check holds. If the catalog names no digest, the digest that psm has seen counts.
 func (f Facts) isApproved(e *Entry) bool {
-	return f.Releases.Approval.Name == e.Name || (f.Policy.Approved != "" && f.Policy.Approved == desired.ImageDigest(e.Image))
+	digest := cmp.Or(ShortImageDigest(desired.ImageDigest(e.Image)), cmp.Or(f.Releases.Sighting(e.Name), &desired.Sighting{}).Digest)
+	isInSpec := f.Policy.Approved != "" && ShortImageDigest(f.Policy.Approved) == digest
+	return (isInSpec || f.Releases.Approval.Name == e.Name) && !slices.Contains(f.Releases.Held, e.Name)
 }
 
 func (f Facts) unfit(e *Entry) (health.Reason, string) {

@@ -145,6 +145,14 @@ func TestChoose(t *testing.T) {
 		"a newer release voids no approval": {given: given{
 			three, offers("2.0.0", "", fromAnywhere), running("1.0.0"), func(f *Facts) { f.Releases.Approval.Name = "1.1.0" },
 		}, next: "1.1.0"},
+		"nor the spec's approval of a tag": {given: given{
+			three, offers("2.0.0", "", fromAnywhere), running("1.0.0"), func(f *Facts) {
+				f.Policy.Approved, f.Releases.Seen = "sha256:abc", []desired.Sighting{{Name: "1.1.0", Digest: "abc"}}
+			},
+		}, next: "1.1.0"},
+		"an approved release that is held yields to a newer one": {given: given{
+			three, offers("2.0.0", "", fromAnywhere), running("1.0.0"), func(f *Facts) { f.Releases.Approval.Name, f.Releases.Held = "1.1.0", []string{"1.1.0"} },
+		}, next: "2.0.0"},
 		"a constraint needs approval": {given: given{offers("1.1.0", "1.0.0", func(e *Entry) { e.Constraint = "cel" }), running("1.0.0")}, next: "1.1.0", approval: true},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -138,6 +138,7 @@ func (c *Checker) run(ctx context.Context, candidate *Candidate, first, last sta
 		case err != nil:
 			return c.failed(candidate, err)
 		case check.Result != rollout.Pass:
+			check.OfInstalled = g.ofInstalled
 			return check
 		}
 		passed.ApprovedBy = cmp.Or(passed.ApprovedBy, check.ApprovedBy)

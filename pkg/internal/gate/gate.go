@@ -41,6 +41,8 @@ type gate struct {
 	stage stage
 	// writes is set for a gate that prepares the rollout. psm diff leaves it out.
 	writes bool
+	// ofInstalled is set for a gate that judges the installed version, and not the candidate.
+	ofInstalled bool
 	// check returns the zero Check to pass. An error means that a request failed.
 	check func(context.Context, *Checker, *Candidate) (rollout.Check, error)
 }

@@ -21,7 +21,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/subscription"
 )
 
-var _ = register(gate{stage: stageFacts, check: watchedSubscription})
+var _ = register(gate{stage: stageFacts, ofInstalled: true, check: watchedSubscription})
 
 // watchedSubscription goes by the watch, so that its hold ends as soon as the Subscription is deleted.
 func watchedSubscription(_ context.Context, _ *Checker, candidate *Candidate) (rollout.Check, error) {
@@ -32,7 +32,7 @@ func watchedSubscription(_ context.Context, _ *Checker, candidate *Candidate) (r
 	return heldBySubscription(s.Subscriptions, s.Offer.Revision, s.Live(s.Offer.Revision.CSV.Name), s.Live(candidate.Predecessor))
 }
 
-var _ = register(gate{stage: stageReads, check: listedSubscription})
+var _ = register(gate{stage: stageReads, ofInstalled: true, check: listedSubscription})
 
 // listedSubscription also finds a Subscription that the watch has yet to show.
 func listedSubscription(ctx context.Context, c *Checker, candidate *Candidate) (rollout.Check, error) {

@@ -11,7 +11,7 @@ import (
 	"github.com/psm-project/psm/pkg/internal/rollout"
 )
 
-var _ = register(gate{stage: stageReads, check: upgradeable})
+var _ = register(gate{stage: stageReads, ofInstalled: true, check: upgradeable})
 
 // upgradeable reads the predecessor's OperatorCondition as OLM does. OLM would stop repairing the predecessor, and then hold the successor.
 func upgradeable(ctx context.Context, c *Checker, candidate *Candidate) (rollout.Check, error) {

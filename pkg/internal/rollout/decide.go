@@ -31,6 +31,8 @@ type Check struct {
 	// Reason is InSync's for a refusal, if that is not RolloutHeld. Message says what stands in the way, and the way out.
 	Reason  health.Reason
 	Message string
+	// OfInstalled is set for a refusal that the installed version causes, so that any other candidate would get it too.
+	OfInstalled bool
 	// Err is the server's answer behind the message, if any.
 	Err error
 	// RetryAt is when to check again what psm does not watch, or zero.
@@ -141,6 +143,9 @@ func (f Facts) refuse(d *Decision, candidate Candidate, check Check) {
 		d.Refusal = health.No(health.RolloutHeld, check.Message) // nothing is in force that could stay in sync
 	case !candidate.Rollback && check.Result == Refuse:
 		d.Refusal = health.No(cmp.Or(check.Reason, health.RolloutHeld), check.Message)
+		if !check.OfInstalled {
+			f.noteHeld(&d.Next)
+		}
 	case !candidate.Rollback:
 		d.Refusal = health.No(health.Applying, fmt.Sprintf("cannot start with %s yet: %s", f.Offer.Name, check.Message))
 	case check.Result == Unknown:
@@ -157,6 +162,7 @@ func (f Facts) refuse(d *Decision, candidate Candidate, check Check) {
 func noteCheck(record *state.Record, check Check) {
 	entry := record.Target()
 	entry.NewRights, entry.ApprovedBy = text.FirstLines(check.NewRights, state.MaxRights, state.MaxRightBytes), check.ApprovedBy
+	record.Releases.Held = nil
 	if record.Releases.Approval.Digest == entry.BundleDigest() {
 		record.Releases.Approval = state.Approval{}
 	}

@@ -50,6 +50,14 @@ func (f Facts) noteReleases(record *state.Record) {
 	}
 }
 
+// noteHeld has a record remember that the offer was refused although it is approved, so that a release with a fix gets its turn.
+func (f Facts) noteHeld(record *state.Record) {
+	held, name := record.Releases.Held, f.Offer.Entry.Release.Name
+	if name != "" && f.approver(*record) != "" && !slices.Contains(held, name) {
+		record.Releases.Held = append(slices.Clip(held), name)
+	}
+}
+
 // reject has a record remember the releases that a rollback to a revision leaves, so that psm does not pick them again.
 func reject(record *state.Record, to *state.Revision) {
 	rejected := slices.DeleteFunc(slices.Clone(record.Releases.Rejected), func(r state.Rejection) bool {

@@ -136,3 +136,23 @@ func TestARollbackRejectsTheReleasesThatItLeaves(t *testing.T) {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, tc.want, decide(facts(tc.given...)).Next.Releases.Rejected) })
 	}
 }
+
+func TestARecordNotesAnApprovedReleaseThatIsHeld(t *testing.T) {
+	v2IsPicked, refused := all(runningV1, rolledOutFor(time.Hour), offering(2), picked), rollout.Check{Result: rollout.Refuse}
+	v2IsApproved, v2 := all(v2IsPicked, approved("sha256:2.0.0")), []string{"widget.v2"}
+	wasHeld := func(f *rollout.Facts) { f.Record.Releases.Held = v2 }
+	for name, tc := range map[string]struct {
+		given options
+		check rollout.Check
+		want  []string
+	}{
+		"refused":                          {options{v2IsApproved}, refused, v2},
+		"refused again":                    {options{v2IsApproved, wasHeld}, refused, v2},
+		"not approved":                     {options{v2IsPicked}, refused, nil},
+		"waiting for a window":             {options{v2IsApproved}, rollout.Check{Result: rollout.Deferred}, nil},
+		"the installed version holds them": {options{v2IsApproved}, rollout.Check{Result: rollout.Refuse, OfInstalled: true}, nil},
+		"in force at last":                 {options{v2IsApproved, wasHeld}, rollout.Check{}, nil},
+	} {
+		t.Run(name, func(t *testing.T) { assert.Equal(t, tc.want, decide(facts(tc.given...), tc.check).Next.Releases.Held) })
+	}
+}

@@ -18,6 +18,8 @@ type Releases struct {
 	Rejected []Rejection `json:"rejected,omitempty"`
 	// Approval is the last psm approve, until its release is in force.
 	Approval Approval `json:"approval,omitzero"`
+	// Held names the approved releases that a check has refused, until the next revision. Their approvals keep no newer release waiting.
+	Held []string `json:"held,omitempty"`
 }
 
 // Rejection is a release that was rolled back.
