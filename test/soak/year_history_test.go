@@ -98,7 +98,9 @@ func (h *history) record(object *unstructured.Unstructured, eventType watch.Even
 func (h *history) take() []change {
 	now := 0
 	for kind := range h.live {
-		list := listKind(h.World, kind)
+		list := &metav1.PartialObjectMetadataList{}
+		list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
+		require.NoError(h, h.Cluster.List(h.Context(), list, client.InNamespace(h.Namespace)))
 		now = cmp.Or(now, revisionOf(list))
 		harness.Until(h, func() bool { return h.hasReached(kind, list) }, "the watch of %s does not catch up", kind.Kind)
 	}
@@ -111,15 +113,15 @@ func (h *history) take() []change {
 	return taken
 }
 
-func (h *history) hasReached(kind schema.GroupVersionKind, list *unstructured.UnstructuredList) bool {
+func (h *history) hasReached(kind schema.GroupVersionKind, list *metav1.PartialObjectMetadataList) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for uid, revision := range h.live[kind] {
-		if revision <= revisionOf(list) && !slices.ContainsFunc(list.Items, func(o unstructured.Unstructured) bool { return o.GetUID() == uid }) {
+		if revision <= revisionOf(list) && !slices.ContainsFunc(list.Items, func(o metav1.PartialObjectMetadata) bool { return o.GetUID() == uid }) {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(list.Items, func(o unstructured.Unstructured) bool { return revisionOf(&o) > h.reached[kind] })
+	return !slices.ContainsFunc(list.Items, func(o metav1.PartialObjectMetadata) bool { return revisionOf(&o) > h.reached[kind] })
 }
 
 func decode[T any](t require.TestingT, object *unstructured.Unstructured) *T {

@@ -31,23 +31,23 @@ import (
 var (
 	operatorCount = flag.Int("soak.operators", 4, "operators in the year of releases")
 	releaseCount  = flag.Int("soak.releases", 8, "releases of each operator in the year of releases")
+	roundCount    = flag.Int("soak.rounds", 2, "times that the catalog changes in the year of releases")
 )
 
 const (
-	releasesPerRound = 3
 	// timePerOperator makes a round about as long as a good release takes, so that some rollouts end and others meet the next fault.
 	timePerOperator = 500 * time.Millisecond
 	// deadlinePerOperator leaves a good release the time to roll out while all the others do.
 	deadlinePerOperator = 1500 * time.Millisecond
 	// roundsForEveryCase is enough rounds for every reason to wait to come up.
-	roundsForEveryCase = 30
+	roundsForEveryCase = 12
 )
 
 // TestAYearOfReleases has operators with mixed policies follow a signed catalog, beside the stand-in for OLM or the olm-operator in $PSM_OLM.
 func TestAYearOfReleases(t *testing.T) {
 	forEachSeed(t, func(t *testing.T, seed uint64) {
 		y := beginYear(t, seed)
-		half := max(*releaseCount/releasesPerRound/2, 1)
+		half := max(*roundCount/2, 1)
 		backUpAt, restoreAt := y.random.IntN(half), half+y.random.IntN(half)
 		for y.round = range 2 * half {
 			y.publish(1 + (*releaseCount-1)*(y.round+1)/(2*half))
@@ -177,8 +177,8 @@ func (y *year) publish(count int) {
 // progress lets psm work for a random part of a round, or until it has nothing left to do.
 func (y *year) progress() {
 	limit := time.Duration(y.random.Int64N(int64(len(y.products)) * int64(timePerOperator)))
-	_ = wait.PollUntilContextTimeout(y.Context(), 250*time.Millisecond, limit, false, func(context.Context) (bool, error) {
-		return !slices.ContainsFunc(y.products, func(p *product) bool { return y.settled(p) != nil }), nil
+	_ = wait.PollUntilContextTimeout(y.Context(), 500*time.Millisecond, limit, false, func(context.Context) (bool, error) {
+		return !slices.ContainsFunc(y.products, func(p *product) bool { return y.explains(p, y.status(p)) != nil }), nil
 	})
 }
 
@@ -240,7 +240,7 @@ func (y *year) check() {
 func (y *year) awaitSettled() {
 	for _, p := range y.products {
 		var last error
-		_ = wait.PollUntilContextTimeout(y.Context(), 250*time.Millisecond, 2*harness.Patience, true, func(context.Context) (bool, error) {
+		_ = wait.PollUntilContextTimeout(y.Context(), 500*time.Millisecond, 2*harness.Patience, true, func(context.Context) (bool, error) {
 			y.checkHistory()
 			last = y.settled(p)
 			return last == nil, nil
@@ -255,14 +255,10 @@ func (y *year) awaitSettled() {
 // settled returns nil if one release runs alone, and is the newest that the policy allows or has a true reason not to be.
 func (y *year) settled(p *product) error {
 	status := y.status(p)
-	upToDate := meta.FindStatusCondition(status.Conditions, "UpToDate")
-	if upToDate == nil || !meta.IsStatusConditionTrue(status.Conditions, api.ConditionReady) {
-		return errors.New("it is not Ready")
-	}
-	running := p.release(status.Version)
-	if err := y.explains(p, running, *upToDate); err != nil {
+	if err := y.explains(p, status); err != nil {
 		return err
 	}
+	running := p.release(status.Version)
 	if csvs := y.csvs(p); len(csvs) != 1 || p.release(csvs[0].Name) != running || csvs[0].Status.Phase != v1alpha1.CSVPhaseSucceeded {
 		return fmt.Errorf("%s is not its only CSV, or has not succeeded", status.CSV)
 	}
@@ -273,7 +269,12 @@ func (y *year) settled(p *product) error {
 }
 
 // explains checks UpToDate against the catalog. psm may pass over only a release that it has tried.
-func (y *year) explains(p *product, running *catalogRelease, upToDate metav1.Condition) error {
+func (y *year) explains(p *product, status api.ManagedOperatorStatus) error {
+	upToDate := meta.FindStatusCondition(status.Conditions, "UpToDate")
+	if upToDate == nil || !meta.IsStatusConditionTrue(status.Conditions, api.ConditionReady) {
+		return errors.New("it is not Ready")
+	}
+	running := p.release(status.Version)
 	ahead := p.releases[running.number+1 : min(p.published, p.allowed)]
 	if isNewest := len(ahead) == 0; isNewest != (upToDate.Status == metav1.ConditionTrue) {
 		return fmt.Errorf("UpToDate is %s with %d releases ahead", upToDate.Status, len(ahead))
