@@ -59,8 +59,10 @@ func (f Facts) CheckTurn(c Candidate, sourceIsCurrent bool) Check {
 		return Check{}
 	case f.WritesSuspended && f.Following != nil:
 		return deferred(health.PauseRequested, time.Time{}, "%s waits, because psm is paused or only observes", f.Offer.Number)
-	case f.Offer.Entry.Release.Name == "" || target.Outcome == state.Good || f.next().Requested:
+	case f.Offer.Entry.Release.Name == "" || f.next().Requested:
 		return Check{}
+	case target.Outcome == state.Good:
+		return f.checkHandover(c)
 	}
 	// Without a rollback, only a person can get an operator past a revision that never becomes good.
 	due := target.Time.Add(f.Policy.Deadline)
@@ -73,6 +75,17 @@ func (f Facts) CheckTurn(c Candidate, sourceIsCurrent bool) Check {
 		return check
 	}
 	return deferred(health.NotGoodYet, time.Time{}, "%s waits until %s is good", f.Offer.Number, target.Version)
+}
+
+// checkHandover defers a release until the last upgrade or rollback has left only one CSV. The release could not start before,
+// so its deadline would have psm reject a release that it has never tried, and then the next.
+func (f Facts) checkHandover(c Candidate) Check {
+	for _, csv := range f.Record.CSVs {
+		if csv.Name != f.Record.Target().CSV && csv.Name != f.Offer.Name && f.live(csv.Name) != nil && f.approver(c.Record) == "" {
+			return deferred(health.NotGoodYet, time.Time{}, "%s waits until the CSV %s is gone", f.Offer.Number, csv.Name)
+		}
+	}
+	return Check{}
 }
 
 func (f Facts) next() desired.NextRelease {

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -99,6 +100,10 @@ func TestWhenAnUpgradeStarts(t *testing.T) {
 		"a fix by hand does not":       {given: options{v1IsFailing, pulledBy("v1", "v2"), windowAtSix}},
 		"not from a failing revision":  {given: options{v1IsFailing, picked}, reason: health.NotGoodYet},
 		"unless approved":              {given: options{v1IsFailing, picked, approved("sha256:2.0.0")}, approvedBy: "ann"},
+		"not before the last handover has ended": {
+			given:  options{recorded(1, state.Good), recorded(2, state.Good), live(1, v1alpha1.CSVPhaseDeleting), live(2, succeeded), offering(3), picked},
+			reason: health.NotGoodYet,
+		},
 		"an approval does not hurry": {
 			given: options{v1IsFailing, rolledOutFor(time.Second), picked, approved("sha256:2.0.0")}, reason: health.NotGoodYet,
 		},
