@@ -12,6 +12,7 @@ import (
 
 	api "github.com/psm-project/psm/pkg/api/v1alpha1"
 	"github.com/psm-project/psm/test/fixture"
+	"github.com/psm-project/psm/test/harness"
 )
 
 // policy is what a ManagedOperator's spec allows.
@@ -73,12 +74,14 @@ func (r *catalogRelease) follows(from *catalogRelease) bool {
 // product is an operator with its releases, and with what the test knows of it without asking psm.
 type product struct {
 	name string
+	// World has the operator's namespace.
+	*harness.World
 	policy
 	releases []*catalogRelease
 	// published counts the releases in the catalog, and allowed those within the spec's range.
 	published, allowed int
-	// served is the last release to get a ready pod.
-	served *catalogRelease
+	// served has the releases that have had a ready pod.
+	served []*catalogRelease
 	// removed is set while the test itself has the operator gone, and unnoticed until psm can be expected to know.
 	removed, unnoticed bool
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -29,6 +30,8 @@ var (
 	podKind     = corev1.SchemeGroupVersion.WithKind("Pod")
 	csvKind     = v1alpha1.SchemeGroupVersion.WithKind(v1alpha1.ClusterServiceVersionKind)
 	managedKind = schema.FromAPIVersionAndKind(api.GroupVersion.String(), "ManagedOperator")
+	// originals leaves out OLM's copies of CSVs.
+	originals, _ = labels.Parse("!" + v1alpha1.CopiedLabelKey)
 )
 
 // change is a write to a pod, a CSV or a ManagedOperator. Its type is empty for an object that was there when the watch began.
@@ -61,8 +64,9 @@ func watchHistory(w *harness.World) *history {
 		for _, object := range list.Items {
 			h.record(&object, "")
 		}
-		changes, err := w.Cluster.Watch(w.Context(), list, client.InNamespace(w.Namespace),
-			&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.GetResourceVersion()}})
+		changes, err := w.Cluster.Watch(w.Context(), list, &client.ListOptions{LabelSelector: originals,
+			Raw: &metav1.ListOptions{ResourceVersion: list.GetResourceVersion()},
+		})
 		require.NoError(w, err)
 		w.Cleanup(changes.Stop)
 		go func() {
@@ -79,7 +83,7 @@ func watchHistory(w *harness.World) *history {
 func listKind(w *harness.World, kind schema.GroupVersionKind) *unstructured.UnstructuredList {
 	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-	require.NoError(w, w.Cluster.List(w.Context(), list, client.InNamespace(w.Namespace)))
+	require.NoError(w, w.Cluster.List(w.Context(), list, client.MatchingLabelsSelector{Selector: originals}))
 	return list
 }
 
@@ -100,7 +104,7 @@ func (h *history) take() []change {
 	for kind := range h.live {
 		list := &metav1.PartialObjectMetadataList{}
 		list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-		require.NoError(h, h.Cluster.List(h.Context(), list, client.InNamespace(h.Namespace)))
+		require.NoError(h, h.Cluster.List(h.Context(), list, client.MatchingLabelsSelector{Selector: originals}))
 		now = cmp.Or(now, revisionOf(list))
 		harness.Until(h, func() bool { return h.hasReached(kind, list) }, "the watch of %s does not catch up", kind.Kind)
 	}
@@ -167,7 +171,7 @@ func (y *year) checkPod(p *product, c change) {
 	case !isReady || c.eventType == watch.Deleted:
 		delete(y.readyPods, pod.UID)
 	case y.readyPods[pod.UID] == nil:
-		y.readyPods[pod.UID], p.served = p, r
+		y.readyPods[pod.UID], p.served = p, append(p.served, r)
 	}
 	assert.False(y, served && !y.serves(p) && !p.removed, "%s lost its last serving pod, %s of %s", p.name, pod.Name, r.version())
 }
@@ -185,8 +189,9 @@ func (y *year) checkAdmitted(p *product, c change) {
 	if p.served == nil {
 		return
 	}
-	story += " after " + p.served.version()
-	assert.True(y, r.approved || !p.needsApproval(p.served, r), "%s, without an approval", story)
+	// After a rollback, psm goes on from a release that is not the last to have served.
+	isFree := slices.ContainsFunc(p.served, func(from *catalogRelease) bool { return !p.needsApproval(from, r) })
+	assert.True(y, r.approved || isFree, "%s, without an approval", story)
 	// psm stores times in whole seconds.
 	assert.Greater(y, c.seenAt.Sub(r.publishedAt), p.minAge-time.Second, "%s, before minAge", story)
 }

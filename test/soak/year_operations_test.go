@@ -3,7 +3,9 @@ package soak
 import (
 	"fmt"
 	"slices"
+	"strings"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
@@ -34,7 +36,7 @@ type thing struct {
 
 // createThing uses the fields of the release that serves. A conversion webhook that is not up yet may refuse the object.
 func (y *year) createThing(p *product) {
-	serving := y.Serving(p.name)
+	serving := p.Serving(p.name)
 	if len(serving) != 1 {
 		return
 	}
@@ -43,7 +45,7 @@ func (y *year) createThing(p *product) {
 		spec[field] = fmt.Sprint(field, "-", len(y.things))
 	}
 	object := &unstructured.Unstructured{Object: map[string]any{"apiVersion": p.name + ".example.com/v1", "kind": "Thing", "spec": spec}}
-	object.SetNamespace(y.Namespace)
+	object.SetNamespace(p.Namespace)
 	object.SetGenerateName("thing-")
 	if y.Cluster.Create(y.Context(), object) == nil {
 		y.things = append(y.things, thing{p, object})
@@ -72,7 +74,7 @@ func (y *year) approve(p *product, waiting *api.WaitingRelease, throughSpec bool
 		require.NoError(y, y.Cluster.Patch(y.Context(), managedOperator(p), harness.Patch(`{"spec": {"rollout": {"approved": %q}}}`, waiting.Digest)))
 		return
 	}
-	y.Run("approve", p.name, "--version", waiting.Version, "--timeout", "1s")
+	p.Run("approve", p.name, "--version", waiting.Version, "--timeout", "1s")
 }
 
 func (y *year) kill(*product) { y.withoutPSM(func() {}) }
@@ -92,7 +94,7 @@ func (y *year) remove(p *product) {
 	variant := y.random.IntN(3)
 	isPaused, isKilled := variant != 0, variant != 1
 	if isPaused {
-		y.MustRun("pause", p.name)
+		p.MustRun("pause", p.name)
 	}
 	remove := func() {
 		y.checkHistory()
@@ -101,7 +103,7 @@ func (y *year) remove(p *product) {
 			y.Delete(&csv)
 		}
 		harness.Until(y, func() bool {
-			return len(y.csvs(p)) == 0 && !y.Exists(&appsv1.Deployment{ObjectMeta: y.Meta(p.name)}) && len(y.Serving(p.name)) == 0
+			return len(y.csvs(p)) == 0 && !y.Exists(&appsv1.Deployment{ObjectMeta: p.Meta(p.name)}) && len(p.Serving(p.name)) == 0
 		}, "%s does not go", p.name)
 	}
 	if isKilled {
@@ -114,20 +116,17 @@ func (y *year) remove(p *product) {
 			conditions := y.status(p).Conditions
 			return meta.IsStatusConditionFalse(conditions, api.ConditionReady) && meta.IsStatusConditionFalse(conditions, "Available")
 		}, "%s is gone, and psm does not say so", p.name)
-		y.MustRun("resume", p.name)
+		p.MustRun("resume", p.name)
 	}
-	harness.Until(y, func() bool { return len(y.Serving(p.name)) > 0 }, "%s does not come back", p.name)
+	harness.Until(y, func() bool { return len(p.Serving(p.name)) > 0 }, "%s does not come back", p.name)
 	y.checkHistory()
 	p.removed, p.unnoticed = false, false
 }
 
-func (y *year) csvs(p *product) (csvs []fixture.CSV) {
-	for _, object := range listKind(y.World, csvKind).Items {
-		if csv := decode[fixture.CSV](y, &object); fixture.Deployment(csv).Template.Labels["app"] == p.name {
-			csvs = append(csvs, *csv)
-		}
-	}
-	return csvs
+func (y *year) csvs(p *product) []fixture.CSV {
+	var list v1alpha1.ClusterServiceVersionList
+	require.NoError(y, y.Cluster.List(y.Context(), &list, client.InNamespace(p.Namespace)))
+	return slices.DeleteFunc(list.Items, func(csv fixture.CSV) bool { return !strings.HasPrefix(csv.Name, p.name+".") })
 }
 
 func (y *year) backUp(*product) {

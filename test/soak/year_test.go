@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -32,13 +33,12 @@ var (
 	operatorCount = flag.Int("soak.operators", 4, "operators in the year of releases")
 	releaseCount  = flag.Int("soak.releases", 8, "releases of each operator in the year of releases")
 	roundCount    = flag.Int("soak.rounds", 2, "times that the catalog changes in the year of releases")
+	deadline      = flag.Duration("soak.deadline", 5*time.Second, "psm's --rollout-deadline in the year of releases")
 )
 
 const (
 	// timePerOperator makes a round about as long as a good release takes, so that some rollouts end and others meet the next fault.
 	timePerOperator = 500 * time.Millisecond
-	// deadlinePerOperator leaves a good release the time to roll out while all the others do.
-	deadlinePerOperator = 1500 * time.Millisecond
 	// roundsForEveryCase is enough rounds for every reason to wait to come up.
 	roundsForEveryCase = 12
 )
@@ -114,7 +114,12 @@ func beginYear(t *testing.T, seed uint64) *year {
 	key := y.publisher.StartSigning()
 	for i := range *operatorCount {
 		// The year ends on each trait in turn, so that psm has to say why some operators stay behind.
-		y.products = append(y.products, newProduct(y.random, i, *releaseCount, trait((uint64(i)+seed-1)%uint64(plain))))
+		p := newProduct(y.random, i, *releaseCount, trait((uint64(i)+seed-1)%uint64(plain)))
+		// The stand-in is slow with many CSVs in a namespace. The real OLM is slow with many namespaces, as it copies each CSV to all.
+		if p.World = y.World; os.Getenv("PSM_OLM") == "" {
+			p.World = harness.NewWorld(t, y.Cluster)
+		}
+		y.products = append(y.products, p)
 	}
 	y.publish(1)
 	created := y.Kubectl("create", "-f", filepath.Join(fixture.Root(), "manifests/operators/psm-project.github.io_managedoperators.yaml"))
@@ -144,12 +149,12 @@ func (y *year) declare(p *product, key string) {
 		rollout["minAge"] = p.minAge.String()
 	}
 	object := managedOperator(p)
-	object.Object["spec"] = map[string]any{"namespace": y.Namespace, "catalog": catalog, "rollout": rollout, "verify": map[string]any{"publicKeys": []any{key}}}
+	object.Object["spec"] = map[string]any{"namespace": p.Namespace, "catalog": catalog, "rollout": rollout, "verify": map[string]any{"publicKeys": []any{key}}}
 	harness.Eventually(y, func(c *assert.CollectT) { assert.NoError(c, y.Cluster.Create(y.Context(), object)) }) // once the CRD is served
 }
 
 func (y *year) start() {
-	y.psm = y.Start("--managed-operators", "--healthy-for", "500ms", "--rollout-deadline", (time.Duration(len(y.products)) * deadlinePerOperator).String())
+	y.psm = y.Start("--managed-operators", "--healthy-for", "500ms", "--rollout-deadline", deadline.String())
 }
 
 func (y *year) runOLM() {
@@ -157,8 +162,11 @@ func (y *year) runOLM() {
 	scoped, y.stopHistory = y.Scope()
 	y.history, y.readyPods = watchHistory(scoped), map[types.UID]*product{}
 	scoped, y.stopOLM = y.Scope()
-	scoped.RunOLM()
-	for _, p := range y.products {
+	for i, p := range y.products {
+		if scoped.Namespace = p.Namespace; i == 0 || p.World != y.World {
+			own := *scoped
+			own.RunOLM()
+		}
 		if p.releases[len(p.releases)-1].converts {
 			scoped.ServeConversion(p.name)
 		}
@@ -210,7 +218,7 @@ func (y *year) check() {
 				isWaiting = true
 				y.checkHistory()
 				p.release(waiting.Version).approved = true
-				y.MustRun("approve", p.name, "--version", waiting.Version)
+				p.MustRun("approve", p.name, "--version", waiting.Version)
 				harness.Until(y, func() bool {
 					now := y.status(p).Waiting
 					return now == nil || now.Reason != waiting.Reason || now.Version != waiting.Version
@@ -262,7 +270,7 @@ func (y *year) settled(p *product) error {
 	if csvs := y.csvs(p); len(csvs) != 1 || p.release(csvs[0].Name) != running || csvs[0].Status.Phase != v1alpha1.CSVPhaseSucceeded {
 		return fmt.Errorf("%s is not its only CSV, or has not succeeded", status.CSV)
 	}
-	if serving := y.Serving(p.name); len(serving) != 1 || p.release(serving[0]) != running {
+	if serving := p.Serving(p.name); len(serving) != 1 || p.release(serving[0]) != running {
 		return fmt.Errorf("its pods run %v", serving)
 	}
 	return nil
@@ -321,6 +329,6 @@ func (y *year) stopIfFailed(p *product) {
 	lines := slices.DeleteFunc(strings.Split(y.earlierLogs+y.psm.Log(), "\n"), func(line string) bool {
 		return !strings.Contains(line, "/"+p.name) || strings.Contains(line, "Role")
 	})
-	y.t.Fatalf("%s has %+v\n%+v\n%s%s\n%s", p.name, p.policy, y.status(p), y.Kubectl("get", "csv,pods").Stdout, y.Run("history", p.name).Stdout,
+	y.t.Fatalf("%s has %+v\n%+v\n%s%s\n%s", p.name, p.policy, y.status(p), p.Kubectl("get", "csv,pods").Stdout, p.Run("history", p.name).Stdout,
 		strings.Join(lines[max(len(lines)-shownLines, 0):], "\n"))
 }
