@@ -116,7 +116,7 @@ func (y *year) remove(p *product) {
 			conditions := y.status(p).Conditions
 			return meta.IsStatusConditionFalse(conditions, api.ConditionReady) && meta.IsStatusConditionFalse(conditions, "Available")
 		}, "%s is gone, and psm does not say so", p.name)
-		p.MustRun("resume", p.name)
+		y.MustRun("resume", p.Namespace+"/"+p.name) // without a CSV, nothing in the operator's namespace leads to psm
 	}
 	harness.Until(y, func() bool { return len(p.Serving(p.name)) > 0 }, "%s does not come back", p.name)
 	y.checkHistory()
