@@ -49,13 +49,16 @@ func windowAtSix(f *rollout.Facts) {
 	f.Policy.Windows = []api.Window{{Schedule: "0 6 * * *", Duration: "1h"}}
 }
 
+func lacksCache(f *rollout.Facts) { f.Following.Next.Lacks = "cache" }
+
 func approved(digest string) option {
 	return func(f *rollout.Facts) { f.Record.Releases.Approval = state.Approval{Digest: digest, By: "ann"} }
 }
 
-func seen(hoursAgo time.Duration, digest string) option {
+func seen(hoursAgo int, digest string) option {
 	return func(f *rollout.Facts) {
-		f.Record.Releases.Seen = []desired.Sighting{{Name: "widget.v2", Version: "2.0.0", Digest: digest, Time: metav1.NewTime(now.Add(-hoursAgo * time.Hour))}}
+		at := metav1.NewTime(now.Add(-time.Duration(hoursAgo) * time.Hour))
+		f.Record.Releases.Seen = []desired.Sighting{{Name: "widget.v2", Version: "2.0.0", Digest: digest, Time: at}}
 	}
 }
 
@@ -85,8 +88,10 @@ func TestWhenAnUpgradeStarts(t *testing.T) {
 		"approved in git": {
 			given: options{v2IsPicked, manual, func(f *rollout.Facts) { f.Policy.Approved = "sha256:2.0.0" }}, approvedBy: "spec.rollout.approved",
 		},
-		"no new rights":                {given: options{v2IsPicked, approval(api.ApprovalNewRights)}},
-		"new rights":                   {given: options{v2IsPicked, approval(api.ApprovalNewRights)}, newRights: []string{"get secrets"}, reason: health.AwaitingApproval},
+		"no new rights": {given: options{v2IsPicked, approval(api.ApprovalNewRights)}},
+		"new rights": {
+			given: options{v2IsPicked, approval(api.ApprovalNewRights)}, newRights: []string{"get secrets"}, reason: health.AwaitingApproval,
+		},
 		"just seen":                    {given: options{v2IsPicked, minAgeOfADay}, reason: health.AwaitingMinAge, until: 24 * time.Hour},
 		"seen before a restart":        {given: options{v2IsPicked, minAgeOfADay, seen(20, "a")}, reason: health.AwaitingMinAge, until: 4 * time.Hour},
 		"old enough":                   {given: options{v2IsPicked, minAgeOfADay, seen(24, "a")}},
@@ -97,9 +102,22 @@ func TestWhenAnUpgradeStarts(t *testing.T) {
 		"an unknown earlier tag":       {given: options{v2IsOffered, pulledBy("", "latest"), manual}, reason: health.AwaitingApproval},
 		"an edit is its own approval":  {given: options{v2IsOffered, pulledBy("v1", "v2"), manual, minAgeOfADay}},
 		"an edit waits for the window": {given: options{v2IsOffered, pulledBy("v1", "v2"), windowAtSix}, reason: health.AwaitingWindow, until: 6 * time.Hour},
-		"a fix by hand does not":       {given: options{v1IsFailing, pulledBy("v1", "v2"), windowAtSix}},
-		"not from a failing revision":  {given: options{v1IsFailing, picked}, reason: health.NotGoodYet},
-		"unless approved":              {given: options{v1IsFailing, picked, approved("sha256:2.0.0")}, approvedBy: "ann"},
+		"a tag that moves after an edit": {given: options{v2IsOffered, pulledBy("v1", "stable"), manual, func(f *rollout.Facts) {
+			f.Record.Releases.Declared = state.Declared{Location: "stable", Digest: "sha256:1.5.0"}
+		}}, reason: health.AwaitingApproval},
+		"a tag that moves down": {
+			given:  options{recorded(2, state.Good), live(2, succeeded), offering(1), pulledBy("latest", "latest"), minAgeOfADay},
+			reason: health.AwaitingMinAge, until: 24 * time.Hour,
+		},
+		"a tag that moves back to what serves": {given: options{stuckV2, offering(1), pulledBy("latest", "latest"), manual}},
+		"other content under that name": {given: options{stuckV2, offering(1), pulledBy("latest", "latest"), manual, func(f *rollout.Facts) {
+			f.Offer.Entry.Digest, f.Offer.Entry.Image = "other", "r.example/widget@sha256:other"
+		}}, reason: health.AwaitingApproval},
+		"a dependency comes after the approval": {given: options{v2IsPicked, lacksCache, manual}, reason: health.AwaitingApproval},
+		"and then holds":                        {given: options{v2IsPicked, lacksCache}, reason: health.DependencyMissing},
+		"a fix by hand does not":                {given: options{v1IsFailing, pulledBy("v1", "v2"), windowAtSix}},
+		"not from a failing revision":           {given: options{v1IsFailing, picked}, reason: health.NotGoodYet},
+		"unless approved":                       {given: options{v1IsFailing, picked, approved("sha256:2.0.0")}, approvedBy: "ann"},
 		"not before the last handover has ended": {
 			given:  options{recorded(1, state.Good), recorded(2, state.Good), live(1, v1alpha1.CSVPhaseDeleting), live(2, succeeded), offering(3), picked},
 			reason: health.NotGoodYet,
@@ -133,10 +151,14 @@ func TestARollbackRejectsTheReleasesThatItLeaves(t *testing.T) {
 		given options
 		want  []state.Rejection
 	}{
-		"by itself":     {options{stuckV2, picked, withRollback}, []state.Rejection{{Name: "widget.v2", Version: "2.0.0"}}},
-		"past two":      {options{threeGood, picked, requesting(1)}, []state.Rejection{{Name: "widget.v3", Version: "3.0.0"}, {Name: "widget.v2", Version: "2.0.0"}}},
+		"by itself": {options{stuckV2, picked, withRollback}, []state.Rejection{{Name: "widget.v2", Version: "2.0.0"}}},
+		"past two": {
+			options{threeGood, picked, requesting(1)}, []state.Rejection{{Name: "widget.v3", Version: "3.0.0"}, {Name: "widget.v2", Version: "2.0.0"}},
+		},
 		"not a release": {options{stuckV2, withRollback}, nil},
-		"a retry":       {options{runningV1, picked, requesting(0), func(f *rollout.Facts) { f.Record.Releases.Rejected = []state.Rejection{{Name: "widget.v2"}} }}, nil},
+		"a retry": {
+			options{runningV1, picked, requesting(0), func(f *rollout.Facts) { f.Record.Releases.Rejected = []state.Rejection{{Name: "widget.v2"}} }}, nil,
+		},
 	} {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, tc.want, decide(facts(tc.given...)).Next.Releases.Rejected) })
 	}
@@ -159,5 +181,17 @@ func TestARecordNotesAnApprovedReleaseThatIsHeld(t *testing.T) {
 		"in force at last":                 {options{v2IsApproved, wasHeld}, rollout.Check{}, nil},
 	} {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, tc.want, decide(facts(tc.given...), tc.check).Next.Releases.Held) })
+	}
+}
+
+func TestARollbackToAnotherReleaseKeepsItsConfig(t *testing.T) {
+	f := facts(runningV1, recorded(2, state.Good), picked, requesting(1))
+	f.Record = decide(f).Next
+	for digest, holds := range map[string]bool{"digest-1": false, "with the spec's config": true} {
+		all(offering(1), picked)(&f)
+		f.Offer.Entry.Digest = digest
+		next := decide(f).Next
+		assert.Equal(t, 1, next.InForce, digest)
+		assert.Equal(t, holds, next.Rollback != nil, digest)
 	}
 }

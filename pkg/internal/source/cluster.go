@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"reflect"
 
 	"github.com/psm-project/psm/pkg/internal/channel"
@@ -41,4 +42,14 @@ func (l *Loader) SetCluster(cluster *Cluster) {
 
 func (i Installed) hasFiles() bool {
 	return i.Revision != nil && i.Revision.Bundle != nil && len(i.Revision.Bundle.Files) > 0
+}
+
+// differsFrom reports whether an image is installed, and a tag gives another bundle. offered may be nil.
+func (i Installed) differsFrom(offered *desired.Revision) bool {
+	return offered != nil && i.Entry.Image != "" && offered.Bundle.Image != i.Entry.Image && offered.Digest() != i.Entry.Digest
+}
+
+// packageName is empty if the record does not tell, and the revision's content is lost.
+func (i Installed) packageName() string {
+	return cmp.Or(i.Entry.Release.Package, cmp.Or(i.Revision, &desired.Revision{}).Package)
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/image"
 	"github.com/psm-project/psm/pkg/internal/state"
-	"github.com/psm-project/psm/pkg/internal/text"
 )
 
 // follower makes one load's reading of a request that follows a catalog. The reading offers the installed release with the
@@ -85,7 +84,7 @@ func (r request) channelID() string {
 func (f *follower) findRunning() {
 	r, entry := f.next.request, f.installed.Entry
 	switch {
-	case entry.Digest != "" && !f.installed.Replaced && cmp.Or(entry.Release.Package, r.Catalog.Package) == r.Catalog.Package:
+	case entry.Digest != "" && !f.installed.Replaced && cmp.Or(f.installed.packageName(), r.Catalog.Package) == r.Catalog.Package:
 		version, _ := channel.ParseVersion(entry.Version, entry.Release.Rebuild) // a CSV without a version counts as 0.0.0
 		f.setRunning(channel.Release{Name: entry.ReleaseName(), Version: version})
 		if entry.Image != "" || f.installed.hasFiles() {
@@ -119,7 +118,9 @@ func (f *follower) renderCurrent(pulled *pullState[image.Image]) {
 		f.current = &rendering{err: fmt.Errorf("the installed release %s: %w", f.running.Name, pulled.err)}
 	default:
 		release := f.describe(f.running, pulled.value)
-		release.Release = cmp.Or(f.installed.Entry.Release, release.Release)
+		if recorded := f.installed.Entry.Release; recorded.Digest == release.Digest {
+			release.Release = recorded
+		}
 		f.current = f.loader.renderOnce(f.next, f.previous, pulled.value, release)
 	}
 }
@@ -130,7 +131,7 @@ func (f *follower) describe(release *channel.Release, pulled *image.Image) *cata
 	}}
 }
 
-// declared returns the release that the component runs or would install first, if that is known.
+// declared returns the release that the component runs or would install first, and any release that waits only for its dependencies.
 func (f *follower) declared() channel.Operators {
 	release := f.running
 	if release == nil && f.channel != nil {
@@ -139,7 +140,11 @@ func (f *follower) declared() channel.Operators {
 		}
 	}
 	r := f.next.request
-	return channel.Operators{{Release: *cmp.Or(release, &channel.Release{Package: r.Catalog.Package}), Namespace: r.Namespace}}
+	declared := channel.Operators{{Release: *cmp.Or(release, &channel.Release{Package: r.Catalog.Package}), Namespace: r.Namespace}}
+	if due := f.installed.Releases.Due.Name; f.pkg != nil && f.pkg.Releases[due] != nil {
+		declared = append(declared, channel.Operator{Release: *f.pkg.Releases[due], Namespace: r.Namespace})
+	}
+	return declared
 }
 
 func (f *follower) facts(operators channel.Operators) channel.Facts {
@@ -161,7 +166,7 @@ func (f *follower) choose(operators channel.Operators, isEarly bool) (dependenci
 	default:
 		var entry *channel.Entry
 		if entry, picked = f.pick(operators); entry != nil {
-			dependencies = f.checkDependencies(entry.Release, operators)
+			dependencies = f.checkDependencies(entry.Release, picked, operators)
 			f.next.isPending = f.next.isPending || isEarly
 		}
 	}
@@ -210,8 +215,9 @@ func (f *follower) pick(operators channel.Operators) (*channel.Entry, *rendering
 	}
 	following.Next.Revision = rendered.revision
 	following.Seen = slices.DeleteFunc(following.Seen, func(s desired.Sighting) bool { return s.Name == release.Name })
-	if f.running != nil {
-		following.Seen = append(following.Seen, desired.Sighting{Name: release.Name, Version: following.Next.Version, Digest: channel.ShortImageDigest(described.Digest)})
+	if f.running != nil || following.From != "" {
+		digest := channel.ShortImageDigest(described.Digest)
+		following.Seen = append(following.Seen, desired.Sighting{Name: release.Name, Version: following.Next.Version, Digest: digest})
 	}
 	return choice.Next, rendered
 }
@@ -222,36 +228,6 @@ func brokenPromise(release *channel.Release, revision *desired.Revision) error {
 	}
 	return fmt.Errorf("the catalog promises %s %s, and the bundle of %s is %.70s %s; tell the catalog's publisher",
 		release.Package, release.Version, release.Name, revision.Package, revision.CSV.Spec.Version)
-}
-
-func (f *follower) checkDependencies(release *channel.Release, operators channel.Operators) (dependencies []request) {
-	const listed = 5
-	r, served := f.next.request, f.cluster.Served
-	f.next.following.RequiredAPIs = release.RequiresAPIs
-	if served == nil {
-		return nil
-	}
-	if slices.ContainsFunc(release.RequiresAPIs, func(api desired.API) bool { _, isKnown := served[api]; return !isKnown }) {
-		f.next.isPending = true
-		return nil
-	}
-	var lacks []string
-	for _, m := range operators.Missing(release, served) {
-		advice := "declare an operator that provides it, or set catalog.installDependencies"
-		switch packageName, channelName, err := f.catalog.Provider(m); {
-		case operators.Has(cmp.Or(m.Package.Package, packageName)):
-			advice = "that operator does not run at such a version yet"
-		case r.Catalog.InstallDependencies && err != nil:
-			advice = err.Error()
-		case r.Catalog.InstallDependencies:
-			advice, dependencies = "psm installs "+packageName+" first", append(dependencies, r.dependency(packageName, channelName, m.API))
-		}
-		lacks = append(lacks, fmt.Sprintf("%s (%s)", m, advice))
-	}
-	if len(lacks) > 0 && f.obstacle == nil {
-		f.obstacle = &obstacle{health.DependencyMissing, fmt.Sprintf("%s needs %s", release.Name, text.List(lacks, listed)), true}
-	}
-	return dependencies
 }
 
 // offer sets the reading's revision. picked is nil unless the next release has been read.
@@ -268,6 +244,9 @@ func (f *follower) offer(picked *rendering) {
 	}
 	switch {
 	case picked != nil && f.obstacle == nil && !f.next.isPending:
+		if f.current != nil && f.current.err != nil {
+			f.next.following.InstalledFault = f.current.err.Error()
+		}
 		f.next.take(picked)
 	case f.current != nil:
 		f.next.take(f.current)

@@ -20,6 +20,22 @@ type Releases struct {
 	Approval Approval `json:"approval,omitzero"`
 	// Held names the approved releases that a check has refused, until the next revision. Their approvals keep no newer release waiting.
 	Held []string `json:"held,omitempty"`
+	// Due is a release that waits only for its dependencies, which psm may therefore install.
+	Due Due `json:"due,omitzero"`
+	// Declared is what the spec's tag stood for when the user wrote the tag. Any other image under that tag is a move.
+	Declared Declared `json:"declared,omitzero"`
+}
+
+// Due names a release and its bundle.
+type Due struct {
+	Name   string `json:"name"`
+	Digest string `json:"digest"`
+}
+
+// Declared is a tag with the digest of an image.
+type Declared struct {
+	Location string `json:"location"`
+	Digest   string `json:"digest"`
 }
 
 // Rejection is a release that was rolled back.
