@@ -53,7 +53,7 @@ func waitingOf(s *snapshot.Snapshot, d rollout.Decision) *state.Waiting {
 }
 
 // releaseConditions returns UpToDate and Deprecated. Both are zero for a component that follows no catalog and has no waiting release.
-func releaseConditions(s *snapshot.Snapshot, waiting *state.Waiting, last state.CSVStatus) (upToDate, deprecated health.Condition) {
+func releaseConditions(s *snapshot.Snapshot, check rollout.Check, waiting *state.Waiting, last state.CSVStatus) (upToDate, deprecated health.Condition) {
 	following := s.Offer.Following
 	if following == nil || !s.Offer.Spec.Catalog {
 		if waiting != nil {
@@ -64,6 +64,8 @@ func releaseConditions(s *snapshot.Snapshot, waiting *state.Waiting, last state.
 	switch reason := health.Reason(following.Reason); {
 	case waiting != nil:
 		upToDate = health.No(health.Reason(waiting.Reason), waiting.Message)
+	case following.Next != nil && check.Result == rollout.Refuse && s.Facts.Offer != nil && s.Facts.Offer.Entry.Release.Name == following.Next.Name:
+		upToDate = health.No(cmp.Or(check.Reason, health.RolloutHeld), following.Next.Version+" is held: "+check.Message)
 	case following.Next != nil:
 		upToDate = health.No(health.Upgrading, following.Next.Version+" is next")
 	case following.Channel == "":

@@ -42,7 +42,7 @@ func Build(s *snapshot.Snapshot, d rollout.Decision, c plan.Comparison, p plan.P
 		if decided && !s.Offer.Fetching {
 			csv.Waiting = waitingOf(s, d)
 		}
-		enforcement.UpToDate, enforcement.Deprecated = releaseConditions(s, csv.Waiting, csv)
+		enforcement.UpToDate, enforcement.Deprecated = releaseConditions(s, d.Check, csv.Waiting, csv)
 		csv, degradedAt := health.Report(csv, s.Health[name], enforcement, s.Facts.Now, s.Options.DegradedAfter)
 		if name == current && !decided {
 			csv.Unsettled = s.LastStatusOf(name).Unsettled
