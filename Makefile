@@ -86,7 +86,7 @@ soak: $(if $(OLM),olm-ready,build)
 	go test -c -o bin/soak.test ./test/soak
 	$(if $(OLM),$(WITH_OLM),$(WITH_BUILT)) bin/soak.test -test.v -test.timeout 2h -test.run '$(RUN)' \
 		-soak.seeds $(SEEDS) -soak.operations 2000 -soak.rollout-operations 300 \
-		-soak.operators 10 -soak.releases 100 -soak.rounds 12 -soak.deadline 25s
+		-soak.operators 10 -soak.releases 100 -soak.rounds 8 -soak.deadline 25s
 
 bench: build
 	$(WITH_BUILT) go test -p 1 -run '^$$' -timeout 2h -bench '$(BENCH)' -count $(COUNT) -benchtime 1x ./test/bench

@@ -23,7 +23,7 @@ type yearOperation = operation[*year, *product]
 
 var yearMix = []yearOperation{
 	{"nothing", 8, func(*year, *product) {}}, {"kill", 5, (*year).kill}, {"remove", 2, (*year).remove},
-	{"fail the registry", 3, func(y *year, _ *product) { y.failing.Store(new("/")) }},
+	{"fail the registry", 3, (*year).failRegistry},
 	{"fail the bundles", 3, func(y *year, _ *product) { y.failing.Store(new("/bundles/")) }},
 	{"drop", 2, func(y *year, _ *product) { y.Proxy.DropConnections() }},
 }
@@ -76,6 +76,8 @@ func (y *year) approve(p *product, waiting *api.WaitingRelease, throughSpec bool
 	}
 	p.Run("approve", p.name, "--version", waiting.Version, "--timeout", "1s")
 }
+
+func (y *year) failRegistry(*product) { y.failing.Store(new("/")) }
 
 func (y *year) kill(*product) { y.withoutPSM(func() {}) }
 

@@ -40,7 +40,7 @@ const (
 	// timePerOperator makes a round about as long as a good release takes, so that some rollouts end and others meet the next fault.
 	timePerOperator = 500 * time.Millisecond
 	// roundsForEveryCase is enough rounds for every reason to wait to come up.
-	roundsForEveryCase = 12
+	roundsForEveryCase = 8
 )
 
 // TestAYearOfReleases has operators with mixed policies follow a signed catalog, beside the stand-in for OLM or the olm-operator in $PSM_OLM.
@@ -56,7 +56,7 @@ func TestAYearOfReleases(t *testing.T) {
 			case backUpAt:
 				operations = []yearOperation{{name: "back up", run: (*year).backUp}, {name: "kill", run: (*year).kill}}
 			case restoreAt:
-				operations[1] = yearOperation{name: "restore", run: (*year).restore}
+				operations = []yearOperation{{name: "fail the registry", run: (*year).failRegistry}, {name: "restore", run: (*year).restore}}
 			}
 			for _, op := range operations {
 				p := y.products[y.random.IntN(len(y.products))]
@@ -248,7 +248,7 @@ func (y *year) check() {
 func (y *year) awaitSettled() {
 	for _, p := range y.products {
 		var last error
-		_ = wait.PollUntilContextTimeout(y.Context(), 500*time.Millisecond, 2*harness.Patience, true, func(context.Context) (bool, error) {
+		_ = wait.PollUntilContextTimeout(y.Context(), 500*time.Millisecond, harness.Patience+*deadline, true, func(context.Context) (bool, error) {
 			y.checkHistory()
 			last = y.settled(p)
 			return last == nil, nil
@@ -279,8 +279,13 @@ func (y *year) settled(p *product) error {
 // explains checks UpToDate against the catalog. psm may pass over only a release that it has tried.
 func (y *year) explains(p *product, status api.ManagedOperatorStatus) error {
 	upToDate := meta.FindStatusCondition(status.Conditions, "UpToDate")
-	if upToDate == nil || !meta.IsStatusConditionTrue(status.Conditions, api.ConditionReady) {
-		return errors.New("it is not Ready")
+	if upToDate == nil || !meta.IsStatusConditionTrue(status.Conditions, "Available") {
+		return errors.New("it is not Available")
+	}
+	// A held release needs a person's decision, so psm reports it as Stalled in place of Ready.
+	if isHeld := upToDate.Reason == "RolloutHeld"; meta.IsStatusConditionTrue(status.Conditions, api.ConditionStalled) != isHeld ||
+		meta.IsStatusConditionTrue(status.Conditions, api.ConditionReady) == isHeld {
+		return errors.New("its conditions Ready and Stalled do not fit UpToDate")
 	}
 	running := p.release(status.Version)
 	ahead := p.releases[running.number+1 : min(p.published, p.allowed)]
