@@ -157,6 +157,9 @@ func TestChoose(t *testing.T) {
 		"a newer release voids no approval": {given: given{
 			three, offers("2.0.0", "", fromAnywhere), running("1.0.0"), func(f *Facts) { f.Releases.Approval.Name = "1.1.0" },
 		}, next: "1.1.0"},
+		"an approved release that is held yields to a newer one": {given: given{
+			three, offers("2.0.0", "", fromAnywhere), running("1.0.0"), func(f *Facts) { f.Releases.Approval.Name, f.Releases.Held = "1.1.0", []string{"1.1.0"} },
+		}, next: "2.0.0"},
 		"nor an approval in git of a bundle that is named by tag": {given: given{
 			three, offers("2.0.0", "", fromAnywhere), running("1.0.0"), func(f *Facts) {
 				f.Policy.Approved, f.Releases.Seen = "sha256:0123456789abcdef", []desired.Sighting{{Name: "1.1.0", Digest: "0123456789ab"}}

@@ -56,6 +56,14 @@ func (f Facts) noteReleases(record *state.Record) {
 	}
 }
 
+// noteHeld has a record remember that the offer was refused although it is approved, so that a release with a fix gets its turn.
+func (f Facts) noteHeld(record *state.Record) {
+	held, name := record.Releases.Held, f.Offer.Entry.Release.Name
+	if name != "" && f.approver(*record) != "" && !slices.Contains(held, name) {
+		record.Releases.Held = append(slices.Clip(held), name)
+	}
+}
+
 // holdsRollback reports whether a rollback goes on. After a rollback to another release, the first offer of that release is what the manifests ask for.
 func (f Facts) holdsRollback(record *state.Record) bool {
 	rollback, target := *record.Rollback, record.Target()

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -117,6 +118,10 @@ func TestWhenAnUpgradeStarts(t *testing.T) {
 		"a fix by hand does not":                {given: options{v1IsFailing, pulledBy("v1", "v2"), windowAtSix}},
 		"not from a failing revision":           {given: options{v1IsFailing, picked}, reason: health.NotGoodYet},
 		"unless approved":                       {given: options{v1IsFailing, picked, approved("sha256:2.0.0")}, approvedBy: "ann"},
+		"not before the last handover has ended": {
+			given:  options{recorded(1, state.Good), recorded(2, state.Good), live(1, v1alpha1.CSVPhaseDeleting), live(2, succeeded), offering(3), picked},
+			reason: health.NotGoodYet,
+		},
 		"an approval does not hurry": {
 			given: options{v1IsFailing, rolledOutFor(time.Second), picked, approved("sha256:2.0.0")}, reason: health.NotGoodYet,
 		},
@@ -156,6 +161,26 @@ func TestARollbackRejectsTheReleasesThatItLeaves(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, tc.want, decide(facts(tc.given...)).Next.Releases.Rejected) })
+	}
+}
+
+func TestARecordNotesAnApprovedReleaseThatIsHeld(t *testing.T) {
+	v2IsPicked, refused := all(runningV1, rolledOutFor(time.Hour), offering(2), picked), rollout.Check{Result: rollout.Refuse}
+	v2IsApproved, v2 := all(v2IsPicked, approved("sha256:2.0.0")), []string{"widget.v2"}
+	wasHeld := func(f *rollout.Facts) { f.Record.Releases.Held = v2 }
+	for name, tc := range map[string]struct {
+		given options
+		check rollout.Check
+		want  []string
+	}{
+		"refused":                          {options{v2IsApproved}, refused, v2},
+		"refused again":                    {options{v2IsApproved, wasHeld}, refused, v2},
+		"not approved":                     {options{v2IsPicked}, refused, nil},
+		"waiting for a window":             {options{v2IsApproved}, rollout.Check{Result: rollout.Deferred}, nil},
+		"the installed version holds them": {options{v2IsApproved}, rollout.Check{Result: rollout.Refuse, OfInstalled: true}, nil},
+		"in force at last":                 {options{v2IsApproved, wasHeld}, rollout.Check{}, nil},
+	} {
+		t.Run(name, func(t *testing.T) { assert.Equal(t, tc.want, decide(facts(tc.given...), tc.check).Next.Releases.Held) })
 	}
 }
 

@@ -18,6 +18,8 @@ type Releases struct {
 	Rejected []Rejection `json:"rejected,omitempty"`
 	// Approval is the last psm approve, until its release is in force.
 	Approval Approval `json:"approval,omitzero"`
+	// Held names the approved releases that a check has refused, until the next revision. Their approvals keep no newer release waiting.
+	Held []string `json:"held,omitempty"`
 	// Due is a release that waits only for its dependencies, which psm may therefore install.
 	Due Due `json:"due,omitzero"`
 	// Declared is what the spec's tag stood for when the user wrote the tag. Any other image under that tag is a move.
