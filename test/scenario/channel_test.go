@@ -54,12 +54,16 @@ func (f following) awaitVersion(operator, version string) {
 
 func TestAChannelIsFollowedOneGoodReleaseAtATime(t *testing.T) {
 	f := newFollowing(t)
-	psm := f.start("--rollout-deadline", "8s")
+	psm := f.start()
 	f.publish("widget", "0.9.0", "1.0.0")
 	f.Create(f.object("widget", f.catalog("widget", `version: "<2"`)))
 	f.awaitVersion("widget", "1.0.0")
 
-	f.add("widget", "1.1.0")
+	f.publish("widget", "1.1.0")
+	f.awaitVersion("widget", "1.1.0")
+
+	psm.Stop()
+	psm = f.start("--rollout-deadline", "3s")
 	f.add("widget", "1.2.0", broken)
 	f.Push()
 	f.await("widget", "UpToDate=False/RolledBack", "1.2.0")
@@ -106,6 +110,7 @@ func TestAReleaseWaitsForItsApprovalAndItsWindow(t *testing.T) {
 	f.await("widget", isReady)
 	assert.Contains(t, f.AwaitEvent("ReleaseWaiting").Message, "1.1.0")
 	assert.Regexp(t, `psm_release_waiting\{.*reason="AwaitingApproval",version="1.1.0"\} 1`, psm.Metrics())
+	f.Await("widget.v1.0.0", "UpToDate=False/AwaitingApproval")
 	assert.Contains(t, f.Run("diff", "widget").Stdout, "image: registry.example/widget:1.1.0")
 	f.MustRun("status", "widget", "--wait", "30s")
 
