@@ -11,6 +11,7 @@ import (
 
 	"github.com/psm-project/psm/pkg/internal/health"
 	"github.com/psm-project/psm/pkg/internal/report"
+	"github.com/psm-project/psm/pkg/internal/rollout"
 	"github.com/psm-project/psm/pkg/internal/state"
 	"github.com/psm-project/psm/pkg/internal/store"
 )
@@ -83,6 +84,9 @@ func rollbackTarget(record state.Record, to int, given bool) (*state.Revision, e
 		return nil, fmt.Errorf("%s is rolled back already, to revision %d; to go further, pick one from %s with --to", record.Key(), record.InForce, history)
 	case !given && record.LastGood() == nil:
 		return nil, fmt.Errorf("no other revision of %s has been good; pick one from %s with --to", record.Key(), history)
+	case !given && goesUp(record):
+		return nil, fmt.Errorf("the last good revision of %s has the higher version %s; to go there, pick it from %s with --to",
+			record.Key(), record.LastGood().Version, history)
 	case !given:
 		return record.LastGood(), nil
 	case target == nil:
@@ -91,6 +95,12 @@ func rollbackTarget(record state.Record, to int, given bool) (*state.Revision, e
 		return nil, fmt.Errorf("revision %d of %s is in force already", to, record.Key())
 	}
 	return target, nil
+}
+
+// goesUp reports whether an operator that follows a catalog would be upgraded by a rollback, past its range and its approvals.
+func goesUp(record state.Record) bool {
+	target := record.Target()
+	return target != nil && target.Release.Name != "" && rollout.IsLower(target.Version, record.LastGood().Version)
 }
 
 func newRetry(g *globals) *cobra.Command {
@@ -110,9 +120,13 @@ func newRetry(g *globals) *cobra.Command {
 		if err := q.send(cmd.Context(), state.Request{}, func(s state.Status) bool { return !isRolledBack(s) }); err != nil {
 			return err
 		}
-		if q.running() {
+		switch rejected := q.stored.Releases.Rejected; {
+		case len(rejected) > 0:
+			at := len(q.stored.Releases.WithoutLastRollback())
+			say(cmd.OutOrStdout(), "%s may take version %s again; see 'psm status -n %s %s'", key, rejected[at].Version, key.Namespace, key.Name)
+		case q.running():
 			say(cmd.OutOrStdout(), "%s is being tried again", key)
-		} else {
+		default:
 			say(cmd.OutOrStdout(), "%s will be tried again by the next psm start or psm apply", key)
 		}
 		return nil

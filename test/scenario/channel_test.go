@@ -59,12 +59,15 @@ func TestAChannelIsFollowedOneGoodReleaseAtATime(t *testing.T) {
 	f.Create(f.object("widget", f.catalog("widget", `version: "<2"`)))
 	f.awaitVersion("widget", "1.0.0")
 
-	f.publish("widget", "1.1.0")
+	// The catalog prefers 1.1.5, whose image holds another release.
+	next, mistaken := f.add("widget", "1.1.0"), f.add("widget", "1.1.5")
+	mistaken.Image, mistaken.Replaces = next.Image, next.Replaces
+	f.Push()
 	f.awaitVersion("widget", "1.1.0")
 
 	psm.Stop()
 	psm = f.start("--rollout-deadline", "3s")
-	f.add("widget", "1.2.0", broken)
+	f.add("widget", "1.2.0", broken).Replaces = next.Name
 	f.Push()
 	f.await("widget", "UpToDate=False/RolledBack", "1.2.0")
 	f.awaitVersion("widget", "1.1.0")
@@ -144,6 +147,16 @@ func TestADependencyIsInstalledFirstAndKept(t *testing.T) {
 	require.NoError(t, f.edit("widget", "catalog: {installDependencies: true}"))
 	f.awaitVersion("widget", "1.0.0")
 	f.Await("cache.v1.0.0", "UpToDate=False/HeldByDependent", "2.0.0", "widget.v1.0.0")
+
+	file := f.WriteFile("widget.yaml", f.manifest("widget", f.catalog("widget", "installDependencies: true")))
+	assert.Contains(t, f.MustRun("render", "--manifests", file, "-o", "images"), "registry.example/cache:1.0.0")
+
+	// A dependency that someone takes over and removes comes back.
+	f.Create(f.object("cache", f.catalog("cache", "")))
+	f.awaitVersion("cache", "1.0.0")
+	removed := f.CSV("cache.v1.0.0").UID
+	f.Delete(f.object("cache"))
+	f.AwaitCSV("cache.v1.0.0", func(c *assert.CollectT, csv *fixture.CSV) { assert.NotEqual(c, removed, csv.UID) })
 
 	// An upgrade brings its dependency only once it is approved, and within its range.
 	require.NoError(t, f.edit("widget", "rollout: {approval: Manual}"))

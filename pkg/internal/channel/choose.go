@@ -31,6 +31,8 @@ type Facts struct {
 	// KubeVersion is empty without a cluster. MinKubeVersions has, by release, what only the pulled bundles have told.
 	KubeVersion     string
 	MinKubeVersions map[string]string
+	// Unusable names the releases whose bundle psm has refused, or cannot pull.
+	Unusable []string
 	// NeededAPI, unless zero, is the API that psm installs the component for.
 	NeededAPI resolve.API
 }
@@ -132,6 +134,9 @@ func (f Facts) isApproved(e *Entry) bool {
 func (f Facts) unfit(e *Entry) (health.Reason, string) {
 	if f.Releases.IsRejected(e.Name) {
 		return health.RolledBack, "it was rolled back; psm history has the cause, and psm retry tries it again"
+	}
+	if slices.Contains(f.Unusable, e.Name) {
+		return health.BundleUnusable, "its bundle cannot be used"
 	}
 	if least := cmp.Or(f.MinKubeVersions[e.Name], e.MinKubeVersion); NeedsNewerKubernetes(least, f.KubeVersion) {
 		return health.KubernetesTooOld, fmt.Sprintf("it needs Kubernetes %s, and the cluster has %s", least, f.KubeVersion)

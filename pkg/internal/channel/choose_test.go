@@ -104,6 +104,7 @@ func TestChoose(t *testing.T) {
 		"the head":                             {given: given{three, running("1.2.0")}, says: "highest release"},
 		"the end of the range":                 {given: given{three, running("1.1.0"), within("<1.2")}, says: "1.2.0 follows 1.1.0"},
 		"an older catalog":                     {given: given{three, running("2.0.0")}, reason: health.NoRelease, says: "never goes down"},
+		"a range with no release":              {given: given{three, running("1.2.0"), within("9")}, reason: health.NoRelease, says: `range "9"`, requested: true},
 		"no edge leads up":                     {given: given{three, running("0.5.0")}, reason: health.NoRelease, says: "no edge"},
 		"an edge to a lower version":           {given: given{chain("1.1.0", "1.0.0"), running("1.1.0")}, says: "highest release"},
 		"a deprecated release comes last":      {given: given{three, offers("1.1.1", "1.0.0", deprecated), running("1.0.0")}, next: "1.1.0"},

@@ -108,6 +108,8 @@ func (c *Channel) WhyLast(last *Release, within Range) string {
 	}
 	highest := c.highest()
 	switch {
+	case !within.Contains(last.Version):
+		return fmt.Sprintf("%s is outside the range %q, and no edge of the channel %s leads up into that range", last.Version, within, c.Name)
 	case highest == nil:
 		return "the channel " + c.Name + " has no release"
 	case highest.Version.Compare(last.Version) > 0:

@@ -28,6 +28,8 @@ type Assessment struct {
 	Pending bool
 	// OnlyPredecessorLeft is set when the CSV has rolled out, except that OLM has not deleted its predecessor.
 	OnlyPredecessorLeft bool
+	// Crashing is set while a Deployment is unavailable, and one of its containers has exited.
+	Crashing bool
 
 	observation *Observation
 }
@@ -87,6 +89,7 @@ func (a *assessor) assessWorkloads(o *Observation) {
 		if o.Unread.Deployments == nil && o.CSV != nil {
 			a.Installs, a.Lagging = o.installs()
 		}
+		a.Crashing = slices.ContainsFunc(UptimeOf(o.Workloads).Down, func(outage Outage) bool { return len(outage.Crashes) > 0 })
 		a.set(Available, o.available())
 		a.set(Progressing, o.progressing(a.Lagging))
 		if alone := *o; o.Predecessor != nil && o.CSV.Phase == v1alpha1.CSVPhaseSucceeded {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -208,7 +209,7 @@ func (p *Previewer) Retirements(ctx context.Context) (previews []*Preview, _ err
 	var failures []error
 	for _, record := range records {
 		offer := p.Components().Offer(record.Known())
-		if offer.Wanted() || offer.Origin == desired.EmbeddedSource || record.Lifetime != nil {
+		if offer.Wanted() || offer.Origin == desired.EmbeddedSource || record.Lifetime != nil || strings.HasPrefix(offer.Origin, desired.DependencyOrigin) {
 			continue
 		}
 		s, _, steps := p.reconciler.Preview(ctx, offer)

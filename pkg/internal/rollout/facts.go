@@ -130,8 +130,9 @@ type Health struct {
 	Seen, Outdated bool
 	// RolledOutSince is zero unless the revision has rolled out completely, and is healthy.
 	RolledOutSince time.Time
-	// Cause says what the revision lacks.
-	Cause string
+	// Cause says what the revision lacks. Crashing is set if a container has exited.
+	Cause    string
+	Crashing bool
 }
 
 // CSV is a live ClusterServiceVersion.

@@ -53,6 +53,7 @@ func Propose(f Facts) Proposal {
 	}
 	f.dropIfOvertaken(&p.Record)
 	p.RecheckAt = f.promote(&p.Record)
+	f.noteCrash(&p.Record)
 	f.track(&p.Record)
 	f.noteReleases(&p.Record)
 	if requested := f.handleRequest(&p.Record); requested != nil {
@@ -137,6 +138,13 @@ func (f Facts) promote(record *state.Record) time.Time {
 	return time.Time{}
 }
 
+// noteCrash has a record remember a crash loop, whose pod looks healthy between the crashes.
+func (f Facts) noteCrash(record *state.Record) {
+	if target := record.Target(); target != nil {
+		target.Crashed = target.Outcome == state.RollingOut && (target.Crashed || (f.Health.Crashing && !target.RolledOut.IsZero()))
+	}
+}
+
 // MayRollBack reports whether psm would roll a record's revision in force back if the revision fell ill.
 func (f Facts) MayRollBack(record state.Record) bool {
 	target := record.Target()
@@ -209,7 +217,7 @@ func (f Facts) advance(current state.Record) Candidate {
 		previous.Outcome = state.Superseded
 		// While a watch reconnects, the last health that psm saw counts. Otherwise the next revision would have none to roll back to.
 		healthyWhenLastSeen := !f.Health.Seen && f.Health.Cause == "" && !previous.RolledOut.IsZero() && len(f.Uptime.Down) == 0
-		if !f.Health.RolledOutSince.IsZero() || healthyWhenLastSeen {
+		if (!f.Health.RolledOutSince.IsZero() || healthyWhenLastSeen) && !previous.Crashed {
 			previous.Outcome = state.Good
 		}
 	}
@@ -309,7 +317,7 @@ func (f Facts) handleRequest(record *state.Record) *Candidate {
 	case request.From != digestOf(target):
 		record.Refusal = "another revision has come into force since the request was made"
 	case request.RollBackTo == 0:
-		record.Rollback, record.Releases.Rejected = nil, nil
+		record.Rollback, record.Releases.Rejected = nil, record.Releases.WithoutLastRollback()
 		for i := range record.CSVs {
 			record.CSVs[i].ReplacedBy = ""
 		}

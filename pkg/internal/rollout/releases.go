@@ -39,7 +39,7 @@ func (f Facts) noteReleases(record *state.Record) {
 	releases.Channel = cmp.Or(f.Following.Channel, releases.Channel)
 	isAhead := func(s desired.Sighting) bool {
 		isListed := slices.ContainsFunc(f.Following.Seen, func(listed desired.Sighting) bool { return listed.Name == s.Name })
-		return isListed || target == nil || (s.Name != target.ReleaseName() && !isLower(s.Version, target.Version))
+		return isListed || target == nil || (s.Name != target.ReleaseName() && !IsLower(s.Version, target.Version))
 	}
 	releases.Seen = slices.DeleteFunc(slices.Clone(releases.Seen), func(s desired.Sighting) bool { return !isAhead(s) })
 	for _, seen := range f.Following.Seen {
@@ -80,19 +80,20 @@ func (f Facts) holdsRollback(record *state.Record) bool {
 // reject has a record remember the releases that a rollback to a revision leaves, so that psm does not pick them again.
 func reject(record *state.Record, to *state.Revision) {
 	rejected := slices.DeleteFunc(slices.Clone(record.Releases.Rejected), func(r state.Rejection) bool {
-		return r.Name == to.ReleaseName() || (isLower(r.Version, to.Version) && isLower(to.Version, record.Target().Version))
+		return r.Name == to.ReleaseName() || (IsLower(r.Version, to.Version) && IsLower(to.Version, record.Target().Version))
 	})
 	for _, entry := range record.History {
-		left := state.Rejection{Name: entry.Release.Name, Version: entry.Version}
+		left := state.Rejection{Name: entry.Release.Name, Version: entry.Version, From: record.InForce}
 		isLeft := entry.Number == record.InForce || (entry.Number > to.Number && entry.Number < record.InForce)
-		if isLeft && left.Name != "" && left.Name != to.ReleaseName() && !slices.Contains(rejected, left) {
+		if isLeft && left.Name != "" && left.Name != to.ReleaseName() && !(state.Releases{Rejected: rejected}).IsRejected(left.Name) {
 			rejected = append(rejected, left)
 		}
 	}
 	record.Releases.Rejected = rejected
 }
 
-func isLower(a, b string) bool {
+// IsLower compares two versions of a history. It is false if either cannot be parsed.
+func IsLower(a, b string) bool {
 	first, firstErr := channel.ParseVersion(a, "")
 	second, secondErr := channel.ParseVersion(b, "")
 	return firstErr == nil && secondErr == nil && first.Compare(second) < 0

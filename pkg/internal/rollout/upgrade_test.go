@@ -151,14 +151,12 @@ func TestARollbackRejectsTheReleasesThatItLeaves(t *testing.T) {
 		given options
 		want  []state.Rejection
 	}{
-		"by itself": {options{stuckV2, picked, withRollback}, []state.Rejection{{Name: "widget.v2", Version: "2.0.0"}}},
-		"past two": {
-			options{threeGood, picked, requesting(1)}, []state.Rejection{{Name: "widget.v3", Version: "3.0.0"}, {Name: "widget.v2", Version: "2.0.0"}},
-		},
+		"by itself":     {options{stuckV2, picked, withRollback}, []state.Rejection{rejection(2, 2)}},
+		"past two":      {options{threeGood, picked, requesting(1)}, []state.Rejection{rejection(3, 3), rejection(2, 3)}},
 		"not a release": {options{stuckV2, withRollback}, nil},
-		"a retry": {
-			options{runningV1, picked, requesting(0), func(f *rollout.Facts) { f.Record.Releases.Rejected = []state.Rejection{{Name: "widget.v2"}} }}, nil,
-		},
+		"a retry undoes the last rollback alone": {options{runningV1, picked, requesting(0), func(f *rollout.Facts) {
+			f.Record.Releases.Rejected = []state.Rejection{rejection(2, 2), rejection(4, 4), rejection(3, 4)}
+		}}, []state.Rejection{rejection(2, 2)}},
 	} {
 		t.Run(name, func(t *testing.T) { assert.Equal(t, tc.want, decide(facts(tc.given...)).Next.Releases.Rejected) })
 	}
@@ -193,5 +191,21 @@ func TestARollbackToAnotherReleaseKeepsItsConfig(t *testing.T) {
 		next := decide(f).Next
 		assert.Equal(t, 1, next.InForce, digest)
 		assert.Equal(t, holds, next.Rollback != nil, digest)
+	}
+}
+
+func rejection(major, from int) state.Rejection {
+	return state.Rejection{Name: version(major).Name, Version: version(major).Number, From: from}
+}
+
+func TestARevisionThatHasCrashedIsNotGoodWhenTheNextArrives(t *testing.T) {
+	for crashing, want := range map[bool]state.Outcome{false: state.Good, true: state.Superseded} {
+		f := facts(recorded(1, state.RollingOut), live(1, succeeded), rolledOutFor(time.Second))
+		f.Record = decide(f).Next
+		f.Health = rollout.Health{Seen: true, Cause: "unavailable", Crashing: crashing}
+		f.Record = decide(f).Next
+		f.Health = rollout.Health{Seen: true}
+		all(rolledOutFor(time.Second), offering(2))(&f)
+		assert.Equal(t, want, decide(f).Next.Revision(1).Outcome)
 	}
 }

@@ -67,7 +67,7 @@ func (r *Reader) rolloutHealth(s *Snapshot, target state.Revision, a health.Asse
 		Seen:  !blind && s.CSVsCurrent && r.Cluster.Workloads.Deployments(s.Offer.Key.Namespace).Phase == watch.Current,
 		Cause: health.Unhealthy(a.Conditions),
 	}
-	if a.OnlyPredecessorLeft {
+	if h.Crashing = a.Crashing; a.OnlyPredecessorLeft {
 		h.Cause = "" // during a pause, psm does not prompt OLM to delete the predecessor
 	}
 	switch {

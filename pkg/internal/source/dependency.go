@@ -13,21 +13,55 @@ import (
 	"github.com/psm-project/psm/pkg/internal/text"
 )
 
+const listedDependencies = 5
+
 // checkDependencies holds a release that lacks a dependency. It returns the requests for the dependencies that psm is to install now.
 // An upgrade brings its dependencies only once it is due, or they would get in without its approval, age and window.
 func (f *follower) checkDependencies(release *channel.Release, picked *rendering, operators channel.Operators) (dependencies []request) {
-	const listed = 5
-	r, served := f.next.request, f.cluster.Served
+	served := f.cluster.Served
 	f.next.following.RequiredAPIs = release.RequiresAPIs
-	if served == nil {
-		return nil
+	if served == nil { // without a cluster nothing is held, and all that psm might install is shown
+		_, dependencies = f.explain(operators.Missing(release, nil), operators)
+		return dependencies
 	}
 	if slices.ContainsFunc(release.RequiresAPIs, func(api desired.API) bool { _, isKnown := served[api]; return !isKnown }) {
 		f.next.isPending = true
 		return nil
 	}
-	var lacks []string
-	for _, m := range operators.Missing(release, served) {
+	lacks, dependencies := f.explain(operators.Missing(release, served), operators)
+	if len(lacks) == 0 || picked == nil {
+		return nil
+	}
+	message := fmt.Sprintf("%s needs %s", release.Name, text.List(lacks, listedDependencies))
+	if f.running == nil && f.next.following.From == "" {
+		f.obstacle = &obstacle{health.DependencyMissing, message, true}
+		return dependencies
+	}
+	if f.next.following.Next.Lacks = message; f.installed.Releases.Due.Digest != picked.revision.Bundle.Release.Digest {
+		return nil
+	}
+	return dependencies
+}
+
+// checkInstalledDependencies notices that a package which the running release needs has been removed since.
+func (f *follower) checkInstalledDependencies(operators channel.Operators) []request {
+	if f.running == nil {
+		return nil
+	}
+	isInstalled := func(m channel.Missing) bool {
+		return m.Package.Package == "" || f.cluster.Operators.Has(m.Package.Package)
+	}
+	lacks, dependencies := f.explain(slices.DeleteFunc(operators.Missing(f.running, nil), isInstalled), operators)
+	if len(lacks) > 0 && f.obstacle == nil && f.next.following.Next == nil {
+		f.obstacle = &obstacle{health.DependencyMissing, fmt.Sprintf("%s needs %s", f.running.Name, text.List(lacks, listedDependencies)), true}
+	}
+	return dependencies
+}
+
+// explain says what to do about each missing requirement, and returns the requests for those that psm can install.
+func (f *follower) explain(missing []channel.Missing, operators channel.Operators) (lacks []string, dependencies []request) {
+	r := f.next.request
+	for _, m := range missing {
 		advice := "declare an operator that provides it, or set catalog.installDependencies"
 		switch packageName, channelName, err := f.catalog.Provider(m); {
 		case operators.Has(cmp.Or(m.Package.Package, packageName)):
@@ -39,18 +73,7 @@ func (f *follower) checkDependencies(release *channel.Release, picked *rendering
 		}
 		lacks = append(lacks, fmt.Sprintf("%s (%s)", m, advice))
 	}
-	if len(lacks) == 0 || picked == nil {
-		return nil
-	}
-	message := fmt.Sprintf("%s needs %s", release.Name, text.List(lacks, listed))
-	if f.running == nil && f.next.following.From == "" {
-		f.obstacle = &obstacle{health.DependencyMissing, message, true}
-		return dependencies
-	}
-	if f.next.following.Next.Lacks = message; f.installed.Releases.Due.Digest != picked.revision.Bundle.Release.Digest {
-		return nil
-	}
-	return dependencies
+	return lacks, dependencies
 }
 
 // installedDependencies lists the components that psm has installed for this one. They follow their channels while this one is declared.

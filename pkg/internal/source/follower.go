@@ -27,9 +27,11 @@ type follower struct {
 	pkg     *channel.Package
 	channel *channel.Channel
 	// running is nil for a first install. current is that release with the spec's config, or nil if its bundle cannot be had.
-	running   *channel.Release
-	current   *rendering
-	obstacle  *obstacle
+	running  *channel.Release
+	current  *rendering
+	obstacle *obstacle
+	// unusable names the releases that this load has passed over for their bundles.
+	unusable  []string
 	recheckAt time.Time
 }
 
@@ -152,7 +154,7 @@ func (f *follower) facts(operators channel.Operators) channel.Facts {
 	return channel.Facts{
 		Now: time.Now(), Namespace: r.Namespace, Channel: f.channel, Within: r.Catalog.Within, Policy: r.Policy, NeededAPI: r.neededAPI,
 		Running: f.running, TakenWithin: f.installed.Entry.Release.Range, Releases: f.installed.Releases,
-		Operators: operators, KubeVersion: f.cluster.KubeVersion, MinKubeVersions: f.next.minKubeVersions,
+		Operators: operators, KubeVersion: f.cluster.KubeVersion, MinKubeVersions: f.next.minKubeVersions, Unusable: f.unusable,
 	}
 }
 
@@ -165,14 +167,35 @@ func (f *follower) choose(operators channel.Operators, isEarly bool) (dependenci
 		f.obstacle = &obstacle{health.ClusterUnreadable, f.cluster.Fault, true}
 	default:
 		var entry *channel.Entry
-		if entry, picked = f.pick(operators); entry != nil {
+		if entry, picked = f.pickUsable(operators); entry != nil {
 			dependencies = f.checkDependencies(entry.Release, picked, operators)
 			f.next.isPending = f.next.isPending || isEarly
 		}
+		dependencies = append(dependencies, f.checkInstalledDependencies(operators)...)
 	}
 	f.offer(picked)
 	f.report()
 	return dependencies
+}
+
+// pickUsable lets an upgrade go to a less preferred release while the preferred bundles are refused, for example as unsigned.
+// psm keeps trying those bundles. If no other release is left, the status is about the most preferred release.
+func (f *follower) pickUsable(operators channel.Operators) (*channel.Entry, *rendering) {
+	const mostUnusable = 10
+	preferred, rendered := f.pick(operators)
+	refusal, following := f.obstacle, *f.next.following
+	for entry := preferred; entry != nil && f.running != nil && f.obstacle != nil && !f.obstacle.mayPass && len(f.unusable) < mostUnusable; {
+		if entry.Version.Compare(f.running.Version) < 0 {
+			break // a way down tries one release only
+		}
+		f.unusable, f.obstacle = append(f.unusable, entry.Name), nil
+		var other *rendering
+		if entry, other = f.pick(operators); entry != nil && f.obstacle == nil {
+			return entry, other
+		}
+	}
+	f.obstacle, *f.next.following = refusal, following
+	return preferred, rendered
 }
 
 // pick returns the next release, and its rendering once the bundle has been read and is what the catalog has promised.
@@ -238,7 +261,14 @@ func (f *follower) offer(picked *rendering) {
 		policy, digest := f.next.request.Policy, picked.revision.Bundle.Release.Digest
 		isApproved := digest == f.installed.Releases.Approval.Digest || digest == policy.Approved
 		configIsNew := hasCurrent && f.current.revision.Digest() != entry.Digest
-		if configIsNew || (f.running != nil && entry.Digest != "" && entry.Outcome != state.Good && !isApproved) {
+		switch isNotGood := f.running != nil && entry.Digest != "" && entry.Outcome != state.Good && !isApproved; {
+		case configIsNew:
+			const waits = "%s waits until %s is good with the spec's config; if that config was rolled back, change it or run psm retry"
+			f.obstacle = &obstacle{health.NotGoodYet, fmt.Sprintf(waits, next.Version, f.running.Version), true}
+		case isNotGood && entry.Number == 1:
+			const waits = "%s waits until %s is good; if %[2]s cannot become good, run psm approve"
+			f.obstacle = &obstacle{health.NotGoodYet, fmt.Sprintf(waits, next.Version, f.running.Version), true}
+		case isNotGood:
 			f.obstacle = &obstacle{health.NotGoodYet, fmt.Sprintf("%s waits until %s is good", next.Version, f.running.Version), true}
 		}
 	}

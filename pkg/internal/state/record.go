@@ -78,6 +78,8 @@ type Revision struct {
 	// LeftHealthy is since when the revision was healthy when psm apply last saw it, until the revision is good.
 	LeftHealthy metav1.Time `json:"leftHealthy,omitzero"`
 	Outcome     Outcome     `json:"outcome"`
+	// Crashed is set if a container has exited between the rollout and now, until the revision is good.
+	Crashed bool `json:"crashed,omitempty"`
 	// Cause says why the revision failed.
 	Cause string `json:"cause,omitempty"`
 	// Location is the tag that the image was pulled by. Release is zero unless the bundle is from a catalog.

@@ -42,6 +42,8 @@ type Declared struct {
 type Rejection struct {
 	Name    string `json:"name"`
 	Version string `json:"version"`
+	// From is the number of the revision that the rollback has left.
+	From int `json:"from"`
 }
 
 // Approval lets the bundle with one digest in.
@@ -59,6 +61,16 @@ func (r Releases) Sighting(name string) *desired.Sighting {
 // IsRejected reports whether the release with a name was rolled back.
 func (r Releases) IsRejected(name string) bool {
 	return slices.ContainsFunc(r.Rejected, func(rejected Rejection) bool { return rejected.Name == name })
+}
+
+// WithoutLastRollback returns the rejections that stay after psm retry, which undoes one rollback.
+func (r Releases) WithoutLastRollback() (kept []Rejection) {
+	for _, rejected := range r.Rejected {
+		if rejected.From != r.Rejected[len(r.Rejected)-1].From {
+			kept = append(kept, rejected)
+		}
+	}
+	return kept
 }
 
 // ReleaseName is the revision's name in its catalog, or else its CSV's name.

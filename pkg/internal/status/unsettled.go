@@ -24,6 +24,8 @@ func unsettled(s *snapshot.Snapshot, p plan.Plan, o plan.Outcome) string {
 	switch {
 	case target.Outcome != state.RollingOut:
 		return ""
+	case target.Crashed:
+		why = "a container has crashed since the rollout"
 	case s.Offer.Following != nil && s.Offer.Following.OutOfRange:
 		why = "psm then goes on towards the range of versions"
 	case s.Facts.MayRollBack(o.Record):
