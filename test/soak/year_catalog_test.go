@@ -143,7 +143,9 @@ func (p *product) bundle(r *catalogRelease) *fixture.Bundle {
 	bundle := fixture.NewBundle(p.name, append(options, fixture.WithSpecFields(r.fields...))...)
 	granted := &bundle.CSV.Spec.InstallStrategy.StrategySpec.ClusterPermissions[0]
 	for i := range r.rights {
-		granted.Rules = append(granted.Rules, rbacv1.PolicyRule{APIGroups: []string{"example.com"}, Resources: []string{fmt.Sprint("kind", i)}, Verbs: []string{"get"}})
+		granted.Rules = append(granted.Rules, rbacv1.PolicyRule{
+			APIGroups: []string{"example.com"}, Resources: []string{fmt.Sprint("kind", i)}, Verbs: []string{"get"},
+		})
 	}
 	return bundle
 }

@@ -58,7 +58,9 @@ type history struct {
 }
 
 func watchHistory(w *harness.World) *history {
-	h := &history{World: w, reached: map[schema.GroupVersionKind]int{}, live: map[schema.GroupVersionKind]map[types.UID]int{podKind: {}, csvKind: {}, managedKind: {}}}
+	h := &history{
+		World: w, reached: map[schema.GroupVersionKind]int{}, live: map[schema.GroupVersionKind]map[types.UID]int{podKind: {}, csvKind: {}, managedKind: {}},
+	}
 	for kind := range h.live {
 		list := listKind(w, kind)
 		for _, object := range list.Items {
@@ -166,7 +168,9 @@ func (y *year) checkPod(p *product, c change) {
 	pod, served := decode[corev1.Pod](y, c.Unstructured), y.serves(p)
 	r := p.release(pod.Spec.Containers[0].Image)
 	assert.True(y, r.tried || c.eventType == "", "%s has a pod of %s, and never had its CSV", p.name, r.version())
-	isReady := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
+	isReady := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
 	switch {
 	case !isReady || c.eventType == watch.Deleted:
 		delete(y.readyPods, pod.UID)

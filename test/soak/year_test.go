@@ -70,7 +70,11 @@ func TestAYearOfReleases(t *testing.T) {
 		y.check()
 		if 2*half >= roundsForEveryCase {
 			assert.Subset(t, slices.Collect(maps.Keys(y.reasons)),
-				[]string{"RolledBack", "SignatureMissing", "AwaitingApproval", "AwaitingMinAge", "RolloutHeld", "CatalogUnavailable"}, "the run has missed a case")
+				[]string{"SignatureMissing", "AwaitingApproval", "AwaitingMinAge", "RolloutHeld", "CatalogUnavailable"}, "the run has missed a case")
+			// UpToDate need not show a rollback, since the next release may be there already.
+			assert.True(t, slices.ContainsFunc(y.products, func(p *product) bool {
+				return slices.ContainsFunc(p.releases, func(r *catalogRelease) bool { return r.tried && r.trait == neverReady })
+			}), "the run has met no bad release")
 		}
 	})
 }
