@@ -41,7 +41,8 @@ func newPlayground(t testing.TB, cluster *harness.Cluster) *playground {
 	p := &playground{World: harness.NewWorldIn(t, cluster, "widgets"), catalog: prepareCatalog(t)}
 	p.RunOLM()
 	p.kubectl("create", "-f", filepath.Join(fixture.Root(), "manifests/operators/psm-project.github.io_managedoperators.yaml"))
-	p.kubectl("wait", "crd", api.ManagedOperatorCRD, "--for", "condition=Established")
+	// kubectl wait fails if it sees the CRD before its first condition.
+	harness.Until(p, func() bool { return p.Kubectl("wait", "crd", api.ManagedOperatorCRD, "--for", "condition=Established").Code == 0 }, "the CRD is not established")
 	harness.NewWorldIn(t, cluster, "psm-system").Start("--managed-operators", "--rollout-deadline", rolloutDeadline, "--healthy-for", healthyFor)
 	return p
 }

@@ -151,8 +151,8 @@ func TestTheOperatorsInstallGrantsWhatTheComponentsDo(t *testing.T) {
 		return slices.Compact(slices.Sorted(slices.Values(all)))
 	}
 	components := granted(kustomize(t, "own-manifests", "bundles", "allow-downtime"), "psm", "psm-enforcer", "psm-bundles")
-	assert.ElementsMatch(t, append(components, "get managedoperators", "list managedoperators", "watch managedoperators", "patch managedoperators/status"),
-		granted(operatorsManifests(t), "psm", "psm-managedoperator-controller"))
+	own := []string{"get managedoperators", "list managedoperators", "watch managedoperators", "patch managedoperators/status", "patch subscriptions/status"}
+	assert.ElementsMatch(t, append(components, own...), granted(operatorsManifests(t), "psm", "psm-managedoperator-controller"))
 }
 
 func TestTheInstallsShareNoObject(t *testing.T) {

@@ -280,7 +280,7 @@ func (y *year) settled(p *product) error {
 	return nil
 }
 
-// explains checks UpToDate against the catalog. psm may pass over only a release that it has tried.
+// explains checks UpToDate against the catalog. psm may pass over only a release that it has tried, or that is unsigned.
 func (y *year) explains(p *product, status api.ManagedOperatorStatus) error {
 	upToDate := meta.FindStatusCondition(status.Conditions, "UpToDate")
 	if upToDate == nil || !meta.IsStatusConditionTrue(status.Conditions, "Available") {
@@ -304,7 +304,7 @@ func (y *year) explains(p *product, status api.ManagedOperatorStatus) error {
 	}
 	r := ahead[named]
 	for _, other := range ahead {
-		if other.follows(running) && !other.tried && other != r && (other.number > r.number || upToDate.Reason == "RolledBack") {
+		if other.follows(running) && !other.tried && other.trait != unsigned && other != r && (other.number > r.number || upToDate.Reason == "RolledBack") {
 			return fmt.Errorf("UpToDate is about %s, and psm has never tried %s", r.version(), other.version())
 		}
 	}

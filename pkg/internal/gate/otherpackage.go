@@ -43,7 +43,11 @@ func otherPackage(ctx context.Context, c *Checker, candidate *Candidate) (rollou
 func (c *Checker) installed(ctx context.Context, candidate *Candidate) (*state.Revision, *desired.Revision, error) {
 	s := candidate.Snapshot
 	if entry := s.Facts.Record.Target(); entry != nil || candidate.Replaced == nil {
-		revision, err := c.Store.Contents.Load(ctx, s.Offer, entry)
+		// With the content in memory, a pass would create a deleted CSV from it just before the next revision replaces it.
+		if revision := c.Store.Contents.Cached(s.Offer, entry); revision != nil || entry == nil {
+			return entry, revision, nil
+		}
+		revision, err := c.Store.Revisions.Load(ctx, s.Offer.Key, *entry)
 		return entry, revision, err
 	}
 	key := s.Key(candidate.Replaced.Labels[component.LabelComponent])
