@@ -42,7 +42,9 @@ func newPlayground(t testing.TB, cluster *harness.Cluster) *playground {
 	p.RunOLM()
 	p.kubectl("create", "-f", filepath.Join(fixture.Root(), "manifests/operators/psm-project.github.io_managedoperators.yaml"))
 	// kubectl wait fails if it sees the CRD before its first condition.
-	isEstablished := func() bool { return p.Kubectl("wait", "crd", api.ManagedOperatorCRD, "--for", "condition=Established").Code == 0 }
+	isEstablished := func() bool {
+		return p.Kubectl("wait", "crd", api.ManagedOperatorCRD, "--for", "condition=Established").Code == 0
+	}
 	harness.Until(p, isEstablished, "the CRD is not established")
 	harness.NewWorldIn(t, cluster, "psm-system").Start("--managed-operators", "--rollout-deadline", rolloutDeadline, "--healthy-for", healthyFor)
 	return p

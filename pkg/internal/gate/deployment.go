@@ -22,8 +22,8 @@ var _ = register(gate{stage: stageCSV, check: deployments})
 // deployments holds a revision with a Deployment that the server would refuse. The CSV's schema checks only the types of the fields.
 func deployments(ctx context.Context, c *Checker, candidate *Candidate) (rollout.Check, error) {
 	isEmbedded, isFirst := candidate.Target.Revision.Permanent, candidate.Snapshot.Facts.Record.Target() == nil
-	// The package server's first start sends no request.
-	if !candidate.needsRequests() && ((isEmbedded && isFirst) || !candidate.changesDeployments()) {
+	// A lone CSV's first install has no pod to lose, and a dry run would double the requests of a first sync. The package server's start waits for none.
+	if !candidate.needsRequests() && ((isFirst && (isEmbedded || candidate.Live == nil)) || !candidate.changesDeployments()) {
 		return pass()
 	}
 	for _, spec := range candidate.CSV.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {

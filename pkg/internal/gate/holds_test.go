@@ -117,13 +117,13 @@ func TestHolds(t *testing.T) {
 		},
 
 		"a valid lone CSV":                   {options: options{lone}},
-		"an invalid lone CSV":                {options: options{lone, tolerating("exists")}, refusal: "tolerations[0].operator"},
+		"a lone CSV's first install":         {options: options{lone, tolerating("exists")}},
 		"an invalid change to a live CSV":    {options: options{lone, liveCSV, tolerating("exists")}, refusal: "tolerations[0].operator"},
 		"a live CSV that is invalid already": {options: options{lone, tolerating("exists"), liveCSV}},
 		"the embedded CSV's first start":     {options: options{embedded, tolerating("exists")}},
-		"a lone CSV without the right":       {options: options{lone, tolerating("exists"), answersDryRuns(http.StatusForbidden)}},
-		"a lone CSV without its namespace":   {options: options{lone, tolerating("exists"), answersDryRuns(http.StatusNotFound)}},
-		"a lone CSV whose dry run fails":     {options: options{lone, tolerating("exists"), answersDryRuns(http.StatusInternalServerError)}},
+		"a lone CSV without the right":       {options: options{lone, liveCSV, tolerating("exists"), answersDryRuns(http.StatusForbidden)}},
+		"a lone CSV without its namespace":   {options: options{lone, liveCSV, tolerating("exists"), answersDryRuns(http.StatusNotFound)}},
+		"a lone CSV whose dry run fails":     {options: options{lone, liveCSV, tolerating("exists"), answersDryRuns(http.StatusInternalServerError)}},
 
 		"the override Unknown":  {options: options{upgrading, upgradeable("True", "Unknown", 1)}, refusal: "has the override Unknown"},
 		"the override False":    {options: options{upgrading, upgradeable("True", "False", 1)}, refusal: "has the override False"},
