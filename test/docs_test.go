@@ -70,6 +70,6 @@ func TestTheSpecPageHasEveryField(t *testing.T) {
 	require.Contains(t, fields, "timeZone")
 	page := prose(t, "../docs/spec.md")
 	for _, field := range fields {
-		assert.True(t, strings.Contains(page, "`"+field+"`"), "docs/spec.md lacks the field %s", field)
+		assert.Contains(t, page, "`"+field+"`", "docs/spec.md lacks the field %s", field)
 	}
 }

@@ -237,7 +237,9 @@ func (y *year) check() {
 			err = y.checkThing(kept)
 			return err == nil, nil
 		})
-		assert.NoError(y, err)
+		if err != nil {
+			y.Errorf("%v", err) // stopIfFailed first shows the operator's story
+		}
 		y.stopIfFailed(kept.product)
 	}
 	y.checkHistory()
@@ -320,7 +322,8 @@ func (y *year) explains(p *product, status api.ManagedOperatorStatus) error {
 
 func (y *year) wouldErase(p *product, r *catalogRelease) bool {
 	for _, kept := range y.things {
-		for field := range kept.object.Object["spec"].(map[string]any) {
+		spec, _ := kept.object.Object["spec"].(map[string]any)
+		for field := range spec {
 			if kept.product == p && field != "size" && !slices.Contains(r.fields, field) {
 				return true
 			}

@@ -18,7 +18,7 @@ func (f Facts) offerIsOutdated() bool {
 	return f.Following != nil && !f.Policy.EndsEarly && f.Following.From != digestOf(f.Record.Target())
 }
 
-// noteReleases has a record remember the channel, and when psm first saw each release that it has yet to take.
+// noteReleases has a record remember the channel or the tag, and when psm first saw each release that it has yet to take.
 func (f Facts) noteReleases(record *state.Record) {
 	target, releases := record.Target(), &record.Releases
 	if target != nil && f.Offer != nil && f.Offer.Entry.Digest == target.Digest {
@@ -37,6 +37,11 @@ func (f Facts) noteReleases(record *state.Record) {
 		releases.Due = state.Due{}
 	}
 	releases.Channel = cmp.Or(f.Following.Channel, releases.Channel)
+	f.noteSightings(releases, target)
+}
+
+// noteSightings adds the releases that are new, and drops those that the revision in force has passed. target may be nil.
+func (f Facts) noteSightings(releases *state.Releases, target *state.Revision) {
 	isAhead := func(s desired.Sighting) bool {
 		isListed := slices.ContainsFunc(f.Following.Seen, func(listed desired.Sighting) bool { return listed.Name == s.Name })
 		return isListed || target == nil || (s.Name != target.ReleaseName() && !IsLower(s.Version, target.Version))
