@@ -238,7 +238,7 @@ func (y *year) check() {
 			return err == nil, nil
 		})
 		if err != nil {
-			y.Errorf("%v", err) // stopIfFailed first shows the operator's story
+			assert.Fail(y, err.Error()) // stopIfFailed first shows the operator's story
 		}
 		y.stopIfFailed(kept.product)
 	}
