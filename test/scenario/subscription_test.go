@@ -66,10 +66,16 @@ func TestAnOperatorGoesBackToASubscription(t *testing.T) {
 		p.Delete(p.object(operator))
 	}
 	awaitLinked := func(operator string) {
+		subscription := subscriptions[operator]
+		// The real OLM may overwrite the link with the status that it read before. Its next sync confirms the link.
+		for _, byOLM := range []string{`"currentCSV": null, "installedCSV": null`, `"state": "AtLatestKnown"`} {
+			harness.Until(p, func() bool {
+				subscription.Status = v1alpha1.SubscriptionStatus{}
+				return p.Exists(subscription) && subscription.Status.CurrentCSV == firstCSV(operator) && subscription.Status.InstalledCSV == firstCSV(operator)
+			}, "psm does not link the Subscription")
+			p.SetStatus(subscription, harness.Patch(`{"status": {%s}}`, byOLM))
+		}
 		harness.Until(p, func() bool { return p.Status(firstCSV(operator)).Name == "" }, "psm does not let go")
-		require.True(t, p.Exists(subscriptions[operator]))
-		status := subscriptions[operator].Status
-		assert.Equal(t, []string{firstCSV(operator), firstCSV(operator)}, []string{status.CurrentCSV, status.InstalledCSV})
 	}
 	handBack("online")
 	awaitLinked("online")

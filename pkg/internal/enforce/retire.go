@@ -41,7 +41,7 @@ func (e *Enforcer) retire(ctx context.Context, s *snapshot.Snapshot, p plan.Plan
 		return err == nil
 	}
 	if p.Link != nil && succeeded(p.Link.CSV.Name, e.link(ctx, *p.Link)) {
-		o.Record.CSVs, o.Record.Inventory = nil, nil
+		o.RecheckAt = s.Facts.Now // the next pass waits for OLM to confirm the link
 	}
 	for _, d := range p.Deletions {
 		if d.Now {

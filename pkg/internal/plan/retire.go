@@ -93,6 +93,13 @@ func (p *Plan) retireComponent(s *snapshot.Snapshot, c Comparison) {
 	}
 }
 
+const (
+	// linkPatience is how long psm waits for OLM to confirm a link. A sync of OLM that began before the link overwrites the whole status.
+	linkPatience = 30 * time.Second
+	// linkTimer is a key of Timers.Deletions that no CSV has as its name.
+	linkTimer = "link to a Subscription"
+)
+
 // letGo forgets the operator and deletes nothing. The record stays until a Subscription has been linked, so that a crash does not lose the link.
 func (p *Plan) letGo(s *snapshot.Snapshot) {
 	var csv *observe.CSV
@@ -101,8 +108,11 @@ func (p *Plan) letGo(s *snapshot.Snapshot) {
 			csv = live
 		}
 	}
-	switch {
-	case s.Heir == nil || csv == nil || snapshot.Serves(s.Live(s.Heir.InstalledCSV)):
+	isLinked := s.Heir != nil && snapshot.Serves(s.Live(s.Heir.InstalledCSV))
+	switch since := cmp.Or(s.Timers.Deletions[linkTimer], s.Facts.Now); {
+	case isLinked && s.Heir.State == "" && s.Facts.Now.Before(since.Add(linkPatience)):
+		p.Timers.Deletions, p.RecheckAt = map[string]time.Time{linkTimer: since}, rollout.Earliest(p.RecheckAt, s.Facts.Now.Add(time.Second))
+	case s.Heir == nil || csv == nil || isLinked:
 		p.Record.CSVs, p.Record.Inventory = nil, nil
 	case s.Pause == nil && !s.Options.DryRun:
 		p.Link = &Link{s.Heir, csv}

@@ -22,6 +22,8 @@ type Subscription struct {
 	Catalog, CatalogNamespace        string
 	StartingCSV, InstalledCSV        string
 	Manual                           bool
+	// State is empty until OLM has found, or begun to install, a CSV for the Subscription.
+	State string
 	// Config is nil if there is none, or if ConfigErr is set.
 	Config    *v1alpha1.SubscriptionConfig
 	ConfigErr error
@@ -37,7 +39,7 @@ func Of(u *unstructured.Unstructured) Subscription {
 		Namespace: u.GetNamespace(), Name: u.GetName(), ResourceVersion: u.GetResourceVersion(),
 		Package: field("spec", "name"), Channel: field("spec", "channel"),
 		Catalog: field("spec", "source"), CatalogNamespace: field("spec", "sourceNamespace"),
-		StartingCSV: field("spec", "startingCSV"), InstalledCSV: field("status", "installedCSV"),
+		StartingCSV: field("spec", "startingCSV"), InstalledCSV: field("status", "installedCSV"), State: field("status", "state"),
 		Manual: field("spec", "installPlanApproval") == string(v1alpha1.ApprovalManual),
 	}
 	if config, _, _ := unstructured.NestedFieldNoCopy(u.Object, "spec", "config"); config != nil {
